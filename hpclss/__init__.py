@@ -1,0 +1,25 @@
+"""Full-shape galaxy clustering, from mock catalogues to a posterior."""
+
+from importlib import import_module
+from typing import Any
+
+# Each name is imported on first use, so that the command line starts without NumPy, Numba or MPI.
+_HOMES = {
+    "Cosmology": "hpclss.cosmology",
+    "InputError": "hpclss.errors",
+    "LinearSpectrum": "hpclss.core",
+    "Model": "hpclss.theory.model",
+    "load_likelihood": "hpclss.stages.pipeline",
+    "measure_power": "hpclss.measure.power",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'hpclss' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,89 @@
+"""The values that travel between packages. Units are h/Mpc, Mpc/h and (Mpc/h)³ throughout."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hpclss.errors import InputError
+
+Array = NDArray[Any]
+Record = dict[str, Any]  # what the store holds: arrays, numbers, strings and nested records
+Observable = Literal["multipoles", "xi", "Pmm", "Pgm", "Pgg"]
+
+
+@dataclass(frozen=True, eq=False)
+class LinearSpectrum:
+    """The linear cdm+baryon spectrum at one redshift.
+
+    Attributes:
+        k: Increasing wavenumbers, h/Mpc, shape (n,).
+        p: Power, (Mpc/h)³, shape (n,).
+        f: Scale-independent growth rate.
+        r_drag: Sound horizon at the drag epoch, Mpc/h.
+    """
+
+    k: Array
+    p: Array
+    f: float
+    r_drag: float | None = None
+
+    def __post_init__(self) -> None:
+        k, p = np.ascontiguousarray(self.k, float), np.ascontiguousarray(self.p, float)
+        if k.ndim != 1 or k.shape != p.shape or k.size < 16:
+            raise InputError(f"k and p must be 1-D, of one length, 16 or more; got shapes {k.shape} and {p.shape}")
+        if not (k[0] > 0 and np.all(k[1:] > k[:-1]) and np.isfinite(k[-1])):
+            raise InputError("k must be positive, finite and strictly increasing")
+        if not (p.min() > 0 and np.isfinite(p.max()) and np.isfinite(self.f)):
+            raise InputError("p must be positive and finite, and f finite")
+        object.__setattr__(self, "k", k)
+        object.__setattr__(self, "p", p)
+
+
+@dataclass(frozen=True, eq=False)
+class Measurement:
+    """Binned multipoles of a power spectrum or a correlation function.
+
+    Attributes:
+        observable: What was measured.
+        ells: The multipoles, in the order of the rows of `poles`.
+        bins: Each bin's [lower, upper) edges in k or s, shape (n, 2).
+        scale: Each bin's mean k or s, shape (n,).
+        poles: Shape (len(ells), n). Shot noise is taken off the monopole alone.
+        modes: Modes (both ±k, without k = 0) or pairs in each bin, shape (n,), where known.
+        shot_noise: What was taken off the monopole, (Mpc/h)³.
+    """
+
+    observable: Observable
+    ells: tuple[int, ...]
+    bins: Array
+    scale: Array
+    poles: Array
+    modes: Array | None = None
+    shot_noise: float = 0.0
+
+    @property
+    def k(self) -> Array:
+        """Mode-averaged wavenumbers of a power spectrum."""
+        return self.scale
+
+    @property
+    def s(self) -> Array:
+        """Mean separations of a correlation function."""
+        return self.scale
+
+
+@dataclass(frozen=True, eq=False)
+class Catalogue:
+    """Points in a periodic box.
+
+    Attributes:
+        positions: Mpc/h, shape (n, 3).
+        velocities: Peculiar velocities, km/s, shape (n, 3), where known.
+        weights: Shape (n,), where the points are weighted.
+    """
+
+    positions: Array
+    velocities: Array | None = None
+    weights: Array | None = None

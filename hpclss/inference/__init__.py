@@ -1,0 +1,1 @@
+"""Samplers, the optimiser and summaries."""

@@ -1,0 +1,1 @@
+"""Estimators of clustering in periodic boxes, and their covariances."""

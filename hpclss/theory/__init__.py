@@ -1,0 +1,1 @@
+"""The one-loop model: loops, bias bases, resummations and geometry."""
