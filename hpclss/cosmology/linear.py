@@ -1,0 +1,66 @@
+"""What one CLASS run yields, and what follows from it without another."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hpclss.core import Array, LinearSpectrum
+
+PIVOT = 0.05  # of the primordial spectrum, 1/Mpc
+
+
+@dataclass(frozen=True, eq=False)
+class LinearTheory:
+    """One cosmology at several redshifts, in h units.
+
+    Attributes:
+        redshifts: Shape (n_z,).
+        k: Log-spaced wavenumbers, shape (n_k,).
+        power: The cdm+baryon spectrum, shape (n_z, n_k).
+        matter_power: The spectrum of all matter, neutrinos included, at z = 0, shape (n_k,).
+        growth_rate: The scale-independent f, shape (n_z,).
+        expansion_rate: H(z)/H0, shape (n_z,).
+        distance: The comoving angular-diameter distance D_M, shape (n_z,).
+        r_drag: The sound horizon at the drag epoch.
+        Omega_m: Neutrinos included.
+    """
+
+    h: float
+    ln10As: float
+    n_s: float
+    redshifts: Array
+    k: Array
+    power: Array
+    matter_power: Array
+    growth_rate: Array
+    expansion_rate: Array
+    distance: Array
+    r_drag: float
+    Omega_m: float
+
+    def with_primordial(self, ln10As: float, n_s: float) -> "LinearTheory":
+        """The same cosmology with another primordial spectrum, on which transfer functions do not depend."""
+        ratio = np.exp(ln10As - self.ln10As) * (self.k * self.h / PIVOT) ** (n_s - self.n_s)
+        return replace(self, ln10As=ln10As, n_s=n_s, power=self.power * ratio, matter_power=self.matter_power * ratio)
+
+    def spectrum(self, z: float) -> LinearSpectrum:
+        """The cdm+baryon spectrum at one of `redshifts`."""
+        row = self.redshifts.tolist().index(z)
+        return LinearSpectrum(self.k, self.power[row], f=float(self.growth_rate[row]), r_drag=self.r_drag)
+
+    def distortion(self, fiducial: "LinearTheory", z: float) -> tuple[float, float]:
+        """The Alcock-Paczynski (q∥, q⊥) of distances worked out in `fiducial` (Lai et al. 2024, eqs. 3.9-3.10)."""
+        if z == 0:
+            return 1.0, 1.0
+        row, fiducial_row = self.redshifts.tolist().index(z), fiducial.redshifts.tolist().index(z)
+        return (
+            float(fiducial.expansion_rate[fiducial_row] / self.expansion_rate[row]),
+            float(self.distance[row] / fiducial.distance[fiducial_row]),
+        )
+
+    @property
+    def sigma8(self) -> float:
+        """The rms of all matter in spheres of 8 Mpc/h at z = 0."""
+        x = 8 * self.k
+        top_hat = 3 * (np.sin(x) - x * np.cos(x)) / x**3
+        return float(np.sqrt(np.trapezoid(self.k**3 * self.matter_power * top_hat**2, np.log(self.k)) / (2 * np.pi**2)))

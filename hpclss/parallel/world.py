@@ -1,0 +1,83 @@
+"""The ranks of this job, and how they share values and failures. One rank is a valid size."""
+
+import os
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from functools import cache
+from typing import NoReturn, TypeVar
+
+from mpi4py import MPI
+
+from hpclss.errors import InputError
+
+T = TypeVar("T")
+
+WORLD = MPI.COMM_WORLD
+RANK = WORLD.Get_rank()
+SIZE = WORLD.Get_size()
+IS_ROOT = RANK == 0
+
+# How many tasks each launcher started, most direct first: mpirun inside an allocation sees Slurm's variables too.
+_TASK_COUNTS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
+
+
+def wait_for_all(meanwhile: Callable[[], object] = lambda: None) -> None:
+    """A barrier that sleeps. MPI's own spins, which takes the core from a rank that shares it."""
+    request, pause = WORLD.Ibarrier(), 1e-4
+    while not request.Test():
+        meanwhile()
+        time.sleep(pause)
+        pause = min(2 * pause, 0.005)
+
+
+def from_all(value: T) -> list[T]:
+    """Every rank's value, on every rank."""
+    wait_for_all()
+    return WORLD.allgather(value)
+
+
+def on_root(function: Callable[[], T]) -> T:
+    """Call `function` on rank 0 alone. Every rank gets its result, or raises its InputError."""
+    outcome: T | InputError | None = None
+    if IS_ROOT:
+        try:
+            outcome = function()
+        except InputError as error:
+            outcome = error
+    wait_for_all()
+    shared = WORLD.bcast(outcome)
+    if isinstance(shared, InputError):
+        raise shared
+    return shared
+
+
+def abort(error: BaseException) -> NoReturn:
+    """Print one traceback and end every rank, so that none waits for this one."""
+    sys.stdout.flush()
+    print(f"hpclss failed on rank {RANK}:\n" + "".join(traceback.format_exception(error)), file=sys.stderr, flush=True)
+    if SIZE > 1:
+        time.sleep(0.1)  # the launcher drops output that it has not forwarded yet
+        WORLD.Abort(1)
+    os._exit(1)
+
+
+def check_launcher() -> None:
+    """Refuse a launch that started several separate one-rank worlds in place of one job."""
+    variable = next((name for name in _TASK_COUNTS if name in os.environ), None)
+    if variable and int(os.environ[variable]) != SIZE:
+        raise InputError(
+            f"the launcher started {os.environ[variable]} tasks ({variable}), but MPI sees {SIZE}. Use `srun "
+            "--mpi=pmi2` (MPICH) or `srun --mpi=pmix` (Open MPI), or the mpirun of the MPI that mpi4py was built with"
+        )
+
+
+@cache
+def cores_per_rank() -> int:
+    """This rank's share of the cores that it may run on. Collective on first call."""
+    mine = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+    host = MPI.Get_processor_name()
+    sharing = sum(other == host and bool(cores & mine) for other, cores in from_all((host, mine)))
+    granted = os.environ.get("OMP_NUM_THREADS") or os.environ.get("SLURM_CPUS_PER_TASK") or str(len(mine))
+    return max(1, min(len(mine) // sharing, int(granted.split(",")[0])))
