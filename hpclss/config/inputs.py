@@ -1,0 +1,161 @@
+"""Where a tracer's data, calibration and covariance come from."""
+
+import re
+from collections import Counter
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from hpclss.config.base import InputPath, Section, nearest
+from hpclss.core import Observable
+
+MOST_MOCKS = 1_000_000
+SKIP = "_"
+
+# The names of a table's columns: what each measured value is, and what each of the others says about the bin.
+VALUE_COLUMNS: dict[str, tuple[Observable, int]] = {
+    **{f"P{ell}": ("multipoles", ell) for ell in (0, 2, 4)},
+    **{f"xi{ell}": ("xi", ell) for ell in (0, 2, 4)},
+    "Pmm": ("Pmm", 0),
+    "Pgm": ("Pgm", 0),
+    "Pgg": ("Pgg", 0),
+}
+POWER_BIN_COLUMNS = ("k", "k_min", "k_max", "modes")
+CORRELATION_BIN_COLUMNS = ("s", "s_min", "s_max", "pairs")
+
+
+def bin_columns(observable: Observable) -> tuple[str, str, str, str]:
+    """The names of a bin's scale, lower edge, upper edge and count."""
+    return CORRELATION_BIN_COLUMNS if observable == "xi" else POWER_BIN_COLUMNS
+
+
+def check_column_names(names: Any, known: list[str]) -> list[str]:
+    """The names that are not skipped, each known and given once."""
+    named = [name for name in names if name != SKIP]
+    for name in named:
+        if name not in known:
+            raise ValueError(f"unknown column '{name}'; {nearest(name, known)}")
+        if named.count(name) > 1:
+            raise ValueError(f"the column '{name}' is named twice")
+    return named
+
+
+def describe_one_measurement(names: Any) -> Any:
+    """Refuse column names that do not add up to the bins and values of one observable."""
+    named = check_column_names(names, [*POWER_BIN_COLUMNS, *CORRELATION_BIN_COLUMNS, *VALUE_COLUMNS])
+    observables = {VALUE_COLUMNS[name][0] for name in named if name in VALUE_COLUMNS}
+    if len(observables) != 1:
+        raise ValueError(f"name the columns of one observable, such as [k, P0, P2], and skip the rest with {SKIP}")
+    scale, lower, upper, _ = about_bins = bin_columns(observables.pop())
+    if strays := [name for name in named if name not in VALUE_COLUMNS and name not in about_bins]:
+        raise ValueError(f"'{strays[0]}' belongs to another observable; this one takes {', '.join(about_bins)}")
+    if (lower in named) != (upper in named) or not (scale in named or lower in named):
+        raise ValueError(f"name a column '{scale}', or both '{lower}' and '{upper}', or all three")
+    return names
+
+
+def _mock_numbers(given: Any) -> list[int]:
+    numbers: list[int] = []
+    for item in given if isinstance(given, list | tuple) else str(given).split(","):
+        match = re.fullmatch(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", str(item))
+        if not match:
+            raise ValueError(f"'{item}' is neither a mock's number nor a range such as 1-8")
+        first, last = int(match[1]), int(match[2] or match[1])
+        if not 1 <= first <= last:
+            raise ValueError(f"'{item}': mocks count from 1, and a range runs upwards")
+        if len(numbers) + last - first >= MOST_MOCKS:
+            raise ValueError(f"more than {MOST_MOCKS} mocks are selected")
+        numbers += range(first, last + 1)
+    if repeated := [number for number, count in Counter(numbers).items() if count > 1]:
+        raise ValueError(f"mock {repeated[0]} is selected twice")
+    return sorted(numbers)
+
+
+Selection = Annotated[tuple[int, ...], BeforeValidator(_mock_numbers), Field(min_length=1)]
+Columns = Annotated[tuple[str, ...], AfterValidator(describe_one_measurement)]
+Multipoles = Annotated[tuple[Literal[0, 2, 4], ...], Field(min_length=1)]
+
+
+def check_one_kind(section: Section, kinds: dict[str, tuple[str, ...]]) -> None:
+    """Exactly one key of `kinds` is given, and no setting that is listed only under the others."""
+    given = [kind for kind in kinds if getattr(section, kind) is not None]
+    if len(given) != 1:
+        raise ValueError(f"give exactly one of {', '.join(kinds)}")
+    for key, field in type(section).model_fields.items():
+        owners = [kind for kind, keys in kinds.items() if key in keys]
+        if owners and given[0] not in owners and getattr(section, key) != field.default:
+            raise ValueError(f"'{key}' goes with '{owners[0]}', not with '{given[0]}'")
+
+
+class DataSource(Section):
+    """A measurement: one file, or the mean of some mocks of a suite."""
+
+    file: InputPath | None = None
+    """A text table, or the output of pypower, pycorr, powspec, nbodykit or lsstypes."""
+    format: str | None = None
+    """The file's format. Left out: recognised from its contents."""
+    columns: Columns | None = None
+    """A text table's columns in order, such as [k, P0, P2], [s, xi0, xi2] or [k, Pmm]; _ skips one."""
+    bin_width: PositiveFloat | None = None
+    """Edges are its multiples from 0, unless the file gives them. Finer bins are merged by their mode counts."""
+    mocks: PositiveInt | None = None
+    """How many mocks the file is the mean of. Left out: 1."""
+    suite: str | None = None
+    """The name of a suite, in place of a file."""
+    select: Selection | None = None
+    """The suite's mocks to average, counted from 1: a number, a range such as 1-8, or a list of them. Left out: all."""
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        check_one_kind(self, {"file": ("format", "columns", "bin_width", "mocks"), "suite": ("select",)})
+        return self
+
+
+class GaussianCovariance(Section):
+    """The covariance of a Gaussian field whose spectrum is the data's, plus shot noise."""
+
+    volume: PositiveFloat
+    """The volume of the data, (Mpc/h)³."""
+
+
+class CovarianceSource(Section):
+    """A covariance: a file, the sample covariance of some mocks of a suite, or the Gaussian one."""
+
+    file: InputPath | None = None
+    """A square matrix, as text or `.npy`: every bin of the data's first multipole, then of the next."""
+    block: PositiveInt | None = None
+    """Which tracer's block of a joint file to take, counted from 1."""
+    ells: Multipoles | None = None
+    """The multipoles that the file holds, where they are not those of the data."""
+    range: tuple[NonNegativeFloat, PositiveFloat] | None = None
+    """The file holds only the data's bins whose centres lie inside, ends included. Left out: every bin."""
+    mocks: int | None = Field(None, ge=2)
+    """How many mocks the file was estimated from. Left out: the matrix is taken as exact."""
+    suite: str | None = None
+    """The name of a suite, in place of a file."""
+    select: Selection | None = None
+    """The suite's mocks to use, counted from 1: a number, a range such as 1-500, or a list of them. Left out: all."""
+    gaussian: GaussianCovariance | None = None
+    """The analytic Gaussian covariance, in place of a file."""
+    scale: PositiveFloat = 1.0
+    """Multiplies the covariance."""
+    volume: PositiveFloat | None = None
+    """Rescale the covariance from `mock_volume` to this volume, (Mpc/h)³."""
+    mock_volume: PositiveFloat | None = None
+    """The volume of one mock, which the file times `scale` describes, (Mpc/h)³. A suite's is that of its box."""
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        of_file = ("block", "ells", "range", "mocks", "volume", "mock_volume")
+        check_one_kind(self, {"file": of_file, "suite": ("select", "volume"), "gaussian": ("mock_volume",)})
+        if self.file and self.volume and not self.mock_volume:
+            raise ValueError("to rescale a file to 'volume', give the 'mock_volume' that it describes")
+        return self
