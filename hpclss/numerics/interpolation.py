@@ -1,0 +1,45 @@
+"""Local Lagrange interpolation on increasing nodes. It is linear in the values, so it can be a matrix."""
+
+import numpy as np
+
+from hpclss.core import Array
+from hpclss.numerics.jit import kernel
+
+
+@kernel
+def lagrange_stencil(nodes: Array, x: float, weights: Array) -> int:
+    """Fill in the weights of the len(weights) nodes around `x`, and return the first one's index."""
+    width = len(weights)
+    lower, upper = 0, len(nodes)
+    while lower < upper:
+        middle = (lower + upper) // 2
+        lower, upper = (middle + 1, upper) if nodes[middle] < x else (lower, middle)
+    first = min(max(lower - width // 2, 0), len(nodes) - width)
+    for i in range(width):
+        numerator = denominator = 1.0
+        for j in range(width):
+            if j != i:
+                numerator *= x - nodes[first + j]
+                denominator *= nodes[first + i] - nodes[first + j]
+        weights[i] = numerator / denominator
+    return first
+
+
+@kernel
+def interpolate(nodes: Array, values: Array, points: Array) -> Array:
+    """`values` at `points`, by cubics."""
+    result, weights = np.zeros(len(points)), np.empty(4)
+    for n in range(len(points)):
+        first = lagrange_stencil(nodes, points[n], weights)
+        for i in range(4):
+            result[n] += weights[i] * values[first + i]
+    return result
+
+
+def interpolation_matrix(nodes: Array, points: Array, width: int) -> Array:
+    """The (len(points), len(nodes)) matrix that interpolates through `width` nodes at a time."""
+    matrix, weights = np.zeros((len(points), len(nodes))), np.empty(width)
+    for row, x in zip(matrix, points, strict=True):
+        first = lagrange_stencil(nodes, x, weights)
+        row[first : first + width] = weights
+    return matrix

@@ -1,0 +1,34 @@
+"""Even Legendre polynomials, and projections on them."""
+
+from functools import cache
+
+import numpy as np
+from numpy.polynomial.legendre import leggauss, legvander
+
+from hpclss.core import Array
+
+
+@cache
+def half_gauss(count: int) -> tuple[Array, Array]:
+    """Nodes in (0, 1) and weights that average an even function of μ, exactly up to degree 4 count − 2."""
+    nodes, weights = leggauss(2 * count)
+    return nodes[count:], weights[count:]
+
+
+def even_legendre(mu: Array, count: int) -> Array:
+    """L0, L2, … at `mu`, shape (count, *mu.shape)."""
+    return np.ascontiguousarray(np.moveaxis(legvander(mu, 2 * count - 2)[..., ::2], -1, 0))
+
+
+@cache
+def projector(multipoles: int, nodes: int) -> Array:
+    """The (multipoles, nodes) matrix from values at the `half_gauss` nodes to ℓ = 0, 2, …."""
+    mu, weights = half_gauss(nodes)
+    return (4 * np.arange(multipoles) + 1)[:, None] * even_legendre(mu, multipoles) * weights
+
+
+@cache
+def multipoles_of_powers(count: int) -> Array:
+    """The (count, count) matrix from the coefficients of μ⁰, μ², … to ℓ = 0, 2, …."""
+    mu, _ = half_gauss(count)
+    return np.triu(projector(count, count) @ mu[:, None] ** (2 * np.arange(count)))

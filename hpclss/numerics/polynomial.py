@@ -1,0 +1,69 @@
+"""Polynomials in named variables, so that a bias expansion can be written as it is printed."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from math import prod
+
+Monomial = tuple[str, ...]  # sorted names, one a factor: b1² f is ("b1", "b1", "f")
+
+
+@dataclass(frozen=True)
+class Polynomial:
+    """A sum of monomials with real coefficients."""
+
+    terms: Mapping[Monomial, float]
+
+    def __add__(self, other: "Polynomial | float") -> "Polynomial":
+        return _collect([*self.terms.items(), *as_polynomial(other).terms.items()])
+
+    def __mul__(self, other: "Polynomial | float") -> "Polynomial":
+        factor = as_polynomial(other).terms.items()
+        return _collect((tuple(sorted(a + b)), x * y) for a, x in self.terms.items() for b, y in factor)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> "Polynomial":
+        return self * -1
+
+    def __sub__(self, other: "Polynomial | float") -> "Polynomial":
+        return self + -other
+
+    def __rsub__(self, other: float) -> "Polynomial":
+        return -self + other
+
+    def __truediv__(self, divisor: float) -> "Polynomial":
+        return self * (1 / divisor)
+
+    def __pow__(self, power: int) -> "Polynomial":
+        return prod([self] * power, start=as_polynomial(1))
+
+    def substitute(self, values: Mapping[str, "Polynomial | float"]) -> "Polynomial":
+        """Replace variables, all at once, by numbers or other polynomials."""
+        products = (
+            prod((values.get(name, variable(name)) for name in monomial), start=as_polynomial(coefficient))
+            for monomial, coefficient in self.terms.items()
+        )
+        return _collect(term for product in products for term in as_polynomial(product).terms.items())
+
+
+def _collect(terms: Iterable[tuple[Monomial, float]]) -> Polynomial:
+    sums: dict[Monomial, float] = defaultdict(float)
+    for monomial, coefficient in terms:
+        sums[monomial] += coefficient
+    return Polynomial({monomial: coefficient for monomial, coefficient in sums.items() if coefficient})
+
+
+def as_polynomial(value: Polynomial | float) -> Polynomial:
+    """A number as a constant polynomial."""
+    return value if isinstance(value, Polynomial) else Polynomial({(): value})
+
+
+def variable(name: str) -> Polynomial:
+    """The polynomial that is just `name`."""
+    return Polynomial({(name,): 1.0})
+
+
+def variables(names: str) -> list[Polynomial]:
+    """One variable for each word."""
+    return [variable(name) for name in names.split()]

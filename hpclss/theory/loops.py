@@ -1,0 +1,106 @@
+"""The loop engine: eleven bias-free integrals of the linear spectrum, by FFTLog (Simonović et al. 2018).
+
+    I(m,n) = ∫ d³q/(2π)³ (q/k)²ᵐ (|k−q|/k)²ⁿ P(q) P(|k−q|),  less its limit at k = 0
+    alpha  = P(k) k²/4π² ∫ dq α(q/k) P(q),  and beta likewise
+
+Every one-loop spectrum is a sum of these times biases, f and μ²; `one_loop` is that sum. The single integrals are
+analytic continuations: their infrared divergences are dropped, and cancel in the sum.
+"""
+
+import json
+from fractions import Fraction
+from functools import cache
+from importlib.resources import files
+
+import numpy as np
+from scipy import fft
+from scipy.special import loggamma
+
+from hpclss.core import Array
+from hpclss.errors import InputError
+from hpclss.numerics.fftlog import LogGrid, fade_out
+from hpclss.numerics.interpolation import interpolate
+from hpclss.numerics.polynomial import Polynomial
+
+GRID = LogGrid(start=1e-4, period=1e8, size=512)
+_BIAS = -1.6
+_PADDED = 3 * GRID.size // 2  # keeps products of modes from aliasing onto those that are kept
+
+_POWERS = np.array([(2, -2), (1, -1), (0, 0), (1, -2), (0, -1), (0, -2), (-1, -1), (-1, -2), (-2, -2)])
+_WITH_CONSTANT = slice(0, 3)  # m + n = 0
+INTEGRALS = (*(f"I({m},{n})" for m, n in _POWERS), "alpha", "beta")
+
+
+@cache
+def one_loop() -> Polynomial:
+    """P22 + P13 in `INTEGRALS`, f, mu2 and the biases b1 b2 b3 b4 of Perko et al. (2016)."""
+    table = json.loads(files("hpclss.theory").joinpath("kernels.json").read_text())
+    return Polynomial(
+        {
+            tuple(sorted([*product.split(), integral])): float(Fraction(coefficient))
+            for product, integrals in table.items()
+            for integral, coefficient in integrals.items()
+        }
+    )
+
+
+def on_log_grid(k: Array, power: Array) -> Array:
+    """A tabulated spectrum on `GRID`, continued as a power law below the table and as ln²k / k³ above it."""
+    if k[0] > 2e-3 or k[-1] < 0.99:
+        raise InputError(f"the linear spectrum must span k = 0.002 to 1 h/Mpc, not just {k[0]:.3g} to {k[-1]:.3g}")
+    ln_k, ln_power = np.log(k), np.log(power)
+    baseline = 0.3  # in ln k; long enough to average out wiggles and noise
+    inner = interpolate(ln_k, ln_power, np.array([ln_k[0] + baseline, ln_k[-1] - baseline]))
+    first, last = np.searchsorted(GRID.ln_k, ln_k[[0, -1]])
+    below, above = GRID.ln_k[:first] - ln_k[0], GRID.ln_k[last:] - ln_k[-1]
+
+    # √(k³P) is linear in ln k far inside the horizon at equality. A table that falls faster goes on as a power law.
+    rise = (ln_power[-1] - inner[1]) / baseline + 3
+    tail = 2 * np.log1p(-np.expm1(-rise * baseline / 2) * above / baseline) if rise > 0 else rise * above
+    return np.exp(
+        np.concatenate(
+            [
+                ln_power[0] + (inner[0] - ln_power[0]) / baseline * below,
+                interpolate(ln_k, ln_power, GRID.ln_k[first:last]),
+                ln_power[-1] - 3 * above + tail,
+            ]
+        )
+    )
+
+
+def _gamma_ratio(nu: Array) -> Array:
+    """g(ν), with which ∫ d³q q^a |k−q|^b = π^(3/2) k^(3+a+b) g(a) g(b) / g(3+a+b)."""
+    return np.exp(loggamma((3 + nu) / 2) - loggamma(-nu / 2))
+
+
+@cache
+def _mellin_factors() -> tuple[Array, Array, Array, Array]:
+    """The input's weight; and by mode, the factors of each leg of I(m,n), of their product, and of alpha and beta."""
+    nu = GRID.exponents(_BIAS)
+    weight = fade_out(GRID.ln_k, np.log(2e3), 0.5) * GRID.k**-_BIAS
+    legs = _gamma_ratio(nu + 2 * np.arange(-2, 3)[:, None])
+    product = 1 / (8 * np.pi**1.5 * _gamma_ratio(3 + _BIAS + nu + 2 * _POWERS.sum(axis=1)[:, None]))
+    # From ∫ dr r^(s−1) ln|(1+r)/(1−r)| = π tan(πs/2) / s; the polynomial parts of α and β integrate to zero.
+    common = np.tan(np.pi * nu / 2) / (4 * np.pi * nu * (nu + 2) * (nu + 4) * (nu + 6))
+    return weight, legs, product, np.array([-36 / 7 * common, 64 / 7 * common / (nu - 2)])
+
+
+def loop_integrals(power: Array) -> Array:
+    """`INTEGRALS` on `GRID`, shape (11, GRID.size), from a spectrum on it, which may change sign."""
+    weight, leg_factors, product_factors, propagator_factors = _mellin_factors()
+    weighted = power * weight
+    modes = fft.rfft(weighted, norm="forward")
+    modes[-1] = 0
+
+    # A pair of power laws enters I(m,n) through a factor for each and one for the sum of their exponents, so the
+    # double sum is a convolution of modes: a product of two legs on the grid.
+    legs = fft.irfft(modes * leg_factors, _PADDED, norm="forward")
+    pairs = fft.rfft(legs[_POWERS[:, 0] + 2] * legs[_POWERS[:, 1] + 2], norm="forward")[:, : len(modes)]
+    integrals = fft.irfft(np.concatenate([pairs * product_factors, modes * propagator_factors]), norm="forward")
+
+    scale_22 = GRID.k ** (3 + 2 * _BIAS)
+    integrals[:-2] *= scale_22
+    integrals[-2:] *= power * GRID.k ** (3 + _BIAS)
+    squared = np.log(GRID.period) / (2 * np.pi**2) * np.mean(weighted**2 * scale_22)  # ∫ d³q/(2π)³ P²
+    integrals[_WITH_CONSTANT] -= squared / (1 - GRID.period ** (3 + 2 * _BIAS))  # with its periodic images
+    return integrals
