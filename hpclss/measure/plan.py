@@ -1,0 +1,93 @@
+"""The choice of a mesh, and the memory that it takes."""
+
+from dataclasses import dataclass
+from math import ceil
+
+import ducc0
+import numpy as np
+import psutil
+
+from hpclss.errors import InputError
+from hpclss.measure.assignment import LANES, AssignmentName, reach
+from hpclss.measure.threads import thread_count
+
+SMALLEST_MESH = 32
+LARGEST_MESH = 16384  # a sorted point holds 14 bits of cell index an axis
+
+
+@dataclass(frozen=True)
+class MeshPlan:
+    """How a box is put on a mesh.
+
+    Attributes:
+        box_size: Mpc/h.
+        mesh: Nodes along each axis.
+        highest_mode: The largest |k_i| / k_fundamental that is transformed.
+        assignment: The kernel's name.
+        interlaced: Whether a second mesh, shifted by half a cell, is averaged in.
+        threads: How many work on it.
+        memory: Bytes needed at the peak, besides the catalogue itself.
+    """
+
+    box_size: float
+    mesh: int
+    highest_mode: int
+    assignment: AssignmentName
+    interlaced: bool
+    threads: int
+    memory: int
+
+    def __str__(self) -> str:
+        return f"{self.mesh}³ {'interlaced ' * self.interlaced}{self.assignment} mesh, {self.memory / 1e9:.3g} GB"
+
+    def require_memory(self, available: float | None = None) -> None:
+        """Raise InputError unless the plan fits in `available` bytes: by default, what the machine has free."""
+        available = psutil.virtual_memory().available if available is None else available
+        if self.memory > available or self.mesh > LARGEST_MESH:
+            raise InputError(
+                f"the mesh is too large for memory ({self}; {available / 1e9:.3g} GB available): "
+                "lower the last bin edge or the mesh, or run fewer ranks on a node"
+            )
+
+
+def plan_mesh(
+    box_size: float,
+    k_max: float,
+    points: int = 0,
+    *,
+    cross: bool = False,
+    assignment: AssignmentName = "kaiser_bessel",
+    mesh: int | None = None,
+    interlaced: bool = False,
+    threads: int | None = None,
+) -> MeshPlan:
+    """The mesh that `measure_power` uses with these settings. Nothing is allocated.
+
+    Args:
+        box_size: Mpc/h.
+        k_max: The last bin edge, h/Mpc.
+        points: The size of the larger catalogue, where known; each point takes up to 12 bytes.
+        cross: Whether two catalogues are transformed.
+        assignment, mesh, interlaced, threads: As for `measure_power`.
+    """
+    if not (0 < box_size < np.inf and 0 < k_max < np.inf):
+        raise InputError(f"box_size and k_max must be positive and finite; got {box_size} and {k_max}")
+    threads = thread_count(threads)
+    modes = k_max * box_size / (2 * np.pi)
+    fewest_nodes = 2 * modes / reach(assignment, interlaced)
+    if mesh is None:
+        mesh = max(SMALLEST_MESH, 4 * ducc0.fft.good_size(ceil(fewest_nodes / 4), True))
+    elif mesh != int(mesh) or mesh < LANES:
+        raise InputError(f"mesh must be a whole number, {LANES} or more; got {mesh}")
+    elif mesh < 2 * modes * (1 - 1e-12):
+        raise InputError(
+            f"the last bin edge, {k_max:g} h/Mpc, is beyond the Nyquist wavenumber of a {mesh}³ mesh, "
+            f"{np.pi * mesh / box_size:g} h/Mpc: use a mesh of {ceil(2 * modes)} or more"
+        )
+    mesh = int(mesh)
+    highest = min(int(modes), (mesh - 1) // 2)
+    transforms = 8 * mesh * (2 * highest + 1) * (highest + 1) * (1 + cross) * (1 + interlaced)
+    planes = (
+        threads * 8 * (LANES + 4) * (mesh + LANES) ** 2
+    )  # each thread's planes in progress, and its share of sorting
+    return MeshPlan(box_size, mesh, highest, assignment, interlaced, threads, transforms + planes + 12 * points)
