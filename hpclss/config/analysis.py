@@ -116,3 +116,11 @@ class Analysis(Section):
     """The design of the emulator."""
     sampler: SamplerSettings = SamplerSettings()
     """The sampler."""
+
+    @field_validator("tracers", "suites")
+    @classmethod
+    def _usable_names(cls, named: dict[str, object]) -> dict[str, object]:
+        for name in named:
+            if not name.strip(". ") or "/" in name or not name.isprintable() or len(name) > 64:
+                raise ValueError(f"the name {name!r} must be 1 to 64 printable characters, with no '/'")
+        return named

@@ -38,5 +38,5 @@ class Progress:
         self._shown, self._shown_at = finished, time.monotonic()
         elapsed = self._shown_at - self._start
         meter = tqdm.format_meter(finished, self._total, elapsed, prefix=self._label, ascii=" #", bar_format=_FORMAT)
-        if IS_ROOT:
+        if IS_ROOT and self._total > 1:
             print(meter, end="  \r" if self._on_terminal and finished < self._total else "\n", flush=True)

@@ -18,6 +18,8 @@ WORLD = MPI.COMM_WORLD
 RANK = WORLD.Get_rank()
 SIZE = WORLD.Get_size()
 IS_ROOT = RANK == 0
+_ENDING = WORLD.Dup()  # so that a rank that ends alone cannot match the others' barriers
+_SECONDS_TO_END = 10
 
 # How many tasks each launcher started, most direct first: mpirun inside an allocation sees Slurm's variables too.
 _TASK_COUNTS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
@@ -61,6 +63,19 @@ def abort(error: BaseException) -> NoReturn:
         time.sleep(0.1)  # the launcher drops output that it has not forwarded yet
         WORLD.Abort(1)
     os._exit(1)
+
+
+def end_together(message: str, status: int) -> NoReturn:
+    """Print `message` once and exit with `status`. If the others do not end too, abort them after a while."""
+    request, deadline = _ENDING.Ibarrier(), time.monotonic() + _SECONDS_TO_END
+    while not (together := request.Test()) and time.monotonic() < deadline:
+        time.sleep(0.005)
+    if IS_ROOT or not together:
+        print(message, file=sys.stderr, flush=True)
+    if not together:
+        time.sleep(0.1)
+        WORLD.Abort(status)
+    sys.exit(status)
 
 
 def check_launcher() -> None:

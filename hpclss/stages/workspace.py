@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from hpclss.core import Record
 from hpclss.errors import InputError, StopRequested
 from hpclss.parallel.farm import farm
-from hpclss.parallel.world import IS_ROOT, cores_per_rank, on_root
+from hpclss.parallel.world import IS_ROOT, SIZE, cores_per_rank, on_root
 from hpclss.store.files import PARTIAL_SUFFIX
 from hpclss.store.shelf import Shelf, add_to_shelf, open_shelf
 
@@ -35,10 +35,12 @@ class Workspace:
 
     Attributes:
         threads: How many threads one task may use.
+        ranks: How many tasks run at once.
     """
 
     output: Path
     threads: int = 1
+    ranks: int = 1
 
     @property
     def work(self) -> Path:
@@ -80,6 +82,10 @@ class Workspace:
         farm(label, len(missing), work, finish=save)
         return on_root(lambda: self.finished(label))
 
+    def compute(self, label: str, key: str, function: Callable[[], Record]) -> Record:
+        """One stored result, computed by one rank if it is missing. Collective."""
+        return self.complete(label, [Task(key, label, function)])[key]
+
 
 def _lock(workspace: Workspace) -> FileLock:
     """The operating system releases this lock when its holder dies, so a dead job never blocks the next."""
@@ -100,7 +106,7 @@ def is_running(workspace: Workspace) -> bool:
 @contextmanager
 def open_workspace(output: Path) -> Iterator[Workspace]:
     """Take the output folder for this job alone, with threads matched to the cores given. Collective."""
-    workspace = Workspace(output.absolute(), cores_per_rank())
+    workspace = Workspace(output.absolute(), cores_per_rank(), SIZE)
     lock = _lock(workspace)
 
     def take() -> None:

@@ -1,0 +1,50 @@
+"""Weighted samples of a posterior."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logsumexp
+
+from hpclss.core import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """What a sampler returns.
+
+    Attributes:
+        z: Samples in the coordinates of `target`, shape (samples, parameters).
+        weights: They sum to 1.
+        effective_samples: How many independent samples these are worth.
+        log_evidence, log_evidence_error: Where the sampler finds them.
+    """
+
+    z: Array
+    weights: Array
+    effective_samples: float
+    log_evidence: float | None = None
+    log_evidence_error: float | None = None
+
+    def moments(self) -> tuple[Array, Array]:
+        """The mean of z, and the lower Cholesky factor of its covariance."""
+        mean = self.weights @ self.z
+        return mean, np.linalg.cholesky((self.z - mean).T * self.weights @ (self.z - mean))
+
+
+def resample(weights: Array, count: int, random: np.random.Generator) -> Array:
+    """`count` indices in proportion to `weights`, by systematic resampling."""
+    cumulative = np.cumsum(weights)
+    return np.searchsorted(cumulative, (random.uniform() + np.arange(count)) / count * cumulative[-1])
+
+
+def merge(runs: Sequence[Chain]) -> Chain:
+    """Independent runs of one posterior as one chain. The evidence's error is at least what their scatter implies."""
+    count = len(runs)
+    z, weights = np.concatenate([run.z for run in runs]), np.concatenate([run.weights for run in runs]) / count
+    effective = count**2 / sum(1 / run.effective_samples for run in runs)
+    if runs[0].log_evidence is None:
+        return Chain(z, weights, effective)
+    evidences, errors = np.array([(run.log_evidence, run.log_evidence_error) for run in runs]).T
+    variance = max(np.mean(errors**2), np.var(evidences, ddof=1) if count > 1 else 0)
+    return Chain(z, weights, effective, float(logsumexp(evidences) - np.log(count)), float(np.sqrt(variance / count)))

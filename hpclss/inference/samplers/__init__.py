@@ -1,0 +1,34 @@
+"""Samplers. To add one, write a module with the functions of `Sampler` and list it here."""
+
+from typing import Protocol
+
+from hpclss.config.analysis import SamplerSettings
+from hpclss.core import Record
+from hpclss.errors import InputError
+from hpclss.inference.chain import Chain
+from hpclss.inference.samplers import ensemble, multinest
+from hpclss.inference.target import Target
+
+
+class Sampler(Protocol):
+    """One run on one rank, in steps of about a second, between which the caller can save the state or stop."""
+
+    def why_missing(self) -> str | None:
+        """Why the sampler cannot run here, or None if it can."""
+
+    def advance(
+        self, target: Target, pilot: Chain, settings: SamplerSettings, seed: int, state: Record | None
+    ) -> Record | Chain:
+        """The next state, which depends on the arguments alone, or the chain once it has converged."""
+
+
+SAMPLERS: dict[str, Sampler] = {"multinest": multinest, "emcee": ensemble}  # in order of preference
+
+
+def choose_sampler(name: str | None) -> str:
+    """The sampler named, or the first that can run here."""
+    if name is None:
+        return next(name for name, sampler in SAMPLERS.items() if sampler.why_missing() is None)
+    if reason := SAMPLERS[name].why_missing():
+        raise InputError(f"sampler.name: {name} cannot run: {reason}")
+    return name

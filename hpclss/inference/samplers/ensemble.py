@@ -1,0 +1,43 @@
+"""emcee (Foreman-Mackey et al. 2013), run until the chain after burn-in is 50 autocorrelation times long."""
+
+import numpy as np
+
+from hpclss.config.analysis import SamplerSettings
+from hpclss.core import Record
+from hpclss.inference.chain import Chain
+from hpclss.inference.target import Target
+
+AUTOCORRELATION_TIMES = 50
+_BURN_IN = 5  # autocorrelation times; the walkers start on the pilot's posterior
+_KEPT_STEPS = 100  # in one advance
+_MOST_KEPT_STEPS = 20_000
+
+
+def why_missing() -> None:
+    """emcee is pure Python, and always installed."""
+
+
+def advance(target: Target, pilot: Chain, settings: SamplerSettings, seed: int, state: Record | None) -> Record | Chain:
+    """Take more steps; see `Sampler`."""
+    import emcee
+
+    dimensions = len(target.priors)
+    walkers, thin = max(64, 4 * dimensions), 1 + dimensions // 2
+    if state is None:
+        distinct = np.unique(pilot.z, axis=0)
+        state = {"steps": np.random.default_rng(seed).choice(distinct, (1, walkers), replace=False)}
+
+    moves = [(emcee.moves.DEMove(), 0.8), (emcee.moves.StretchMove(), 0.2)]
+    sampler = emcee.EnsembleSampler(walkers, dimensions, lambda z: sum(target.evaluate(z)), moves=moves, vectorize=True)
+    start = emcee.State(state["steps"][-1], random_state=np.random.RandomState(seed).get_state())
+    sampler.run_mcmc(start, _KEPT_STEPS, thin_by=thin, skip_initial_state_check=True)
+    steps = np.concatenate([state["steps"], sampler.get_chain()])
+
+    time = max(1.0, emcee.autocorr.integrated_time(steps, tol=0).max())
+    kept = steps[int(np.ceil(_BURN_IN * time)) :]
+    if len(kept) >= AUTOCORRELATION_TIMES * time:
+        z = kept[:: max(1, int(time / 2))].reshape(-1, dimensions)
+        return Chain(z, np.full(len(z), 1 / len(z)), effective_samples=len(kept) * walkers / time)
+    if len(steps) > _MOST_KEPT_STEPS:
+        raise RuntimeError(f"emcee has not converged in {len(steps) * thin} steps; MultiNest copes with separate modes")
+    return {"steps": steps}

@@ -1,0 +1,154 @@
+"""MultiNest (Feroz, Hobson & Bridges 2009) through pymultinest, set up so that its evidence can be trusted.
+
+The prior is repartitioned (Chen, Hobson & Feroz 2019): the unit cube maps to a logistic distribution a few times wider
+than the pilot's posterior, which is divided out of the likelihood. Posterior and evidence are unchanged, but there is
+far less volume to compress, which pays for the low sampling efficiency that an unbiased evidence needs.
+"""
+
+import ctypes
+import io
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import chdir, contextmanager, redirect_stdout
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.special import logit
+
+from hpclss.config.analysis import SamplerSettings
+from hpclss.core import Array, Record
+from hpclss.inference.chain import Chain
+from hpclss.inference.target import Target, to_parameters
+from hpclss.numerics.jit import kernel
+
+_LOGISTIC_SCALE = 1.2  # in units of the pilot's width; the standard deviation is 1.8 times this
+_ITERATIONS_PER_LIVE_POINT = 3  # in one advance
+_TOLERANCE = 0.5  # on ln Z; the live points left at the end are counted in
+_SEEDS = 30_000  # MultiNest's generator has no more
+_RESUME_FILES = ("resume.dat", "ev.dat", "live.points", "phys_live.points")
+
+
+@cache
+def why_missing() -> str | None:
+    """pymultinest installs without MultiNest's library, and then exits on import."""
+    try:
+        with redirect_stdout(io.StringIO()):
+            import pymultinest  # noqa: F401
+    except (ImportError, SystemExit):
+        return "libmultinest does not load. Install conda-forge's multinest, or build it and set LD_LIBRARY_PATH"
+    return None
+
+
+@kernel
+def _from_cube(cube: Array, centre: Array, shape: Array, priors: Array, point: Array) -> float:
+    """Fill in the `point` at `cube`, and return ln(prior density / the density from which it was drawn)."""
+    z, log_ratio = centre.copy(), 0.0
+    for j in range(len(cube)):
+        u = min(max(cube[j], 1e-15), 1 - 1e-15)
+        logistic = np.log(u / (1 - u))
+        log_ratio += np.log(shape[j, j] / (u * (1 - u)))
+        for i in range(j, len(cube)):
+            z[i] += shape[i, j] * logistic
+    return log_ratio + to_parameters(z, priors, point)
+
+
+@contextmanager
+def _supervised() -> Iterator[None]:
+    """Hide what the library prints, and turn its fatal errors, which exit with status 0, into failures."""
+    running = True
+    flush_fortran = getattr(sys.modules["pymultinest.run"].lib, "_gfortran_flush_i4", lambda _: None)
+
+    @ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+    def at_exit(_: int) -> None:
+        flush_fortran(None)
+        if running:
+            log.seek(0)
+            os.write(2, b"MultiNest stopped the process:\n" + log.read())
+            os._exit(1)
+
+    libc, handle = ctypes.CDLL(None), ctypes.c_int()
+    sys.stdout.flush()
+    with tempfile.TemporaryFile() as log:
+        standard_output = os.dup(1)
+        os.dup2(log.fileno(), 1)
+        libc["__cxa_atexit"](at_exit, None, ctypes.byref(handle))
+        try:
+            yield
+        finally:
+            running = False
+            libc["__cxa_finalize"](ctypes.byref(handle))  # calls the handler, and forgets it
+            os.dup2(standard_output, 1)
+            os.close(standard_output)
+
+
+def _callback(target: Target, centre: Array, shape: Array, errors: list[BaseException]) -> Callable[..., float]:
+    """MultiNest prints and ignores exceptions, so they go to `errors`; the largest float then makes it return."""
+    cube, point, priors = np.empty_like(centre), np.empty_like(centre), target.table
+    address, size = cube.ctypes.data, cube.nbytes
+
+    def log_likelihood(pointer: Any, _dimensions: int, _parameters: int) -> float:
+        try:
+            ctypes.memmove(address, pointer, size)
+            value = _from_cube(cube, centre, shape, priors, point) + target.likelihood(point)
+            if value != value:
+                raise target.not_a_number(point)
+        except BaseException as error:
+            errors.append(error)
+        return sys.float_info.max if errors else value
+
+    return log_likelihood
+
+
+def advance(target: Target, pilot: Chain, settings: SamplerSettings, seed: int, state: Record | None) -> Record | Chain:
+    """Take more iterations; see `Sampler`. The state is MultiNest's own resume files, at a consistent moment."""
+    if reason := why_missing():
+        raise RuntimeError(reason)
+    import pymultinest
+
+    centre, shape = pilot.moments()
+    shape *= _LOGISTIC_SCALE
+    iterations = _ITERATIONS_PER_LIVE_POINT * settings.live_points
+    errors: list[BaseException] = []
+    dump: Record = {}
+
+    def keep_dump(_samples: int, _live: int, _size: int, _points: Array, posterior: Array, *numbers: Any) -> None:
+        dump.update(posterior=posterior.copy(), log_evidence=numbers[2])
+
+    # A bare prefix in a folder of its own, because MultiNest cuts paths at 100 characters.
+    with tempfile.TemporaryDirectory(prefix="hpclss-") as folder, chdir(folder), _supervised():
+        for name in _RESUME_FILES if state else ():
+            Path(name).write_bytes(state[name].tobytes())  # type: ignore[index]
+        pymultinest.run(
+            _callback(target, centre, shape, errors),
+            None,
+            len(centre),
+            importance_nested_sampling=False,  # its evidence drifts with each resume
+            multimodal=False,
+            n_live_points=settings.live_points,
+            evidence_tolerance=_TOLERANCE,
+            sampling_efficiency=settings.efficiency,
+            n_iter_before_update=100 * iterations,
+            outputfiles_basename="",
+            seed=seed % _SEEDS,
+            resume=state is not None,
+            max_iter=iterations,
+            dump_callback=keep_dump,
+            use_MPI=False,
+        )
+        if errors:
+            raise errors[0]
+        files = {name: np.fromfile(name, np.uint8) for name in _RESUME_FILES}
+
+    # Stopping at `max_iter` looks just like converging, so count the iterations that were taken.
+    before = state["ev.dat"].tobytes().count(b"\n") if state else 0
+    if files["ev.dat"].tobytes().count(b"\n") - before >= iterations:
+        return files
+    cube, log_likelihood, weights = dump["posterior"][:, :-2], dump["posterior"][:, -2], dump["posterior"][:, -1]
+    weights = weights / weights.sum()
+    information = weights @ log_likelihood - dump["log_evidence"]
+    error = np.sqrt(max(information, 0) / settings.live_points)  # Skilling (2006)
+    return Chain(centre + logit(cube) @ shape.T, weights, 1 / np.sum(weights**2), dump["log_evidence"], error)

@@ -1,0 +1,134 @@
+"""The joint likelihood of independent tracers, with the linear parameters marginalised analytically."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.linalg import cholesky, solve_triangular
+
+from hpclss.config.cosmology import Prior
+from hpclss.core import Array
+from hpclss.errors import InputError
+from hpclss.likelihood.block import Block
+from hpclss.likelihood.kernels import UNROLL, Tables, linear_parameters, log_likelihoods
+
+_NEGLIGIBLE = 1e-5  # of a term's size
+
+
+def _compress(block: Block) -> tuple[Block, Array, Array, float]:
+    """Whiten, and keep only the few combinations of bins along which the model can move.
+
+    Returns:
+        The block as the likelihood will see it; its coefficients and its data in the kept modes; and the part of
+        −2 ln L that no parameter changes.
+    """
+    lower = cholesky(block.data.covariance, lower=True)
+    whitening = solve_triangular(lower, np.eye(len(lower)), lower=True).T
+    coefficients, data = block.terms.coefficients @ whitening, block.data.values @ whitening
+
+    sizes = np.linalg.norm(coefficients, axis=(0, 2))
+    scaled = (coefficients / np.where(sizes > 0, sizes, 1)[:, None]).reshape(-1, len(data))
+    _, singular, modes = np.linalg.svd(scaled, full_matrices=False)
+    modes = modes[: -(-np.count_nonzero(singular > _NEGLIGIBLE) // 8) * 8]
+
+    coefficients, kept_data = coefficients @ modes.T, modes @ data
+    constant = np.sum((data - kept_data @ modes) ** 2) + np.sum(np.log(2 * np.pi * np.diag(lower) ** 2))
+    as_seen = replace(block, terms=block.terms.with_coefficients(coefficients @ modes @ lower.T))
+    return as_seen, coefficients, kept_data, float(constant)
+
+
+def _stack(arrays: Sequence[Array], fill: float = 0, multiple: int = 1) -> Array:
+    """Stack, padding each axis to the longest, and the first also to a `multiple`."""
+    shape = np.max([array.shape for array in arrays], axis=0)
+    shape[0] += -shape[0] % multiple
+    stacked = np.full((len(arrays), *shape), fill, arrays[0].dtype)
+    for slot, array in zip(stacked, arrays, strict=True):
+        slot[tuple(map(slice, array.shape))] = array
+    return stacked
+
+
+def _affine(block: Block, names: Sequence[str]) -> Array:
+    affine = np.zeros((1 + len(block.inputs), 1 + len(names)))
+    affine[:, 0] = [1, *-block.terms.scaling @ block.terms.centre]
+    affine[1:, [1 + names.index(name) for name in block.inputs]] = block.terms.scaling
+    return affine
+
+
+def _term_indices(block: Block, names: Sequence[str]) -> Array:
+    linear = block.linear
+    indices = np.zeros((len(block.monomials), 1 + max(map(len, block.monomials))), np.int64)
+    for row, product in zip(indices, block.monomials, strict=True):
+        row[0] = next((linear.index(name) for name in product if name in linear), -1)
+        sampled = [1 + names.index(block.full_name(name)) for name in product if name not in linear]
+        row[1 : 1 + len(sampled)] = sampled
+    return indices
+
+
+def _linear_priors(block: Block) -> Array:
+    """Means and precisions, shape (2, linear parameters)."""
+    mean, sigma = np.array([block.priors[name].normal for name in block.linear], float).reshape(-1, 2).T
+    return np.array([mean, sigma**-2])
+
+
+class Likelihood:
+    """ln L as a function of the sampled parameters (Lai et al. 2024, eq. 3.13), normalised over the data.
+
+    Args:
+        shared: The priors of the parameters on which the blocks' terms depend.
+
+    Attributes:
+        names: The sampled parameters, in the order in which a point lists them.
+        priors: Their priors, which the likelihood leaves out.
+        linear_names: The marginalised parameters, whose priors it includes.
+    """
+
+    def __init__(self, blocks: Sequence[Block], shared: Mapping[str, Prior]) -> None:
+        self.blocks, coefficients, data, constants = zip(*map(_compress, blocks), strict=True)
+        self.priors = dict(shared)
+        for block in blocks:
+            self.priors |= {block.full_name(n): prior for n, prior in block.priors.items() if n not in block.linear}
+        self.names = list(self.priors)
+        self.linear_names = [block.full_name(name) for block in blocks for name in block.linear]
+
+        linear_priors = [_linear_priors(block) for block in blocks]
+        padded = _stack(coefficients, multiple=UNROLL)
+        self._tables = Tables(
+            affine=_stack([_affine(block, self.names) for block in blocks]),
+            factors=_stack([block.terms.factors for block in blocks], multiple=UNROLL),
+            coefficients=padded.reshape(*padded.shape[:2], -1),
+            terms=_stack([_term_indices(block, self.names) for block in blocks]),
+            data=_stack(data),
+            priors=_stack(linear_priors, fill=1),
+        )
+        self._is_linear = _stack([np.ones(len(block.linear), bool) for block in blocks])
+        self._constant = -sum(constants) / 2
+        self._prior_volume = sum(np.log(precision).sum() / 2 for _, precision in linear_priors)
+
+    def __call__(self, x: ArrayLike) -> Any:
+        """The marginalised ln L at one point, or at each row."""
+        return self._evaluate(x, 1.0, self._constant + self._prior_volume)
+
+    def profile(self, x: ArrayLike) -> Any:
+        """ln L with the linear parameters at their best values, including the χ² of their priors."""
+        return self._evaluate(x, 0.0, self._constant)
+
+    def _evaluate(self, x: ArrayLike, determinant_weight: float, constant: float) -> Any:
+        points = np.ascontiguousarray(x, float)
+        if points.ndim > 2 or points.shape[-1] != len(self.names):
+            raise InputError(f"a point has {len(self.names)} values, for {self.names}; got shape {points.shape}")
+        if points.ndim == 1:
+            return log_likelihoods(points[None], determinant_weight, constant, *self._tables)[0]
+        return log_likelihoods(points, determinant_weight, constant, *self._tables)
+
+    def complete(self, points: Array, random: np.random.Generator | None = None) -> dict[str, Array]:
+        """Every parameter by name at each row, with the linear ones at their best, or drawn if `random` is given."""
+        shape = (len(points), *self._is_linear.shape)
+        noise = random.standard_normal(shape) if random else np.zeros(shape)
+        linear = linear_parameters(np.ascontiguousarray(points, float), noise, self._tables)[:, self._is_linear]
+        return dict(zip(self.names + self.linear_names, [*points.T, *linear.T], strict=True))
+
+    def chi2(self, values: Mapping[str, float]) -> dict[str, float]:
+        """Each tracer's data term, without priors, at the values of all parameters."""
+        return {block.tracer: block.chi2(block.data.values - block.model(values)) for block in self.blocks}

@@ -1,0 +1,121 @@
+"""The Gaussian likelihood of offset + design × linear parameters, on whitened tables."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hpclss.core import Array
+from hpclss.numerics.jit import kernel
+
+UNROLL = 4  # the count of monomials is padded to a multiple of this
+
+
+class Tables(NamedTuple):
+    """The first axis is the tracer; the others are padded to a common size. Below, x stands for (1, parameters)."""
+
+    affine: Array  # (tracer, 1 + coordinate, 1 + parameter): from x to (1, the emulator's coordinates)
+    factors: Array  # (tracer, monomial, degree): indices into those
+    coefficients: Array  # (tracer, monomial, term × mode)
+    terms: Array  # (tracer, term, 1 + degree): the term's row of the design, then indices into x of its multiplier
+    data: Array  # (tracer, mode)
+    priors: Array  # (tracer, 2, linear parameter): mean and precision
+
+
+@kernel
+def _fill_design(tables: Tables, tracer: int, x: Array, scratch: Array, design: Array) -> None:
+    """One row for each linear parameter, then the offset less the data."""
+    affine, factors, coefficients = tables.affine[tracer], tables.factors[tracer], tables.coefficients[tracer]
+    terms, modes = tables.terms[tracer], design.shape[1]
+    values, monomials, coordinates = scratch[0, : coefficients.shape[1]], scratch[1], scratch[2]
+    for i in range(len(affine)):
+        coordinates[i] = affine[i, 0]
+        for j in range(len(x)):
+            coordinates[i] += affine[i, 1 + j] * x[j]
+    for m in range(len(factors)):
+        monomials[m] = 1.0
+        for factor in range(factors.shape[1]):
+            monomials[m] *= coordinates[factors[m, factor]]
+
+    values[:] = 0.0
+    for m in range(0, len(factors), UNROLL):
+        a, b, c, d = monomials[m], monomials[m + 1], monomials[m + 2], monomials[m + 3]
+        with_a, with_b, with_c, with_d = coefficients[m], coefficients[m + 1], coefficients[m + 2], coefficients[m + 3]
+        for n in range(len(values)):
+            values[n] += a * with_a[n] + b * with_b[n] + c * with_c[n] + d * with_d[n]
+
+    design[:] = 0.0
+    for n in range(modes):
+        design[-1, n] = -tables.data[tracer, n]
+    for term in range(len(terms)):
+        multiplier = 1.0
+        for factor in range(1, terms.shape[1]):
+            multiplier *= x[terms[term, factor] - 1] if terms[term, factor] else 1.0
+        row, source = design[terms[term, 0]], values[term * modes :]
+        for n in range(modes):
+            row[n] += multiplier * source[n]
+
+
+@kernel
+def _factorise(design: Array, priors: Array, lower: Array) -> tuple[float, float]:
+    """Cholesky-factorise the normal equations, bordered by the offset. Return the least χ², and ln det F2."""
+    last = len(design) - 1
+    determinant = 1.0
+    for i in range(last + 1):
+        for j in range(i + 1):
+            total = 0.0
+            for n in range(design.shape[1]):
+                total += design[i, n] * design[j, n]
+            if j < last:
+                total += priors[1, j] if i == j else -priors[0, j] * priors[1, j] if i == last else 0.0
+            for n in range(j):
+                total -= lower[i, n] * lower[j, n]
+            if j < i:
+                lower[i, j] = total / lower[j, j]
+            elif i < last:
+                lower[i, i] = np.sqrt(total)
+                determinant *= total
+    for n in range(last):
+        total += priors[0, n] ** 2 * priors[1, n]
+    return total, np.log(determinant)
+
+
+@kernel
+def _workspace(tables: Tables) -> tuple[Array, Array, Array]:
+    rows = tables.priors.shape[2] + 1
+    longest = max(tables.coefficients.shape[1], tables.coefficients.shape[2], tables.affine.shape[1])
+    return np.empty((3, longest)), np.empty((rows, tables.data.shape[1])), np.empty((rows, rows))
+
+
+@kernel
+def log_likelihoods(points: Array, determinant_weight: float, constant: float, *arrays: Array) -> Array:
+    """constant − ½ (least χ² + determinant_weight ln det F2) at each row. `arrays` are the `Tables`."""
+    tables = Tables(*arrays)
+    scratch, design, lower = _workspace(tables)
+    result = np.full(len(points), constant)
+    for n in range(len(points)):
+        for tracer in range(len(tables.data)):
+            _fill_design(tables, tracer, points[n], scratch, design)
+            chi2, log_determinant = _factorise(design, tables.priors[tracer], lower)
+            result[n] -= (chi2 + determinant_weight * log_determinant) / 2
+    return result
+
+
+@kernel
+def linear_parameters(points: Array, noise: Array, tables: Tables) -> Array:
+    """The linear parameters given each row: their best values where `noise` is 0, draws where it is standard normal.
+
+    `noise` and the result have shape (points, tracer, linear parameter).
+    """
+    scratch, design, lower = _workspace(tables)
+    result = noise.copy()
+    for n in range(len(points)):
+        for tracer in range(len(tables.data)):
+            _fill_design(tables, tracer, points[n], scratch, design)
+            _factorise(design, tables.priors[tracer], lower)
+            values = result[n, tracer]
+            for i in range(len(values) - 1, -1, -1):
+                values[i] -= lower[-1, i]
+                for j in range(i + 1, len(values)):
+                    values[i] -= lower[j, i] * values[j]
+                values[i] /= lower[i, i]
+    return result

@@ -1,0 +1,47 @@
+"""Theoretical error (Chudaykin, Ivanov & Simonović 2021, section 2): a function from a data set to a data set."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import chdtrc
+
+from hpclss.core import Array
+from hpclss.likelihood.dataset import DataSet
+
+MARGIN = 0.04  # k_2-loop − k_fid in h/Mpc, eq. A.4
+_UNLIKELY = 0.003  # three standard deviations
+_LOWEST_PLATEAU = 0.05  # for noiseless data, whose χ² is all systematic
+
+
+def with_theory_error(data: DataSet, mean: Array, envelope: Array, delta_k: float, delta_ell: float) -> DataSet:
+    """Take `mean` off the data (eq. 2.4), and add the covariance of a smooth curve of size `envelope` (eq. 2.17)."""
+    distance2 = (np.subtract.outer(data.centre, data.centre) / delta_k) ** 2
+    distance2 += (np.subtract.outer(data.ell, data.ell) / delta_ell) ** 2
+    covariance = data.covariance + np.outer(envelope, envelope) * np.exp(-distance2 / 2)
+    return replace(data, values=data.values - mean, covariance=covariance)
+
+
+def smooth_residual(data: DataSet, model: Array) -> Array:
+    """Data less `model` (eq. 2.12), fitted with k², k⁴ and k⁶ in each multipole, weighted by its errors.
+
+    There is no constant: a curve that does not vanish as k → 0 takes the mocks' sample variance for theory.
+    """
+    curve, error = np.empty_like(model), np.sqrt(np.diag(data.covariance))
+    for ell in np.unique(data.ell):
+        rows = data.ell == ell
+        powers = (data.centre[rows, None] / data.centre.max()) ** np.array([2, 4, 6])
+        amplitudes = np.linalg.lstsq(powers / error[rows, None], ((data.values - model) / error)[rows])[0]
+        curve[rows] = powers @ amplitudes
+    return curve
+
+
+def two_loop_scale(cuts: Array, chi2: Array, dof: Array) -> float | None:
+    """The first cut from which χ² stays 3σ above its plateau, or None if it ends on the plateau.
+
+    The plateau is χ²/dof = 1, unless the lowest cut rules that out: then the covariance is not that of the data, and
+    the plateau is the lowest cut's value.
+    """
+    lowest = chdtrc(dof[0], chi2[0])
+    plateau = 1.0 if _UNLIKELY < lowest < 1 - _UNLIKELY else max(chi2[0] / dof[0], _LOWEST_PLATEAU)
+    last_good = np.flatnonzero(chdtrc(dof, chi2 / plateau) > _UNLIKELY)[-1]
+    return float(cuts[last_good + 1]) if last_good + 1 < len(cuts) else None

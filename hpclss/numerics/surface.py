@@ -1,0 +1,49 @@
+"""Array-valued polynomials of a few parameters: what an emulator is made of."""
+
+from dataclasses import dataclass, replace
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from hpclss.core import Array
+
+
+def monomial_factors(dimensions: int, degree: int) -> Array:
+    """Every monomial up to `degree`, as rows of indices into (1, u₁, u₂, …). The constant comes first."""
+    return np.array(list(combinations_with_replacement(range(dimensions + 1), degree)))
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """A polynomial in the coordinates u = scaling (x − centre). It was made to hold for |u| ≤ 1.
+
+    Attributes:
+        centre: Shape (n,).
+        scaling: Shape (n, n).
+        factors: See `monomial_factors`, shape (monomials, degree).
+        coefficients: Shape (monomials, *the shape of a value).
+    """
+
+    centre: Array
+    scaling: Array
+    factors: Array
+    coefficients: Array
+
+    def coordinates(self, points: Array) -> Array:
+        """u at each row of `points`."""
+        return (points - self.centre) @ self.scaling.T
+
+    def monomials(self, points: Array) -> Array:
+        """Shape (len(points), monomials)."""
+        return np.column_stack([np.ones(len(points)), self.coordinates(points)])[:, self.factors].prod(axis=-1)
+
+    def __call__(self, points: Array) -> Array:
+        return np.tensordot(self.monomials(points), self.coefficients, axes=1)
+
+    def with_coefficients(self, coefficients: Array) -> "Surface":
+        return replace(self, coefficients=coefficients)
+
+
+def constant_surface(value: Array) -> Surface:
+    """The polynomial of no parameters that is always `value`."""
+    return Surface(np.zeros(0), np.zeros((0, 0)), monomial_factors(0, 1), value[None])

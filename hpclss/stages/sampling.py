@@ -1,0 +1,77 @@
+"""Independent sampler runs through the farm, each resuming from its own checkpoints."""
+
+import shutil
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from hpclss.config.analysis import SamplerSettings
+from hpclss.core import Record
+from hpclss.inference.chain import Chain, merge
+from hpclss.inference.evidence import importance_evidence
+from hpclss.inference.samplers import SAMPLERS
+from hpclss.inference.target import Target
+from hpclss.parallel.progress import say
+from hpclss.parallel.stopping import check_stop
+from hpclss.parallel.world import on_root
+from hpclss.stages.workspace import Task, Workspace
+from hpclss.store.checkpoints import latest_checkpoint, save_checkpoint
+from hpclss.store.keys import key_of
+
+FEWEST_RUNS = 4
+EVIDENCE_TOLERANCE = 0.4  # between nested and importance sampling, in ln Z
+_MOST_ATTEMPTS = 3
+
+
+def run_count(settings: SamplerSettings, ranks: int) -> int:
+    return settings.runs or max(FEWEST_RUNS, ranks)
+
+
+def _sample_runs(workspace: Workspace, target: Target, pilot: Chain, settings: SamplerSettings, key: str) -> Chain:
+    assert settings.name
+    sampler, checkpoints = SAMPLERS[settings.name], workspace.work / "checkpoints"
+
+    def run(number: int, run_key: str) -> Record:
+        step, state = latest_checkpoint(checkpoints / run_key)
+        first_seed = int(np.random.default_rng([settings.seed, number]).integers(2**31))
+        # Each step has its own seed, so a resumed run is the run that was interrupted.
+        while not isinstance(result := sampler.advance(target, pilot, settings, first_seed + step, state), Chain):
+            step, state = step + 1, result
+            save_checkpoint(checkpoints / run_key, step, state)
+            check_stop()
+        return vars(result)
+
+    count = run_count(settings, workspace.ranks)
+    keys = [key_of(key, settings.model_copy(update={"runs": None}), number) for number in range(count)]
+    tasks = [Task(k, f"{settings.name} run {n + 1}", partial(run, n, k)) for n, k in enumerate(keys)]
+    shelf = workspace.complete(settings.name, tasks)
+    on_root(lambda: [shutil.rmtree(checkpoints / run_key, ignore_errors=True) for run_key in keys])
+    return merge([Chain(**shelf[run_key]) for run_key in keys])
+
+
+def _check_evidence(workspace: Workspace, target: Target, chain: Chain, seed: int, key: str) -> list[float]:
+    def compute() -> Record:
+        return {"evidence": np.array(importance_evidence(target, chain, seed))}
+
+    return workspace.compute("evidence", key_of(key, chain), compute)["evidence"].tolist()
+
+
+def sample(
+    workspace: Workspace, target: Target, pilot: Chain, settings: SamplerSettings, key: str
+) -> tuple[Chain, tuple[float, float]]:
+    """The merged runs, and ln Z with its error by importance sampling. `key` identifies the target. Collective.
+
+    A nested-sampling evidence that fails this check means that the ellipsoids clipped the posterior, so the runs are
+    repeated with wider ones. If they still fail, or the sampler gives no evidence, the chain takes the check's.
+    """
+    for _ in range(_MOST_ATTEMPTS):
+        chain = _sample_runs(workspace, target, pilot, settings, key)
+        value, error = _check_evidence(workspace, target, chain, settings.seed, key)
+        if chain.log_evidence is None or chain.log_evidence_error is None:
+            break
+        if abs(chain.log_evidence - value) <= max(EVIDENCE_TOLERANCE, 3 * np.hypot(chain.log_evidence_error, error)):
+            return chain, (value, error)
+        say(f"ln Z is {chain.log_evidence:.2f}, but {value:.2f} by importance sampling; widening the ellipsoids")
+        pilot, settings = chain, settings.model_copy(update={"efficiency": settings.efficiency / 4})
+    return replace(chain, log_evidence=value, log_evidence_error=error), (value, error)
