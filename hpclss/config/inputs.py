@@ -95,17 +95,24 @@ def check_one_kind(section: Section, kinds: dict[str, tuple[str, ...]]) -> None:
             raise ValueError(f"'{key}' goes with '{owners[0]}', not with '{given[0]}'")
 
 
-class DataSource(Section):
+class Layout(Section):
+    """How to read a file that holds a measurement."""
+
+    format: str | None = None
+    """table, pypower, pycorr, powspec, nbodykit or lsstypes. Left out: recognised from the contents."""
+    columns: Columns | None = None
+    """A table's columns in order, such as [k, P0, P2], [s, xi0, xi2] or [k, Pmm]; _ skips one."""
+    bin_width: PositiveFloat | None = None
+    """Edges are its multiples from 0, unless the file gives them. Finer bins are merged by their mode counts."""
+    observable: Literal["Pmm", "Pgm", "Pgg"] | None = None
+    """Take the file's monopole as this real-space spectrum."""
+
+
+class DataSource(Layout):
     """A measurement: one file, or the mean of some mocks of a suite."""
 
     file: InputPath | None = None
-    """A text table, or the output of pypower, pycorr, powspec, nbodykit or lsstypes."""
-    format: str | None = None
-    """The file's format. Left out: recognised from its contents."""
-    columns: Columns | None = None
-    """A text table's columns in order, such as [k, P0, P2], [s, xi0, xi2] or [k, Pmm]; _ skips one."""
-    bin_width: PositiveFloat | None = None
-    """Edges are its multiples from 0, unless the file gives them. Finer bins are merged by their mode counts."""
+    """A table, or the output of pypower, pycorr, powspec, nbodykit or lsstypes."""
     mocks: PositiveInt | None = None
     """How many mocks the file is the mean of. Left out: 1."""
     suite: str | None = None
@@ -115,7 +122,7 @@ class DataSource(Section):
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        check_one_kind(self, {"file": ("format", "columns", "bin_width", "mocks"), "suite": ("select",)})
+        check_one_kind(self, {"file": (*Layout.model_fields, "mocks"), "suite": ("select",)})
         return self
 
 
@@ -124,13 +131,15 @@ class GaussianCovariance(Section):
 
     volume: PositiveFloat
     """The volume of the data, (Mpc/h)³."""
+    b1: PositiveFloat | None = None
+    """The linear bias, which ξ and P_gm need. Left out: fitted to the data's monopole on large scales."""
 
 
 class CovarianceSource(Section):
     """A covariance: a file, the sample covariance of some mocks of a suite, or the Gaussian one."""
 
     file: InputPath | None = None
-    """A square matrix, as text or `.npy`: every bin of the data's first multipole, then of the next."""
+    """A square matrix, as text, `.npy` or lsstypes HDF5: every bin of the data's first multipole, then of the next."""
     block: PositiveInt | None = None
     """Which tracer's block of a joint file to take, counted from 1."""
     ells: Multipoles | None = None

@@ -1,12 +1,163 @@
 """Sets of mocks: generated, read as catalogues, or measured elsewhere."""
 
-from pydantic import PositiveFloat
+from typing import Annotated, Any, Literal, Self
 
-from hpclss.config.base import Section
+from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, field_validator, model_validator
+
+from hpclss.config.base import InputPath, Section
+from hpclss.config.cosmology import CosmologyParameters
+from hpclss.config.inputs import (
+    MOST_MOCKS,
+    Layout,
+    Multipoles,
+    check_column_names,
+    check_one_kind,
+    describe_one_measurement,
+)
+from hpclss.core import Observable
+
+MOST_BINS = 10_000
+POSITION, VELOCITY, WEIGHT = ("x", "y", "z"), ("vx", "vy", "vz"), ("weight",)
+VECTORS = {"position": POSITION, "velocity": VELOCITY}
+
+
+class Generated(Section):
+    """Approximate mocks, each made in memory when it is measured."""
+
+    count: int = Field(ge=1, le=MOST_MOCKS)
+    """How many. Raising it leaves the earlier mocks as they are."""
+    seed: int = Field(ge=0)
+    """Mock i depends on this and i alone. Suites with one seed share their phases, so give each tracer its own."""
+    b1: PositiveFloat
+    """Linear bias."""
+    sigma_v: NonNegativeFloat = 150.0
+    """Finger-of-God dispersion along each axis, km/s."""
+    cell_size: PositiveFloat = 8.0
+    """Largest spacing of the Lagrangian lattice, Mpc/h."""
+    matter_nbar: PositiveFloat | None = None
+    """Density of the matter particles of Pmm and Pgm, (h/Mpc)³. Left out: that of the galaxies."""
+
+
+class CatalogueLayout(Section):
+    """Catalogues of points in a periodic box, one file a mock."""
+
+    files: InputPath
+    """A glob pattern. Mocks are numbered in the order of the files' names, with mock2 before mock10."""
+    format: str | None = None
+    """text, npy, hdf5 or fits. Left out: recognised from the contents."""
+    dataset: str | None = None
+    """The HDF5 dataset or group, or the FITS extension, in a file that holds several."""
+    columns: tuple[str, ...] | dict[str, str] | None = None
+    """The columns in order, such as [x, y, z, _, _, vz, weight], or their names in the file, such as
+    {position: pos, vz: VZ, weight: w}. Left out: the columns named x, y, z, vx, vy, vz, or else the first six."""
+
+    @field_validator("columns")
+    @classmethod
+    def _name_positions(cls, columns: Any) -> Any:
+        if columns is not None:
+            vectors = list(VECTORS) if isinstance(columns, dict) else []
+            named = check_column_names(columns, [*POSITION, *VELOCITY, *WEIGHT, *vectors])
+            if "position" not in named and not set(POSITION) <= set(named):
+                raise ValueError("name the columns x, y and z")
+        return columns
+
+
+class Catalogues(CatalogueLayout):
+    """Catalogues in Mpc/h and km/s, in boxes that start at 0 or are centred on it."""
+
+    add_rsd: bool | None = None
+    """true moves points to redshift space by their velocities (EZmock); false takes them as they are (AbacusHOD).
+    Files with velocities must say which, except for the real-space spectra."""
+    matter: CatalogueLayout | None = None
+    """The matter particles of the same boxes, in the same order, for Pgm."""
+
+
+class Spectra(Layout):
+    """Measurements made elsewhere: exactly one of `files` and `tables`."""
+
+    files: InputPath | None = None
+    """A glob pattern, with one file a mock. Mocks are numbered in the order of the files' names."""
+    tables: Annotated[dict[str, InputPath], AfterValidator(describe_one_measurement)] | None = None
+    """One table a quantity, with a row a bin and a column a mock, such as {k: k.txt, P0: p0.txt, P2: p2.txt}."""
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        check_one_kind(self, {"files": ("format", "columns"), "tables": ()})
+        return self
 
 
 class Suite(Section):
-    """A set of mocks, and how each is measured."""
+    """A set of mocks, from exactly one of `generate`, `catalogues` and `spectra`, and how each is measured."""
 
+    generate: Generated | None = None
+    """Make the mocks."""
+    catalogues: Catalogues | None = None
+    """Read the mocks."""
+    spectra: Spectra | None = None
+    """Read measurements of the mocks."""
     box_size: PositiveFloat | None = None
-    """The side of the periodic box, Mpc/h."""
+    """The side of the periodic box, Mpc/h. `spectra` need it only to be rescaled by volume."""
+    z: float | None = Field(None, ge=0, le=10)
+    """Redshift. Left out: that of the tracer that uses the suite."""
+    nbar: PositiveFloat | None = None
+    """Number density of generated mocks, (h/Mpc)³. Left out: that of the tracer that uses the suite."""
+    cosmology: CosmologyParameters | None = None
+    """The mocks' cosmology. Left out: `cosmology.fiducial`."""
+    observable: Observable = "multipoles"
+    """P_ℓ(k), ξ_ℓ(s) (`xi`), or a real-space spectrum of matter (m) and galaxies (g)."""
+    bin_width: PositiveFloat | None = None
+    """The width of the bins, which start at 0: h/Mpc, or Mpc/h for `xi`."""
+    k_max: PositiveFloat | None = None
+    """Where the bins of a spectrum end, h/Mpc."""
+    s_max: PositiveFloat | None = None
+    """Where the bins of `xi` end, Mpc/h."""
+    ells: Multipoles = (0, 2, 4)
+    """The multipoles to keep. A real-space spectrum has only the monopole."""
+    los: Literal["x", "y", "z"] = "z"
+    """The axis of the line of sight."""
+    assignment: Literal["kaiser_bessel", "cic", "tsc", "pcs"] = "kaiser_bessel"
+    """The kernel that puts points on the mesh of a spectrum."""
+    mesh: int | None = Field(None, ge=8, le=100_000)
+    """Nodes along each axis of that mesh. Left out: enough to keep aliasing under 0.1% up to `k_max`."""
+    interlaced: bool = False
+    """Average that mesh with a second, shifted by half a cell."""
+    exact_pairs: bool = False
+    """Count every pair for `xi`, in place of the fast default."""
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        of_power = ("k_max", "assignment", "mesh", "interlaced")
+        of_xi = ("s_max", "exact_pairs")
+        measured = ("z", "cosmology", "observable", "bin_width", "ells", "los", *of_power, *of_xi)
+        if self.spectra and (misplaced := {"bin_width", "observable"} & self._changed()):
+            raise ValueError(f"give '{misplaced.pop()}' inside 'spectra'")
+        check_one_kind(self, {"generate": (*measured, "nbar"), "catalogues": measured, "spectra": ()})
+        if self.spectra:
+            return self
+
+        own, others = (of_xi, of_power) if self.observable == "xi" else (of_power, of_xi)
+        if strays := set(others) & self._changed():
+            raise ValueError(f"'{min(strays)}' does not apply to the observable '{self.observable}'")
+        if missing := [key for key in ("box_size", "bin_width", own[0]) if getattr(self, key) is None]:
+            raise ValueError(f"measuring mocks needs {' and '.join(missing)}")
+        if not 1 <= self.bin_count <= MOST_BINS:
+            raise ValueError(f"{own[0]} / bin_width gives {self.bin_count} bins, and must give 1 to {MOST_BINS}")
+        if self.catalogues and (self.observable == "Pgm") != bool(self.catalogues.matter):
+            raise ValueError("'catalogues.matter' and the observable 'Pgm' go together")
+        if self.catalogues and self.catalogues.add_rsd and self.real_space:
+            raise ValueError(f"'catalogues.add_rsd' does not apply to the real-space observable '{self.observable}'")
+        return self
+
+    def _changed(self) -> set[str]:
+        return {key for key, field in Suite.model_fields.items() if getattr(self, key) != field.default}
+
+    @property
+    def real_space(self) -> bool:
+        return self.observable not in ("multipoles", "xi")
+
+    @property
+    def bin_count(self) -> int:
+        """The whole bins below `k_max` or `s_max`."""
+        end = self.k_max or self.s_max
+        assert end and self.bin_width
+        return int(min(end / self.bin_width + 1e-6, 1e18))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +12,8 @@ from hpclss.core import Array, Measurement
 TOLERANCE = 1e-3  # of a bin's width: edges closer than this are one edge, rounded differently
 
 
-def from_columns(columns: Mapping[str, Array], bin_width: float | None, shot_noise: float = 0.0) -> Measurement:
-    """A measurement from columns named as in the parameter file, in bins of `bin_width` if that is given."""
+def from_columns(columns: Mapping[str, Any], bin_width: float | None) -> Measurement:
+    """A measurement from columns named as in the parameter file, and any `shot_noise`, in bins of `bin_width`."""
     values = {VALUE_COLUMNS[name]: column for name, column in columns.items() if name in VALUE_COLUMNS}
     if not values:
         raise ValueError("holds none of the multipoles 0, 2 and 4")
@@ -27,11 +28,12 @@ def from_columns(columns: Mapping[str, Array], bin_width: float | None, shot_noi
         if not np.all((upper > lower) & (upper <= np.append(lower[1:], np.inf) + TOLERANCE * (upper - lower))):
             raise ValueError(f"the bins from {names[1]} to {names[2]} are empty or overlap; are the columns in order?")
         scale = bins.mean(axis=1) if scale is None else np.where(np.isfinite(scale), scale, bins.mean(axis=1))
+        if np.any(np.abs(scale - bins.mean(axis=1)) > upper - lower):
+            raise ValueError(f"{names[0]} lies outside its bin's edges; are the columns in order?")
     else:
         assert scale is not None
-        _check_increasing(scale, names[0])
-        bins = _bins_around(scale, bin_width, names[0])
-    measurement = Measurement(observable, ells, bins, scale, poles, modes, float(shot_noise))
+        bins = bins_around(scale, bin_width, names[0])
+    measurement = Measurement(observable, ells, bins, scale, poles, modes, float(columns.get("shot_noise", 0)))
     return rebin(measurement, bin_width) if bin_width else measurement
 
 
@@ -42,8 +44,9 @@ def _check_increasing(values: Array, name: str) -> None:
         raise ValueError(f"{name} must be positive and increase down the rows, but is {values[row]:g} in row {row + 1}")
 
 
-def _bins_around(scale: Array, bin_width: float | None, name: str) -> Array:
+def bins_around(scale: Array, bin_width: float | None, name: str) -> Array:
     """The bin of each row: edges are multiples of `bin_width`, or of the fraction of it that the rows are apart."""
+    _check_increasing(scale, name)
     steps = np.diff(scale)
     if bin_width is None:
         if not steps.size or np.ptp(steps) > TOLERANCE * steps.mean() or scale[0] < (0.5 - TOLERANCE) * steps.mean():
@@ -121,3 +124,10 @@ def rows_of(bins: Array, wanted: Array) -> Array:
         span = f"{width:.4g} wide, from {bins[0, 0]:.4g} to {bins[-1, 1]:.4g}"
         raise ValueError(f"has no bin from {lower:.4g} to {upper:.4g}; its bins are {span}")
     return rows
+
+
+def same_bins(one: Measurement, other: Measurement) -> bool:
+    """Whether two measurements are of one observable, in the same multipoles and bins."""
+    if (one.observable, one.ells, one.bins.shape) != (other.observable, other.ells, other.bins.shape):
+        return False
+    return bool(np.all(np.abs(one.bins - other.bins) <= TOLERANCE * np.diff(one.bins)))

@@ -1,13 +1,23 @@
 """Finding other people's files, and naming the file when one cannot be read."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
+from typing import TypeVar
 
+from hpclss.config.base import nearest
 from hpclss.errors import InputError
 
+NPY_MAGIC = b"\x93NUMPY"
+HDF5_MAGIC = b"\x89HDF"
+MOST_TABLE_BYTES = 1 << 30
 _HEAD_BYTES = 1 << 16
+_FILES_TRIED = 10
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -36,6 +46,18 @@ def head_of(path: Path) -> bytes:
     return head
 
 
+def check_size(path: Path) -> None:
+    """Refuse a file that is far too large to be read whole."""
+    if path.stat().st_size > MOST_TABLE_BYTES:
+        raise ValueError(f"larger than the limit of {MOST_TABLE_BYTES >> 30} GiB for a spectrum or a covariance")
+
+
+def read_text(path: Path) -> str:
+    """The whole of a small text file."""
+    check_size(path)
+    return path.read_text(encoding="utf-8-sig")
+
+
 def _natural_order(path: Path) -> list[str | int]:
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", str(path)))]
 
@@ -49,3 +71,30 @@ def matching_files(pattern: Path) -> list[Path]:
     if not files:
         raise InputError(f"no file matches {pattern}")
     return sorted(files, key=_natural_order)
+
+
+def choose_format(package: str, formats: tuple[str, ...], path: Path, name: str | None) -> ModuleType:
+    """The module of `package` that reads `path`: the one named, or else the first whose `recognises` says so."""
+    head = head_of(path)
+    if name is not None and name not in formats:
+        raise ValueError(f"unknown format '{name}'; {nearest(name, list(formats))}")
+    for candidate in [name] if name else formats:
+        module = import_module(f"{package}.{candidate}")
+        if module.recognises(head):
+            return module
+    raise ValueError(f"not in the format {' or '.join([name] if name else formats)}")
+
+
+def file_stamp(path: Path) -> tuple[Path, int, int]:
+    """What tells a changed file: its size and time. Hashing a suite would take as long as measuring it."""
+    with reading(path):
+        status = path.stat()
+    return path.resolve(), status.st_size, status.st_mtime_ns
+
+
+def first_readable(paths: list[Path], read: Callable[[Path], T]) -> T:
+    """What the first file that can be read gives. A damaged one fails in its own task, so that the rest are kept."""
+    for path in paths[:_FILES_TRIED]:
+        with suppress(InputError):
+            return read(path)
+    return read(paths[0])

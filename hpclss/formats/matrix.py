@@ -5,15 +5,16 @@ from pathlib import Path
 import numpy as np
 
 from hpclss.core import Array
-from hpclss.formats.files import reading
+from hpclss.formats.files import HDF5_MAGIC, head_of, reading
+from hpclss.formats.spectra import lsstypes
 from hpclss.formats.table import read_table
 
 
 def read_covariance(path: Path, multipoles: int, bins: int, block: int | None = None) -> Array:
     """A matrix over `multipoles` times `bins` values: the whole file, or its diagonal `block`, counted from 1."""
     with reading(path):
-        matrix, size = read_table(path), multipoles * bins
-        rows, columns = matrix.shape
+        matrix = lsstypes.read_matrix(path) if head_of(path).startswith(HDF5_MAGIC) else read_table(path)
+        (rows, columns), size = matrix.shape, multipoles * bins
         if rows != columns:
             raise ValueError(f"a covariance must be square, but this has {rows} rows and {columns} columns")
         blocks, remainder = divmod(rows, size)

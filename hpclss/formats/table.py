@@ -1,26 +1,28 @@
 """Tables of numbers, as people and spreadsheets save them."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from hpclss.core import Array
-from hpclss.formats.files import head_of
-
-NPY_MAGIC = b"\x93NUMPY"
-MOST_TABLE_BYTES = 1 << 30
+from hpclss.formats.files import NPY_MAGIC, check_size, head_of, read_text
 
 # 1.5D+03, and 1.5-103, which Fortran writes when the exponent has three digits.
 _FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])[dD](?=[+-]?\d+$)|(?<=\d)(?=[+-]\d{3}$)")
 
 
+def separator_of(content: str) -> str | None:
+    """What separates the fields of a line; None for spaces and tabs. A semicolon wins, so a decimal comma is seen."""
+    return ";" if ";" in content else "," if "," in content else None
+
+
 def split_fields(line: str) -> list[str]:
     """The fields of one line without its comment; none for a blank line or a spreadsheet's empty row."""
     content = line.partition("#")[0].replace('"', "")
-    separator = ";" if ";" in content else "," if "," in content else None
-    fields = [field.strip() for field in content.split(separator)]
+    fields = [field.strip() for field in content.split(separator_of(content))]
     while fields and not fields[-1]:
         fields.pop()
     return fields
@@ -40,48 +42,65 @@ def is_data(fields: list[str]) -> bool:
     return 2 * sum(numeric) > len(numeric) or (len(fields) == 2 and numeric[0])
 
 
-def parse_row(fields: list[str], line_number: int, width: int) -> list[float]:
-    """The numbers of one row of a table that has `width` columns."""
-    try:
-        row = list(map(float, fields))
-    except ValueError:
-        row = []
-        for field in fields:
-            if (number := to_number(field)) is None:
-                fix = "; write decimals with a point" if re.search(r"\d[,\s]\S*\d", field) else ""
-                raise ValueError(f"line {line_number}: {field[:40]!r} is not a number{fix}") from None
-            row.append(number)
-    if len(row) != width:
-        cause = "; is the file truncated?" if len(row) < width else ""
-        raise ValueError(f"line {line_number} has {len(row)} columns where the first row has {width}{cause}")
+def parse_row(fields: list[str], line_number: int, width: int, wanted: Sequence[int] | None = None) -> list[float]:
+    """The numbers in one row of a table that has `width` columns: all, or those at the indices `wanted`."""
+    if len(fields) != width:
+        cause = "; is the file truncated?" if len(fields) < width else ""
+        raise ValueError(f"line {line_number} has {len(fields)} columns where the first row has {width}{cause}")
+    fields = fields if wanted is None else [fields[index] for index in wanted]
+    with suppress(ValueError):
+        return list(map(float, fields))
+    row = []
+    for field in fields:
+        if (number := to_number(field)) is None:
+            fix = "; use decimal points, and one kind of separator" if re.search(r"\d[,\s]\S*\d", field) else ""
+            raise ValueError(f"line {line_number}: {field[:40]!r} is not a number{fix}")
+        row.append(number)
     return row
 
 
-def parse_rows(lines: Iterable[str]) -> Iterator[list[float]]:
-    """The rows of numbers that follow any comments, titles and column names."""
-    width = 0
-    for line_number, line in enumerate(lines, 1):
+def parse_table(text: str) -> Array:
+    """The rows of numbers that follow any comments, titles and column names, shape (rows, columns)."""
+    rows: list[Array] = []
+    for line_number, line in enumerate(text.split("\n"), 1):
         fields = split_fields(line)
-        if fields and (width or is_data(fields)):
-            width = width or len(fields)
-            yield parse_row(fields, line_number, width)
+        if fields and (rows or is_data(fields)):
+            rows.append(np.array(parse_row(fields, line_number, len(rows[0]) if rows else len(fields))))
+    if not rows:
+        raise ValueError("no rows of numbers")
+    return np.array(rows)
 
 
-def read_text(path: Path) -> str:
-    """The whole of a small text file."""
-    if path.stat().st_size > MOST_TABLE_BYTES:
-        raise ValueError(f"larger than the limit of {MOST_TABLE_BYTES >> 30} GiB for a spectrum or a covariance")
-    return path.read_text(encoding="utf-8-sig")
+def column_labels(lines: Iterable[str]) -> list[str]:
+    """The words of the last line, commented out or not, above the first row of numbers that has as many columns."""
+    above: list[list[str]] = []
+    for line in lines:
+        if is_data(fields := split_fields(line)):
+            return next((labels for labels in reversed(above) if len(labels) == len(fields)), [])
+        above.append(re.sub(r"[#,;\"]", " ", line).split())
+    return []
+
+
+def header_number(text: str, label: str) -> float:
+    """The number after the pattern `label` in a comment, or 0."""
+    match = re.search(rf"^#\s*{label}\s*(\S+)", text, re.MULTILINE)
+    return (match and to_number(match[1])) or 0.0
+
+
+def map_npy(path: Path) -> Array:
+    """The array in a `.npy` file that holds no Python objects, mapped and not yet read."""
+    try:
+        return np.load(path, mmap_mode="r")
+    except ValueError as error:
+        raise ValueError(f"truncated, or not a plain array ({error})") from None
 
 
 def read_table(path: Path) -> Array:
     """The numbers in a text table or a plain `.npy` array, shape (rows, columns)."""
-    if head_of(path).startswith(NPY_MAGIC):
-        table = np.load(path, mmap_mode="r")
-        if table.ndim not in (1, 2) or table.dtype.kind not in "fiu" or not 0 < table.nbytes <= MOST_TABLE_BYTES:
-            raise ValueError(f"an array of {table.dtype} with shape {table.shape} is not a table of numbers")
-        return np.array(table, float).reshape(len(table), -1)
-    rows = [np.array(row) for row in parse_rows(read_text(path).split("\n"))]
-    if not rows:
-        raise ValueError("no rows of numbers")
-    return np.array(rows)
+    if not head_of(path).startswith(NPY_MAGIC):
+        return parse_table(read_text(path))
+    check_size(path)
+    table = map_npy(path)
+    if table.ndim not in (1, 2) or table.dtype.kind not in "fiu" or not table.size:
+        raise ValueError(f"an array of {table.dtype} with shape {table.shape} is not a table of numbers")
+    return np.array(table, float).reshape(len(table), -1)

@@ -1,20 +1,26 @@
 """What each tracer's likelihood starts from: data, covariance and calibration, checked and cut to the fitted bins."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hpclss.config.analysis import Analysis, Tracer
+from hpclss.config.cosmology import CosmologyParameters
 from hpclss.config.inputs import CovarianceSource, DataSource
 from hpclss.core import Array, Measurement
-from hpclss.errors import InputError
+from hpclss.cosmology import solve
 from hpclss.formats.binning import TOLERANCE, rows_inside, rows_of, take
 from hpclss.formats.matrix import read_covariance
 from hpclss.formats.spectra import read_measurement
+from hpclss.measure.covariance import gaussian_covariance, sample_covariance
 from hpclss.parallel.world import on_root
+from hpclss.stages.mock_sets import Mocks, MockSet, mean_of, measure_suites, plan_suites, under
 from hpclss.stages.workspace import Workspace
+
+_MOCKS_BEYOND_DATA = 4  # the Percival factor divides by N_mocks − N_data − 4
+_ASYMMETRY = 1e-4  # of a correlation coefficient: what rounding in a text file leaves
+_SMALLEST_EIGENVALUE = 1e-12  # of the correlation matrix; below it, rounding decides the sign
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,18 +44,23 @@ class TracerInputs:
     calibration_overlap: bool = False
 
 
-@contextmanager
-def under(key: str) -> Iterator[None]:
-    """Name the setting that a bad value came from."""
-    try:
-        yield
-    except ValueError as error:
-        raise InputError(f"{key}: {error}") from None
+@dataclass(frozen=True)
+class _Suites:
+    """The planned suites, and the mocks of those that are measured."""
 
+    sets: Mapping[str, MockSet]
+    measured: Mapping[str, Mocks]
 
-def _read(source: DataSource) -> Measurement:
-    assert source.file
-    return read_measurement(source.file, source.format, source.columns, source.bin_width)
+    def members(self, source: DataSource | CovarianceSource) -> list[Measurement]:
+        """The file or the mocks that `source` names. The suite's example stands in for a mock not measured yet."""
+        if source.suite is None:
+            assert isinstance(source, DataSource) and source.file
+            return [read_measurement(source.file, source)]
+        mock_set, mocks = self.sets[source.suite], self.measured.get(source.suite, {})
+        return [mocks.get(number, mock_set.example) for number in mock_set.numbers(source)]
+
+    def volume(self, source: DataSource | CovarianceSource) -> float | None:
+        return None if source.suite is None else self.sets[source.suite].volume
 
 
 def _fitted_rows(bins: Array, limits: tuple[float, float]) -> Array:
@@ -59,7 +70,7 @@ def _fitted_rows(bins: Array, limits: tuple[float, float]) -> Array:
         raise ValueError(f"no bin has its centre in {list(limits)}; {span}")
     first, last = bins[rows[0]], bins[rows[-1]]
     below, above = first.mean() - np.ptp(first), last.mean() + np.ptp(last)
-    if (rows[0] == 0 and below > limits[0]) or (rows[-1] == len(bins) - 1 and above < limits[1]):
+    if (rows[0] == 0 and below > limits[0]) or (rows[-1] == len(bins) - 1 and above < limits[1]):  # a bin is missing
         raise ValueError(f"the data do not cover {list(limits)}; {span}")
     lower, upper = bins[rows].T
     if (gaps := np.flatnonzero(lower[1:] - upper[:-1] > TOLERANCE * np.ptp(first))).size:
@@ -71,52 +82,146 @@ def _cut(measurement: Measurement, ells: tuple[int, ...], bins: Array) -> Measur
     if missing := set(ells) - set(measurement.ells):
         raise ValueError(f"has no multipole {min(missing)}, only {list(measurement.ells)}")
     cut = take(measurement, ells, rows_of(measurement.bins, bins))
-    if not (finite := np.isfinite(cut.poles).all(axis=0)).all():
-        raise ValueError("the bin from {:.4g} to {:.4g} is empty, NaN or infinite".format(*bins[finite.argmin()]))
+    usable = np.isfinite(cut.poles).all(axis=0) & (cut.modes is None or cut.modes > 0)
+    if not usable.all():
+        raise ValueError("the bin from {:.4g} to {:.4g} is empty, NaN or infinite".format(*bins[usable.argmin()]))
     return cut
+
+
+def _cut_like(data: Measurement, source: DataSource | CovarianceSource, suites: _Suites) -> list[Measurement]:
+    """What `source` names, in the multipoles and bins of `data`."""
+    members = suites.members(source)
+    if members[0].observable != data.observable:
+        raise ValueError(f"holds the observable '{members[0].observable}', and the data '{data.observable}'")
+    cuts = []
+    numbers = () if source.suite is None else suites.sets[source.suite].numbers(source)
+    for index, member in enumerate(members):
+        with under(f"mock {numbers[index]} of the suite '{source.suite}'" if numbers else str(source.file)):
+            cuts.append(_cut(member, data.ells, data.bins))
+    return cuts
+
+
+def _checked(matrix: Array) -> Array:
+    """`matrix` made exactly symmetric, if it is a covariance."""
+    if not np.isfinite(matrix).all():
+        raise ValueError("the covariance holds NaN or infinity in the fitted bins")
+    if np.diag(matrix).min() <= 0:
+        raise ValueError(f"the covariance is not positive definite: a fitted variance is {np.diag(matrix).min():g}")
+    correlation = matrix / np.sqrt(np.outer(np.diag(matrix), np.diag(matrix)))
+    if (asymmetry := np.abs(correlation - correlation.T).max()) > _ASYMMETRY:
+        raise ValueError(f"the covariance is not symmetric: its correlations differ by up to {asymmetry:.2g}")
+    if (smallest := np.linalg.eigvalsh(correlation)[0]) < _SMALLEST_EIGENVALUE:
+        raise ValueError(
+            f"the covariance is not positive definite on the fitted bins: its correlation matrix has the eigenvalue "
+            f"{smallest:.2g}"
+        )
+    return (matrix + matrix.T) / 2
+
+
+def _fitted_part(matrix: Array, ells: Sequence[int], bins: Array, data: Measurement) -> Array:
+    """The rows and columns that `data` has, of a matrix over `ells` and `bins`."""
+    if missing := set(data.ells) - set(ells):
+        raise ValueError(f"has no multipole {min(missing)}, only {list(ells)}")
+    fitted = np.concatenate([ells.index(ell) * len(bins) + rows_of(bins, data.bins) for ell in data.ells])
+    return matrix[np.ix_(fitted, fitted)]
 
 
 def _file_covariance(source: CovarianceSource, whole: Measurement, data: Measurement) -> Array:
     assert source.file
     ells = source.ells or whole.ells
-    bins = whole.bins[rows_inside(whole.bins, source.range)] if source.range else whole.bins
+    bins = whole.bins[_fitted_rows(whole.bins, source.range)] if source.range else whole.bins
     matrix = read_covariance(source.file, len(ells), len(bins), source.block)
-    rows = rows_of(bins, data.bins)
-    fitted = np.concatenate([ells.index(ell) * len(bins) + rows for ell in data.ells])
-    matrix = matrix[np.ix_(fitted, fitted)]
-    if not np.isfinite(matrix).all() or np.abs(matrix - matrix.T).max() > 1e-4 * np.abs(matrix).max():
-        raise ValueError(f"{source.file}: the covariance is not symmetric")
-    if np.linalg.eigvalsh(matrix)[0] <= 0:
-        raise ValueError(f"{source.file}: the covariance is not positive definite on the fitted bins")
-    return source.scale * (matrix + matrix.T) / 2
+    with under(str(source.file)):
+        return _checked(_fitted_part(matrix, ells, bins, data))
 
 
-def _tracer_inputs(name: str, tracer: Tracer) -> TracerInputs:
-    with under(f"tracers.{name}.data"):
-        whole = _read(tracer.data)
-        data = _cut(whole, tracer.ells, whole.bins[_fitted_rows(whole.bins, tracer.range)])
-    with under(f"tracers.{name}.covariance"):
-        source = tracer.covariance
-        one_mock = _file_covariance(source, whole, data)
-        if source.mocks and source.mocks <= data.poles.size + 4:
-            raise ValueError(f"too few mocks: {data.poles.size} fitted values need more than {data.poles.size + 4}")
-    covariance = one_mock * (source.mock_volume / source.volume if source.volume and source.mock_volume else 1)
-    if not tracer.calibration:
-        return TracerInputs(data, covariance, source.mocks)
-    with under(f"tracers.{name}.calibration"):
-        calibration = _cut(_read(tracer.calibration), data.ells, data.bins)
-    overlap = bool(np.allclose(calibration.poles, data.poles, rtol=1e-5))
-    return TracerInputs(
-        data, covariance, source.mocks, calibration, one_mock / (tracer.calibration.mocks or 1), overlap
+def _covariance(
+    tracer: Tracer, fiducial: CosmologyParameters, whole: Measurement, data: Measurement, suites: _Suites
+) -> tuple[Array, int | None]:
+    """The covariance before any scaling, and how many mocks made it. Ones stand in for what is not measured yet."""
+    source = tracer.covariance
+    mocks = [] if source.suite is None else _cut_like(data, source, suites)
+    count, size = len(mocks) or source.mocks, data.poles.size
+    if count and count <= size + _MOCKS_BEYOND_DATA:
+        raise ValueError(f"too few mocks: {size} fitted values need more than {size + _MOCKS_BEYOND_DATA}, not {count}")
+    if source.file:
+        return _file_covariance(source, whole, data), count
+    if source.gaussian and not (tracer.nbar or whole.shot_noise or data.observable == "Pmm"):
+        raise ValueError("a Gaussian covariance needs the tracer's 'nbar', for the shot noise")
+    if (needed := source.suite or tracer.data.suite) and needed not in suites.measured:
+        return np.eye(size), count
+    if not source.gaussian:
+        return _checked(sample_covariance(np.array([mock.poles for mock in mocks]))), count
+    matrix = gaussian_covariance(
+        whole,
+        rows_of(whole.bins, data.bins),
+        data.ells,
+        source.gaussian.volume,
+        whole.shot_noise or (1 / tracer.nbar if tracer.nbar else 0.0),
+        lambda: solve(fiducial, [tracer.z]).spectrum(tracer.z),
+        source.gaussian.b1,
     )
+    return _checked(matrix), count
+
+
+def _overlap(first: list[Measurement], second: list[Measurement]) -> bool:
+    """Whether two sets share a member or a mean. Values decide, since one mock may come by way of different files."""
+    ones, others = (
+        np.array([each.poles[0, :8] for each in [*members, mean_of(members)]]) for members in (first, second)
+    )
+    return any(np.isclose(others, one, rtol=1e-5, atol=0).all(axis=1).any() for one in ones)
+
+
+def _tracer_inputs(name: str, analysis: Analysis, suites: _Suites) -> TracerInputs:
+    tracer, source = analysis.tracers[name], analysis.tracers[name].covariance
+    with under(f"tracers.{name}.data"):
+        whole = mean_of(suites.members(tracer.data))
+        ells = tracer.ells if whole.observable in ("multipoles", "xi") else (0,)
+        rows = _fitted_rows(whole.bins, tracer.range)
+        fitted = _cut_like(replace(whole, ells=ells, bins=whole.bins[rows]), tracer.data, suites)
+        data = mean_of(fitted)
+
+    with under(f"tracers.{name}.covariance"):
+        matrix, count = _covariance(tracer, analysis.cosmology.fiducial, whole, data, suites)
+        # One mock's covariance, and the volume that it describes. A file may need `scale` to become that.
+        one_mock = matrix * (1 if source.suite else source.scale)
+        volume = source.gaussian.volume if source.gaussian else suites.volume(source) or source.mock_volume
+        covariance = matrix * source.scale
+        if source.volume:
+            if not volume:
+                raise ValueError(f"rescaling to 'volume' needs the 'box_size' of the suite '{source.suite}'")
+            covariance *= volume / source.volume
+    if not tracer.calibration:
+        return TracerInputs(data, covariance, count)
+
+    with under(f"tracers.{name}.calibration"):
+        members = _cut_like(data, tracer.calibration, suites)
+    calibration_volume = suites.volume(tracer.calibration) or source.mock_volume
+    in_mock_volumes = calibration_volume / volume if calibration_volume and volume else 1
+    of_mean = one_mock / (in_mock_volumes * (tracer.calibration.mocks or len(members)))
+    return TracerInputs(data, covariance, count, mean_of(members), of_mean, _overlap(fitted, members))
+
+
+def tracer_inputs(
+    analysis: Analysis, sets: Mapping[str, MockSet], measured: Mapping[str, Mocks]
+) -> dict[str, TracerInputs]:
+    """Each tracer's inputs, from the suites `sets` and their mocks in `measured`. Not collective."""
+    return {name: _tracer_inputs(name, analysis, _Suites(sets, measured)) for name in analysis.tracers}
 
 
 def check_inputs(analysis: Analysis) -> None:
-    """Make every check that needs no costly work. Not collective."""
-    for name, tracer in analysis.tracers.items():
-        _tracer_inputs(name, tracer)
+    """Make every check that needs no mock to be measured. Not collective.
+
+    Raises:
+        InputError: Naming the key or file, and the cause.
+    """
+    sets = plan_suites(analysis)
+    tracer_inputs(analysis, sets, {name: each.tabulated for name, each in sets.items() if each.tabulated})
 
 
 def load_inputs(analysis: Analysis, workspace: Workspace) -> dict[str, TracerInputs]:
-    """Each tracer's inputs, the same on every rank. Collective."""
-    return on_root(lambda: {name: _tracer_inputs(name, tracer) for name, tracer in analysis.tracers.items()})
+    """Each tracer's inputs, the same on every rank, after measuring the mocks that they need. Collective."""
+    planned = on_root(lambda: plan_suites(analysis, workspace.threads))
+    sets = {name: each for name, each in planned.items() if each.used}
+    measured = measure_suites(sets, workspace)
+    return on_root(lambda: tracer_inputs(analysis, sets, measured))
