@@ -24,9 +24,11 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:
-        for key in given if isinstance(given, dict) else ():
+        for key, value in given.items() if isinstance(given, dict) else ():
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key '{key}'; {nearest(key, list(cls.model_fields))}")
+            if isinstance(value, bool) and "bool" not in str(cls.model_fields[key].annotation):
+                raise ValueError(f"{key} cannot be yes or no")
         return given
 
 

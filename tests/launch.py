@@ -1,0 +1,43 @@
+"""Start programs as users do: under mpirun, or on their own."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+BIN = Path(sys.executable).parent
+HPCLSS = BIN / "hpclss"
+# Open MPI refuses root, and more ranks than cores; MPICH ignores these.
+_PERMISSIVE = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+}
+# As it was before any test started MPI in this process.
+_ENVIRONMENT = os.environ | _PERMISSIVE | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+
+
+def start(*command, ranks=1, cwd=None, environment=None):
+    launcher = ["mpirun", "-n", ranks] if ranks > 1 else []
+    return subprocess.Popen(
+        [str(word) for word in (*launcher, *command)],
+        cwd=cwd,
+        env=_ENVIRONMENT | (environment or {}),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def finish(process, timeout=400):
+    try:
+        output, errors = process.communicate(timeout=timeout)
+    except subprocess.TimeoutExpired:
+        process.terminate()
+        raise
+    return subprocess.CompletedProcess(process.args, process.returncode, output, errors)
+
+
+def run(*command, **options):
+    return finish(start(*command, **options))

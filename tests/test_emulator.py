@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+
+from hpclss.emulator.regression import regression_design
+from hpclss.emulator.taylor import taylor_design
+
+
+def emulate(design, function):
+    values = function(design.points)
+    return design.assemble((rows, values[rows]) for rows in np.array_split(np.arange(len(values)), 5))
+
+
+def test_the_full_grid_gives_the_third_order_taylor_series():
+    rates, centre = np.array([0.7, -1.3, 0.4]), np.array([1.0, 2.0, -1.0])
+    design = taylor_design(centre, np.array([0.1, 0.05, 0.2]))
+    assert len(np.unique(design.points, axis=0)) == 9**3
+    offsets = np.random.default_rng(0).normal(0, 0.4, (20, 3))
+    s = offsets @ rates
+    emulator = emulate(design, lambda x: np.exp((x - centre) @ rates))
+    np.testing.assert_allclose(emulator(centre + offsets), 1 + s + s**2 / 2 + s**3 / 6, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("names", "class_runs"),
+    [(["ln10As", "h", "omega_cdm", "omega_b"], 40), (["h", "n_s", "ln10As"], 8), (["ln10As"], 1), (["h", "w0"], 20)],
+)
+def test_the_default_design_reproduces_any_cubic_from_few_class_runs(names, class_runs):
+    random, n = np.random.default_rng(len(names)), len(names)
+    cloud = 3 + random.normal(size=(1000, n)) @ random.normal(size=(n, n)) * 0.1
+    design, forms = regression_design(cloud, names, degree=3), random.normal(size=(3, n, 2))
+
+    def cubic(x):
+        return np.prod(1 + x @ forms, axis=0)
+
+    np.testing.assert_allclose(emulate(design, cubic)(cloud), cubic(cloud), atol=1e-7)
+    assert len({tuple(row) for row in design.points[:, ~np.isin(names, ["ln10As", "n_s"])]}) == class_runs
+    assert design.covers(cloud)
+    assert not design.covers(cloud + 5 * cloud.std(axis=0))

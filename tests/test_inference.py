@@ -1,0 +1,101 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from hpclss.config.analysis import SamplerSettings
+from hpclss.config.cosmology import Prior
+from hpclss.inference.chain import Chain, merge
+from hpclss.inference.evidence import importance_evidence
+from hpclss.inference.optimiser import best_fit
+from hpclss.inference.pilot import explore
+from hpclss.inference.samplers import SAMPLERS
+from hpclss.inference.target import Target
+
+PRIORS = {
+    "a": Prior(uniform=(-20, 30)),
+    "b": Prior(uniform=(-40, 40)),
+    "c": Prior(normal=(1, 1)),
+    "d": Prior(uniform=(0, 50)),
+}
+# A banana in (a, b); in c the product of two Gaussians; in d half of one, against the edge of the prior.
+MEAN = np.array([0, 0.3, 0.5, np.sqrt(2 / np.pi)])
+STD = np.sqrt([1, 1 + 2 * 0.3**2, 0.5, 1 - 2 / np.pi])
+LOG_EVIDENCE = np.log(0.5 / (50 * 80 * 50) * np.exp(-0.25) / np.sqrt(4 * np.pi))
+needs_multinest = pytest.mark.skipif(SAMPLERS["multinest"].why_missing(), reason="MultiNest's library does not load")
+
+
+def log_likelihood(x):
+    a, b, c, d = x.T
+    return -(a**2 + (b - 0.3 * a**2) ** 2 + c**2 + d**2) / 2 - 2 * np.log(2 * np.pi)
+
+
+TARGET = Target(log_likelihood, PRIORS)
+
+
+def run(name, target, pilot, seed, state=None, step=0):
+    while not isinstance(state, Chain):
+        state, step = SAMPLERS[name].advance(target, pilot, SamplerSettings(), seed + step, state), step + 1
+    return state
+
+
+@pytest.fixture(scope="module")
+def pilot():
+    return explore(TARGET, seed=1)
+
+
+@pytest.mark.parametrize("name", [pytest.param("multinest", marks=needs_multinest), "emcee"])
+def test_a_known_posterior_and_evidence_are_recovered(name, pilot, capfd):
+    chain = merge([run(name, TARGET, pilot, seed) for seed in (100, 200)])
+    assert capfd.readouterr().out == ""
+    points = TARGET.points(chain.z)
+    mean = chain.weights @ points
+    np.testing.assert_array_less(abs(mean - MEAN) / STD, 0.08)
+    np.testing.assert_allclose(np.sqrt(chain.weights @ (points - mean) ** 2), STD, rtol=0.05)
+    assert importance_evidence(TARGET, chain, seed=1)[0] == pytest.approx(LOG_EVIDENCE, abs=0.05)
+    if name == "multinest":
+        assert abs(chain.log_evidence - LOG_EVIDENCE) < 3 * chain.log_evidence_error < 0.3
+
+
+def test_the_pilot_finds_separate_modes():
+    def two_peaks(x):
+        return np.logaddexp(-np.sum((x - 5) ** 2, axis=-1) / 0.02, -np.sum((x + 5) ** 2, axis=-1) / 0.02)
+
+    target = Target(two_peaks, dict.fromkeys("abc", Prior(uniform=(-10, 10))))
+    assert 0.3 < np.mean(target.points(explore(target, seed=2).z)[:, 0] > 0) < 0.7
+
+
+@needs_multinest
+@pytest.mark.parametrize("failure", [ZeroDivisionError, FloatingPointError])
+def test_multinest_does_not_swallow_a_failing_likelihood(pilot, failure):
+    calls = iter(range(10**9))
+
+    def failing(x):
+        if next(calls) < 700:
+            return log_likelihood(x)
+        return 1 // 0 if failure is ZeroDivisionError else np.nan
+
+    with pytest.raises(failure):
+        run("multinest", Target(failing, PRIORS), pilot, seed=1)
+
+
+@needs_multinest
+def test_multinest_does_not_end_the_process_with_status_zero():
+    """It does so by itself when the number of live points changes on a resume."""
+    script = """
+from test_inference import *
+pilot = explore(TARGET, 1)
+state = SAMPLERS["multinest"].advance(TARGET, pilot, SamplerSettings(), 1, None)
+SAMPLERS["multinest"].advance(TARGET, pilot, SamplerSettings(live_points=60), 2, state)
+"""
+    result = subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert "MultiNest stopped the process" in result.stderr
+
+
+def test_the_best_fit_respects_bounds_and_gaussian_priors():
+    target = Target(lambda x: log_likelihood(x + np.array([-2, 0, 0, 1])), PRIORS)
+    best = best_fit(target, np.array([[5.0, 5, 5, 5]]), scales=np.ones(4))
+    np.testing.assert_allclose(best, [2, 0, 0.5, 0], atol=1e-4)

@@ -1,0 +1,188 @@
+"""The command line, end to end, on noiseless data from the model itself."""
+
+import json
+import shutil
+import signal
+import time
+
+import h5py
+import numpy as np
+import pytest
+from launch import HPCLSS, finish, run, start
+
+import hpclss
+from hpclss.theory.geometry import in_bins
+
+FIDUCIAL = {"h": 0.68, "omega_b": 0.022, "omega_cdm": 0.12, "ln10As": 3.0, "n_s": 0.96}
+TRUTH = {"ln10As": 3.08, "h": 0.69}
+BIAS = {"b1": 2.0, "b2": 0.6, "b4": 0.6}
+TEXT = f"""
+output: out
+cosmology:
+  fiducial: {FIDUCIAL}
+  vary: {{ln10As: {{uniform: [2, 4]}}, h: {{uniform: [0.55, 0.85]}}}}
+tracers:
+  LRG:
+    z: 0.8
+    data: {{file: data.txt, columns: [k, P0, P2], bin_width: 0.01}}
+    calibration: {{file: mocks.txt, columns: [k, P0, P2], bin_width: 0.01, mocks: 25}}
+    covariance: {{file: covariance.txt, mocks: 1000}}
+    range: [0.02, 0.3]
+theory_error: {{envelope: calibrated}}
+sampler: {{runs: 2}}
+"""
+
+
+def write_inputs(folder, truth):
+    """Data at `truth` and mocks at the fiducial cosmology, both with a two-loop-like term that the model lacks."""
+    edges = np.arange(1, 31) / 100
+    k, model = edges[:-1] + 0.005, hpclss.Model(in_bins(np.column_stack([edges[:-1], edges[1:]])), ells=(0, 2))
+    fiducial = hpclss.Cosmology(**FIDUCIAL).solve([0.8])
+    for name, theory in [("mocks", fiducial), ("data", hpclss.Cosmology(**FIDUCIAL | truth).solve([0.8]))]:
+        poles = model(theory.spectrum(0.8), BIAS, *theory.distortion(fiducial, 0.8)) + 500 * (k / 0.3) ** 6
+        np.savetxt(folder / f"{name}.txt", np.column_stack([k, *poles]))
+    variance = 2 * (poles[0] + 1000) ** 2 / (3e10 * k**2 * 0.01 / (2 * np.pi**2))
+    np.savetxt(folder / "covariance.txt", np.diag(np.concatenate([variance, 5 * variance])))
+    (folder / "analysis.yaml").write_text(TEXT)
+
+
+def command(folder, name, *options, ranks=1):
+    return run(HPCLSS, name, "analysis.yaml", *options, ranks=ranks, cwd=folder)
+
+
+def summary_of(folder):
+    return json.loads((folder / "out/summary.json").read_text())
+
+
+def shift(summary, name, truth):
+    return (summary["parameters"][name]["mean"] - truth) / summary["parameters"][name]["std"]
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    write_inputs(folder, TRUTH)
+    result = command(folder, "run", ranks=2)
+    assert result.returncode == 0, result.stderr
+    return folder
+
+
+@pytest.fixture
+def copy(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "copy")
+
+
+def test_the_truth_is_recovered(finished):
+    summary = summary_of(finished)
+    for name, value in (TRUTH | {"LRG.b1": 2.0}).items():
+        assert abs(shift(summary, name, value)) < 0.5
+    assert summary["emulator_chi2"] < 0.1
+    assert summary["n_data"] == 56
+    assert abs(summary["log_evidence"] - summary["importance_log_evidence"]) < 0.4
+    assert summary["theory_error"]["LRG"]["calibrated_on_fitted_data"] is False
+    exact = hpclss.Cosmology(**FIDUCIAL | {name: summary["parameters"][name]["best_fit"] for name in TRUTH}).solve([0])
+    assert summary["parameters"]["sigma8"]["best_fit"] == pytest.approx(exact.sigma8, rel=2e-4)
+    assert summary["parameters"]["S8"]["best_fit"] == pytest.approx(
+        exact.sigma8 * (exact.Omega_m / 0.3) ** 0.5, rel=2e-4
+    )
+
+
+def test_the_posterior_file_and_the_python_likelihood_agree(finished, monkeypatch):
+    monkeypatch.chdir(finished)
+    likelihood = hpclss.load_likelihood("analysis.yaml")
+    assert likelihood.names == ["ln10As", "h", "LRG.b1", "LRG.b2"]
+    with h5py.File("out/posterior.h5") as file:
+        points = np.column_stack([file["samples"][name] for name in likelihood.names])
+        np.testing.assert_allclose(likelihood(points), file["log_likelihood"], rtol=1e-10)
+        assert file["weights"][:] @ points[:, 1] == pytest.approx(summary_of(finished)["parameters"]["h"]["mean"])
+        assert file.attrs["format_version"] == 1
+        assert json.loads(file.attrs["settings"])["model"]["km"] == 0.7
+        assert str(finished / "data.txt") in json.loads(file.attrs["input_hashes"])
+        assert "classy" in json.loads(file.attrs["package_versions"])
+
+
+def test_a_second_run_does_nothing(finished):
+    before = (finished / "out/posterior.h5").stat().st_mtime_ns
+    assert command(finished, "run").stdout.startswith("Nothing to do")
+    assert (finished / "out/posterior.h5").stat().st_mtime_ns == before
+    assert {line.split()[-1] for line in command(finished, "status").stdout.splitlines()} == {"done"}
+
+
+def test_a_change_redoes_only_what_depends_on_it_and_keeps_the_old_posterior(finished, copy):
+    change = ("--set", "theory_error=null", "--set", "sampler.name=emcee")
+    states = dict(line.split() for line in command(copy, "status", *change).stdout.splitlines())
+    assert (states["grid"], states["fit"]) == ("done", "stale")
+    assert command(copy, "run", *change, ranks=2).returncode == 0
+    assert (copy / "out/previous/1/posterior.h5").read_bytes() == (finished / "out/posterior.h5").read_bytes()
+    assert (summary_of(copy)["sampler"], summary_of(copy)["theory_error"]) == ("emcee", None)
+    assert summary_of(copy)["chi2"] > 3 * summary_of(finished)["chi2"]  # the missing term shows without theory_error
+
+
+def test_an_interrupted_run_continues_to_the_same_result(finished, copy):
+    shutil.rmtree(copy / "out/work" / summary_of(copy)["sampler"])
+    for name in ("summary.json", "posterior.h5"):
+        (copy / "out" / name).unlink()
+    process = start(HPCLSS, "run", "analysis.yaml", cwd=copy)
+    while process.poll() is None and not list(copy.glob("out/work/checkpoints/*/*.h5")):
+        time.sleep(0.01)
+    process.send_signal(signal.SIGTERM)
+    assert finish(process).returncode == 75
+    assert command(copy, "run", ranks=2).returncode == 0
+    assert summary_of(copy)["parameters"] == summary_of(finished)["parameters"]
+
+
+@pytest.mark.parametrize("design", ["auto", "full"])
+def test_the_emulator_follows_a_posterior_far_from_the_fiducial(tmp_path, design):
+    truth = {"ln10As": 3.3, "h": 0.76}
+    write_inputs(tmp_path, truth)
+    result = command(
+        tmp_path,
+        "run",
+        "--set",
+        "tracers.LRG.range=[0.02, 0.15]",
+        "--set",
+        "theory_error=null",
+        "--set",
+        f"grid.design={design}",
+        ranks=2,
+    )
+    assert ("recentring" if design == "auto" else "improving") in result.stdout, result.stderr
+    assert summary_of(tmp_path)["emulator_chi2"] < 0.1
+    assert abs(shift(summary_of(tmp_path), "h", truth["h"])) < 0.5
+
+
+def spoil_covariance(folder, change):
+    np.savetxt(folder / "covariance.txt", change(np.loadtxt(folder / "covariance.txt")))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "ranks", "message"),
+    [
+        (lambda folder: (folder / "analysis.yaml").write_text(TEXT.replace("range", "rnage")), 3, "mean 'range'"),
+        (lambda folder: (folder / "data.txt").unlink(), 2, "data.txt"),
+        (lambda folder: spoil_covariance(folder, lambda matrix: matrix[1:, 1:]), 1, "57"),
+        (
+            lambda folder: spoil_covariance(
+                folder, lambda matrix: matrix + 3 * np.sqrt(np.outer(*[matrix.diagonal()] * 2)) * np.eye(58)[::-1]
+            ),
+            2,
+            "positive definite",
+        ),
+        (lambda folder: (folder / "analysis.yaml").write_text(TEXT.replace("mocks: 1000", "mocks: 60")), 2, "mocks"),
+    ],
+)
+def test_bad_input_exits_2_before_any_work(copy, spoil, ranks, message):
+    spoil(copy)
+    result = command(copy, "run", "--output", "new", ranks=ranks)
+    assert (result.returncode, result.stderr.count("hpclss: error")) == (2, 1)
+    assert message in result.stderr
+    assert not (copy / "new").exists()
+
+
+def test_check_prints_the_plan(finished):
+    assert "9 CLASS runs for 81 points" in command(finished, "check", "--set", "grid.design=full").stdout
+
+
+def test_example_prints_a_shipped_file():
+    assert run(HPCLSS, "example", "demo").stdout.count("runs/demo") == 1
+    assert run(HPCLSS, "example", "nonesuch").returncode == 2

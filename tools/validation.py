@@ -1,0 +1,67 @@
+"""What the validation scripts share: run hpclss as a user would, and hold figures against their limits."""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+@dataclass
+class Validation:
+    """Runs share one output folder, so that they share their CLASS runs and a second pass is quick."""
+
+    output: Path
+    ranks: int
+    misses: list = field(default_factory=list)
+
+    def command(self, name, file, *overrides, options=(), folder="work"):
+        """Run one command under mpirun, and return its output folder and the seconds that it took."""
+        path = file if isinstance(file, Path) else ROOT / "params" / f"{file}.yaml"
+        words = ["mpirun", "-n", str(self.ranks), "hpclss", name, path, "--output", self.output / folder, *options]
+        start = time.monotonic()
+        with (self.output / "log.txt").open("a") as log:
+            subprocess.run([*words, *(word for o in overrides for word in ("--set", o))], check=True, stdout=log)
+        return self.output / folder, time.monotonic() - start
+
+    def fit(self, file, *overrides, folder="work"):
+        """The summary of one run."""
+        output, seconds = self.command("run", file, *overrides, folder=folder)
+        return json.loads((output / "summary.json").read_text()) | {"seconds": seconds}
+
+    def hold(self, label, value, lower=-float("inf"), upper=float("inf")):
+        """Print a figure beside its limits, and remember a miss."""
+        inside = lower <= value <= upper
+        self.misses += [] if inside else [label]
+        print(f"{label:<72}{value:>10.3f}   [{lower:g}, {upper:g}]{'' if inside else '   MISS'}", flush=True)
+
+
+def shift(summary, name, truth=None):
+    """(mean − truth) / σ; the truth is the fiducial value unless it is given."""
+    found = summary["parameters"][name]
+    return (found["mean"] - (summary["fiducial"][name] if truth is None else truth)) / found["std"]
+
+
+def largest_shift(summary, other, names):
+    """The largest difference between two fits' means, in the first one's σ."""
+    return max(abs(shift(summary, name, other["parameters"][name]["mean"])) for name in names)
+
+
+def main(description, parts):
+    """Run the `parts` named on the command line, or all of them; exit 1 after any miss."""
+    by_name = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(by_name)}")
+    parser.add_argument("--ranks", type=int, default=2)
+    parser.add_argument("--output", type=Path, default=Path("runs") / Path(sys.argv[0]).stem)
+    arguments = parser.parse_args()
+    arguments.output.mkdir(parents=True, exist_ok=True)
+    validation = Validation(arguments.output.resolve(), arguments.ranks)
+    for name in arguments.parts or by_name:
+        print(f"\n{by_name[name].__doc__}", flush=True)
+        by_name[name](validation)
+    sys.exit(f"\n{len(validation.misses)} miss(es)" if validation.misses else 0)
