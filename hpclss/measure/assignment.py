@@ -12,7 +12,7 @@ from hpclss.core import Array
 from hpclss.errors import InputError
 
 AssignmentName = Literal["kaiser_bessel", "cic", "tsc", "pcs"]
-FRACTION_BITS = 12  # positions are rounded to 1/4096 of a cell, so that weights are read from a table
+FRACTION_BITS = 10  # positions are rounded to 1/1024 of a cell, so that weights are read from a table
 LANES = 8  # a row of the table fills one vector register, whatever the kernel's width
 
 # Width in cells, then the highest k / k_Nyquist at which aliasing is under 0.1%: on one mesh, and on two interlaced.
@@ -31,8 +31,8 @@ class Assignment:
 
     Attributes:
         width: Nodes that a point touches along each axis.
-        table: Weights of those nodes for each position within a cell, padded with zeros; shape (4096, LANES).
-        offsets: Distance from the point to each node in cells, shape (4096, width).
+        table: Weights of those nodes for each position within a cell, padded with zeros; shape (1024, LANES).
+        offsets: Distance from the point to each node in cells, shape (1024, width).
     """
 
     width: int
@@ -41,7 +41,7 @@ class Assignment:
 
     def window(self, phase: Array) -> Array:
         """The kernel's Fourier transform along one axis, at `phase` = k × cell size."""
-        rows = slice(None, None, 16)  # the kernel is smooth, so a coarser sum gives the same integral
+        rows = slice(4, None, 8)  # the kernel is smooth, so a coarser sum gives the same integral
         waves = np.cos(np.multiply.outer(phase, self.offsets[rows]))
         return (waves * self.table[rows, : self.width]).sum(axis=2).mean(axis=1)
 

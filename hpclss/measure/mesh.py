@@ -1,20 +1,22 @@
 """From points to Fourier modes, without ever holding the mesh.
 
-Points are sorted by mesh row. A few planes of constant x are then in progress at a time, in cache; each is transformed
-in y and z as soon as it is complete, and only the modes that will be binned are kept. The transform in x is left to
-`shells`, which bins its result at once.
+Points are sorted by x, so that only eight planes of the mesh are in progress at a time. They are held as a ring of
+shape (y, z, 8), plane x in lane x mod 8, where one aligned vector instruction adds a point to all of them. A plane is
+transformed in y and z as soon as it is complete, and only the modes that will be binned are kept. The transform in x is
+left to `shells`, which bins its result at once.
 """
 
 from dataclasses import dataclass
 
 import ducc0
 import numpy as np
+from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from hpclss.core import Array, Catalogue
 from hpclss.measure.assignment import FRACTION_BITS, LANES, tabulate
 from hpclss.measure.catalogue import total_weight
 from hpclss.measure.plan import MeshPlan
-from hpclss.measure.simd import add_scaled_row
+from hpclss.measure.simd import add_product, aligned_zeros
 from hpclss.measure.threads import split, thread_map
 from hpclss.numerics.jit import kernel
 
@@ -23,6 +25,7 @@ _COORDINATE_BITS = 26  # a cell index and a fraction
 _COORDINATE = (1 << _COORDINATE_BITS) - 1
 _STRIP_BITS = 3  # points are sorted into strips of 8 rows along z
 _CROWDED = 1 << 14  # points in a strip beyond which single-precision sums could lose 0.01%
+_Grid = tuple[int, int, float, float]  # nodes along an axis, strips in a plane, 1 / box size, shift / box size
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,26 +54,25 @@ def transform_planes(catalogue: Catalogue, plan: MeshPlan, shift: float = 0.0) -
     """
     points = _sort(catalogue, plan, shift)
     assignment = tabulate(plan.assignment)
-    table = assignment.table.astype(points.precision)
+    table: Array = assignment.table.astype(points.precision)
+    rotated = [np.roll(table, lane, axis=1) for lane in range(LANES)]
     mesh, width, highest = plan.mesh, assignment.width, plan.highest_mode
     modes = np.empty((2 * highest + 1, mesh, highest + 1), np.complex64)
 
     def transform_slab(slab: range) -> None:
-        ring = np.zeros((width, mesh + width, mesh + LANES), points.precision)
+        ring = aligned_zeros((mesh + width, mesh + width, LANES), points.precision)
+        plane: Array = np.empty(ring.shape[:2], points.precision)
         rows = np.empty((mesh, mesh // 2 + 1), np.result_type(points.precision, np.complex64))
         kept = rows[:, : highest + 1]
         for x in range(slab.start - width + 1, slab.stop):  # points reach the next width - 1 planes
             start, stop = points.plane_starts[x % mesh : x % mesh + 2]
-            slots = tuple((x + step) % width for step in range(width))
-            _assign(points.packed, points.weights, start, stop, table, slots, ring)
-            plane = ring[slots[0]]
+            _assign(points.packed, points.weights, start, stop, rotated[x % LANES], table, tuple(range(width)), ring)
+            _take_plane(ring, x % LANES, mesh, plane)
             if x >= slab.start:
-                _fold_margins(plane, mesh)
                 ducc0.fft.r2c(plane[:mesh, :mesh], axes=(1,), out=rows)
                 ducc0.fft.c2c(kept, axes=(0,), out=kept)
                 modes[:highest, x] = kept[mesh - highest :]
                 modes[highest:, x] = kept[: highest + 1]
-            plane.fill(0)
 
     thread_map(transform_slab, split(mesh, plan.threads), plan.threads)
     return modes
@@ -101,20 +103,20 @@ def _sort(catalogue: Catalogue, plan: MeshPlan, shift: float) -> _SortedPoints:
 
 
 @kernel
-def _fixed_point(coordinate: float, grid: tuple[int, int, float, float]) -> int:
-    """A coordinate wrapped into the box, in units of 1/4096 of a cell."""
+def _fixed_point(coordinate: float, grid: _Grid) -> np.int64:
+    """A coordinate wrapped into the box, in units of 1/1024 of a cell."""
     mesh, _, inverse_box, shift = grid
     turns = np.int64((coordinate * inverse_box + (shift + 1.0)) * 2.0**32) & (2**32 - 1)
     return (turns * mesh) >> (32 - FRACTION_BITS)
 
 
 @kernel
-def _strip(x: int, y: int, strips: int) -> int:
+def _strip(x: int, y: int, strips: int) -> np.uint64:
     return np.uint64((x >> FRACTION_BITS) * strips + (y >> (FRACTION_BITS + _STRIP_BITS)))
 
 
 @kernel
-def _count_strips(positions: Array, grid: tuple[int, int, float, float]) -> Array:
+def _count_strips(positions: Array, grid: _Grid) -> Array:
     counts = np.zeros(grid[0] * grid[1], np.int64)
     for i in range(len(positions)):
         counts[_strip(_fixed_point(positions[i, 0], grid), _fixed_point(positions[i, 1], grid), grid[1])] += 1
@@ -126,7 +128,7 @@ def _scatter(
     positions: Array,
     weights: Array | None,
     weight_scale: float,
-    grid: tuple[int, int, float, float],
+    grid: _Grid,
     cursors: Array,
     packed: Array,
     sorted_weights: Array,
@@ -145,27 +147,37 @@ def _scatter(
 
 @kernel
 def _assign(
-    packed: Array, weights: Array | None, start: int, stop: int, table: Array, slots: tuple[int, ...], ring: Array
+    packed: Array,
+    weights: Array | None,
+    start: int,
+    stop: int,
+    x_table: Array,
+    table: Array,
+    stencil: tuple[int, ...],
+    ring: Array,
 ) -> None:
-    """Add one plane's points to the planes `slots` of `ring`. A tuple's length is a constant, so the loops unroll."""
-    plane_size, row_size = ring[0].size, ring.shape[2]
+    """Add one plane's points to `ring`. The length of `stencil` is the width, as a constant that unrolls the loops."""
     for i in range(start, stop):
-        y, z = (packed[i] >> _COORDINATE_BITS) & _COORDINATE, packed[i] & _COORDINATE
-        x_fraction, y_fraction = (packed[i] >> 2 * _COORDINATE_BITS) & _FRACTION, y & _FRACTION
-        corner = (y >> FRACTION_BITS) * row_size + (z >> FRACTION_BITS)
-        for a in range(len(slots)):
-            share = table[x_fraction, a] if weights is None else table[x_fraction, a] * weights[i]
-            first = slots[a] * plane_size + corner
-            for b in range(len(slots)):
-                add_scaled_row(ring, first + b * row_size, table, z & _FRACTION, share * table[y_fraction, b], LANES)
+        x, y, z = packed[i] >> 2 * _COORDINATE_BITS, (packed[i] >> _COORDINATE_BITS) & _COORDINATE, packed[i]
+        along_x = to_fixed_tuple(x_table[x & _FRACTION], LANES)
+        along_z = to_fixed_tuple(table[z & _FRACTION], LANES)
+        corner = (y >> FRACTION_BITS) * ring.shape[1] + ((z & _COORDINATE) >> FRACTION_BITS)
+        for row in range(len(stencil)):
+            share = table[y & _FRACTION, row] if weights is None else table[y & _FRACTION, row] * weights[i]
+            for column in range(len(stencil)):
+                add_product(ring, (corner + row * ring.shape[1] + column) * LANES, along_x, (along_z[column], share))
 
 
 @kernel
-def _fold_margins(plane: Array, mesh: int) -> None:
-    """Wrap what was assigned beyond the mesh back onto its first rows and columns."""
-    for y in range(mesh, plane.shape[0]):
-        for z in range(plane.shape[1]):
+def _take_plane(ring: Array, lane: int, mesh: int, plane: Array) -> None:
+    """Move a finished lane of `ring` to `plane`, and wrap what lies beyond the mesh onto its first rows and columns."""
+    nodes, taken = ring.reshape(-1), plane.reshape(-1)
+    for node in range(len(taken)):
+        at = np.uint64(node * LANES + lane)
+        taken[node], nodes[at] = nodes[at], 0
+    for y in range(mesh, len(plane)):
+        for z in range(len(plane)):
             plane[y - mesh, z] += plane[y, z]
     for y in range(mesh):
-        for z in range(mesh, plane.shape[1]):
+        for z in range(mesh, len(plane)):
             plane[y, z - mesh] += plane[y, z]

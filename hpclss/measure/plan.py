@@ -12,7 +12,6 @@ from hpclss.measure.assignment import LANES, AssignmentName, reach
 from hpclss.measure.threads import thread_count
 
 SMALLEST_MESH = 32
-LARGEST_MESH = 16384  # a sorted point holds 14 bits of cell index an axis
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ class MeshPlan:
     def require_memory(self, available: float | None = None) -> None:
         """Raise InputError unless the plan fits in `available` bytes: by default, what the machine has free."""
         available = psutil.virtual_memory().available if available is None else available
-        if self.memory > available or self.mesh > LARGEST_MESH:
+        if self.memory > available:
             raise InputError(
                 f"the mesh is too large for memory ({self}; {available / 1e9:.3g} GB available): "
                 "lower the last bin edge or the mesh, or run fewer ranks on a node"

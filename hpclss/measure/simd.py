@@ -1,34 +1,50 @@
-"""The one vector instruction that Numba does not find by itself: a short row added at an arbitrary offset."""
+"""The one vector operation that Numba does not find by itself: a short row added at a computed offset."""
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core.cgutils import unpack_tuple
 from numba.extending import intrinsic
 
+from hpclss.core import Array
 
-@intrinsic(prefer_literal=True)
-def add_scaled_row(typing_context: Any, target: Any, at: Any, table: Any, row: Any, scale: Any, lanes: Any) -> Any:
-    """In a kernel, `target.flat[at : at + lanes] += scale * table[row]`, without a check of bounds.
+_CACHE_LINE = 64  # bytes
 
-    Both arrays are contiguous and of one float type, and `lanes` is a constant equal to the length of a row.
+
+def _add_product(typing_context: Any, target: Any, at: Any, row: Any, factors: Any) -> Any:
+    """In a kernel, `target.flat[at : at + len(row)] += row * factors[0] * factors[1] ...`, with no check of bounds.
+
+    `row` and `factors` are tuples of the contiguous `target`'s own float type, and so live in registers.
     """
-    if not isinstance(lanes, types.IntegerLiteral) or target.dtype != table.dtype:
+    if not target.dtype == row.dtype == factors.dtype:
         return None
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        vector = ir.VectorType(context.get_value_type(target.dtype), lanes.literal_value)
+        vector = ir.VectorType(context.get_value_type(target.dtype), len(row))
 
-        def address(array_type: Any, array: Any, offset: Any) -> Any:
-            data = context.make_array(array_type)(context, builder, array).data
-            return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
+        def to_vector(values: list[Any]) -> Any:
+            result = vector(None)
+            for lane, value in enumerate(values):
+                result = builder.insert_element(result, value, ir.IntType(32)(lane))
+            return result
 
-        destination = address(target, arguments[0], arguments[1])
-        source = address(table, arguments[2], builder.mul(arguments[3], arguments[3].type(vector.count)))
-        scales = vector(None)
-        for lane in range(vector.count):
-            scales = builder.insert_element(scales, arguments[4], ir.IntType(32)(lane))
-        product = builder.fmul(scales, builder.load(source, align=4), flags=["contract"])
-        builder.store(builder.fadd(builder.load(destination, align=4), product, flags=["contract"]), destination, 4)
+        product = to_vector(unpack_tuple(builder, arguments[2]))
+        for factor in unpack_tuple(builder, arguments[3]):
+            product = builder.fmul(product, to_vector([factor] * len(row)), flags=["contract"])
+        data = context.make_array(target)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), vector.as_pointer())
+        builder.store(builder.fadd(builder.load(address, align=4), product, flags=["contract"]), address, align=4)
 
-    return types.void(target, types.intp, table, types.intp, target.dtype, lanes), emit
+    return types.void(target, types.intp, row, factors), emit
+
+
+add_product: Any = intrinsic(_add_product)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:
+    """Zeros that start on a cache line, so that no row straddles two."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + _CACHE_LINE, np.uint8)
+    return memory[-memory.ctypes.data % _CACHE_LINE :][:size].view(dtype).reshape(shape)

@@ -93,7 +93,7 @@ def _find_cells(density: Array, arrivals: Array) -> Array:
 
 
 @kernel
-def _neighbours(node: int, offset: float, size: int) -> tuple[int, float]:
+def _neighbours(node: int, offset: float, size: int) -> tuple[np.uint64, float]:
     """The other node next to a point `offset` cells from `node`, and its share in a linear interpolation."""
     other = node + (1 if offset > 0 else -1)
     return np.uint64(size - 1 if other < 0 else 0 if other == size else other), abs(offset)
