@@ -1,32 +1,57 @@
-"""Decimal text to numbers in one compiled pass, several times faster than `numpy.loadtxt`."""
+"""Decimal text to numbers in one compiled pass.
+
+Digits are taken eight at a time as one 64-bit word, so that no branch depends on how many a number has. The first
+character is the word's lowest byte, and a test of all eight leaves its answers in their highest bits.
+"""
 
 from typing import Any
 
 import numpy as np
-from numba import int64, njit, uint64
+from numba import float64, int64, njit, uint64
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from hpclss.core import Array
 
-_NEWLINE, _SPACE, _HASH, _PLUS, _MINUS, _POINT, _ZERO, _NINE, _D, _E = b"\n #+-.09de"
+_NEWLINE, _SPACE, _HASH, _PLUS, _MINUS, _POINT, _ZERO, _D, _E = b"\n #+-.0de"
 _LOWER_CASE = 0x20
 _MOST_EXPONENT = 200
 _POWERS_OF_TEN = np.array([float(10**power) for power in range(_MOST_EXPONENT + 1)])
-_ONE, _TEN = np.uint64(1), np.uint64(10)  # unsigned positions spare Numba its test for negative indices
-_FULL = np.uint64(10**17)  # more digits than these change no double, and would overflow
-_inlined = njit(forceinline=True, error_model="numpy", _nrt=False)  # counting references would triple the time
+_EACH_BYTE, _HIGH_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
+_ONE, _EIGHT = np.uint64(1), np.uint64(8)  # unsigned positions spare Numba its test for negative indices
+
+_inlined = njit(forceinline=True, error_model="numpy", _nrt=False)  # without counting references to the arrays
 
 
 @_inlined
-def _digits(text: Array, at: Any, value: Any) -> tuple[Any, Any, int]:
-    """`value` continued by the digits at `at`, where they end, and how many of them were left out."""
-    left_out = 0
-    while _ZERO <= text[at] <= _NINE:
-        if value < _FULL:
-            value = value * _TEN + uint64(text[at] - _ZERO)
-        else:
-            left_out += 1
-        at += _ONE
-    return value, at, left_out
+def _bytes_before(answers: Any) -> Any:
+    """How many bytes come before the first whose highest bit is set, 0 to 8."""
+    return uint64(trailing_zeros(answers & _HIGH_BITS)) // _EIGHT
+
+
+@_inlined
+def _is_below(word: Any, limit: int) -> Any:
+    return (word - uint64(limit) * _EACH_BYTE) & ~word
+
+
+@_inlined
+def _decimal(digits: Any) -> Any:
+    """The number that eight bytes of 0 to 9 spell: neighbours join into pairs, then into fours, then into one."""
+    digits = (digits * uint64(10) + (digits >> uint64(8))) & uint64(0x00FF00FF00FF00FF)
+    digits = (digits * uint64(100) + (digits >> uint64(16))) & uint64(0x0000FFFF0000FFFF)
+    return (digits * uint64(10_000) + (digits >> uint64(32))) & uint64(0xFFFFFFFF)
+
+
+@_inlined
+def _digits(words: Array, at: Any, value: float) -> tuple[float, Any]:
+    """`value` continued by the digits at `at`, and where they end."""
+    count = _EIGHT
+    while count == _EIGHT:
+        digits = words[at] ^ (uint64(_ZERO) * _EACH_BYTE)
+        count = _bytes_before(digits | (digits + uint64(0x80 - 10) * _EACH_BYTE))
+        half_shift = uint64(4) * (_EIGHT - count)  # one shift by all 64 bits would be undefined
+        value = value * _POWERS_OF_TEN[count] + float64(int64(_decimal(digits << half_shift << half_shift)))
+        at += count
+    return value, at
 
 
 @_inlined
@@ -35,69 +60,81 @@ def _sign(text: Array, at: Any) -> tuple[int, Any]:
 
 
 @_inlined
-def _number(text: Array, at: Any) -> tuple[float, Any]:
-    """The number at `at`, to two units in the last place, and where it ends. NaN if there is no plain number."""
+def _number(text: Array, words: Array, at: Any) -> tuple[float, Any]:
+    """The number at `at`, to a few units in the last place, and where it ends. NaN if there is no plain number."""
     sign, start = _sign(text, at)
-    mantissa, at, exponent = _digits(text, start, uint64(0))
-    has_digits = at > start
+    value, at = _digits(words, start, 0.0)
+    has_digits, exponent = at > start, 0
     if text[at] == _POINT:
         start = at + _ONE
-        mantissa, at, left_out = _digits(text, start, mantissa)
-        exponent -= int64(at - start) - left_out
-        has_digits |= at > start
+        value, at = _digits(words, start, value)
+        has_digits, exponent = has_digits | (at > start), -int64(at - start)
     if text[at] | _LOWER_CASE == _E or text[at] | _LOWER_CASE == _D:
         exponent_sign, start = _sign(text, at + _ONE)
-        power, at, _ = _digits(text, start, uint64(0))
-        exponent += exponent_sign * int64(power)
-        has_digits &= at > start
+        power, at = _digits(words, start, 0.0)
+        has_digits, exponent = has_digits & (at > start), exponent + exponent_sign * int64(min(power, 1e9))
     if not has_digits or abs(exponent) > _MOST_EXPONENT:
         return np.nan, at
-    value = float(sign * int64(mantissa))
-    return value / _POWERS_OF_TEN[-exponent] if exponent < 0 else value * _POWERS_OF_TEN[exponent], at
+    scale = _POWERS_OF_TEN[uint64(abs(exponent))]
+    return sign * (value / scale if exponent < 0 else value * scale), at
+
+
+@_inlined
+def _end_of_field(words: Array, at: Any, separator: int) -> Any:
+    """Where the next separator, blank, quote or comment is."""
+    count = _EIGHT
+    while count == _EIGHT:
+        word = words[at]
+        count = _bytes_before(_is_below(word, _HASH + 1) | _is_below(word ^ (uint64(separator) * _EACH_BYTE), 1))
+        at += count
+    return at
 
 
 @_inlined
 def _after_blanks(text: Array, at: Any) -> Any:
-    while text[at] <= _SPACE and text[at] != _NEWLINE and text[at] != 0:
+    while 0 < text[at] <= _SPACE and text[at] != _NEWLINE:
         at += _ONE
     return at
 
 
 @njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
-def scan_rows(text: Array, start: int, separator: int, destinations: Array, rows: Array) -> tuple[int, int]:
-    """Read lines of plain numbers into `rows`, up to the first line that is anything else.
-
-    Args:
-        text: Bytes that end with a newline.
-        start: Where a line starts.
-        separator: The byte between fields; a space stands for any run of spaces and tabs.
-        destinations: For each field of a line, its column in `rows`, or −1 to skip it.
-        rows: Shape (more than the lines in `text`, columns).
-
-    Returns:
-        Where the first line that was not read starts, and how many were read.
-    """
-    at, count = uint64(start), 0
+def _scan(text: Array, words: Array, start: int, separator: int, destinations: Array, rows: Array) -> tuple[int, int]:
+    at, count = uint64(start), uint64(0)
     while at < text.size:
         line, at = int64(at), _after_blanks(text, at)
         for field in range(destinations.size):
             if field and separator != _SPACE:
                 if text[at] != separator:
-                    return line, count
+                    return line, int64(count)
                 at = _after_blanks(text, at + _ONE)
-            begun = at
+            begun, value = at, 0.0
             if destinations[field] < 0:
-                while text[at] > _HASH and text[at] != separator:
-                    at += _ONE
+                at = _end_of_field(words, at, separator)
             else:
-                value, at = _number(text, at)
-                if np.isnan(value):
-                    return line, count
+                value, at = _number(text, words, at)
                 rows[count, uint64(destinations[field])] = value
-            if at == begun or (text[at] > _SPACE and text[at] != separator):
-                return line, count
+            if np.isnan(value) or at == begun or (text[at] > _SPACE and text[at] != separator):
+                return line, int64(count)
             at = _after_blanks(text, at)
         if text[at] != _NEWLINE:
-            return line, count
-        at, count = at + _ONE, count + 1
-    return text.size, count
+            return line, int64(count)
+        at, count = at + _ONE, count + _ONE
+    return text.size, int64(count)
+
+
+def scan_rows(
+    buffer: bytearray, start: int, end: int, separator: str, destinations: Array, rows: Array
+) -> tuple[int, int]:
+    """Read lines of plain numbers into `rows`, up to the first line that is anything else.
+
+    Args:
+        buffer: Holds whole lines from `start` to `end`, and at least 7 bytes more.
+        separator: Between fields; a space stands for any run of spaces and tabs.
+        destinations: For each field of a line, its column in `rows`, or −1 to skip it.
+        rows: Shape (at least as many as the lines, columns).
+
+    Returns:
+        Where the first line that was not read starts, and how many were read.
+    """
+    words = np.ndarray((end,), "<u8", buffer, strides=(1,))  # the word that starts at each byte
+    return _scan(np.frombuffer(buffer, np.uint8, end), words, start, ord(separator), destinations, rows)

@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -16,11 +17,23 @@ from hpclss.formats.table import column_labels, is_data, parse_row, separator_of
 
 MOST_HEADER_LINES = 10_000
 MOST_LINE_BYTES = 1 << 16
-_BYTES_AT_ONCE = 1 << 20
+_BYTES_AT_ONCE = 1 << 18
 
 
 def recognises(head: bytes) -> bool:
     return b"\0" not in head
+
+
+@dataclass(frozen=True)
+class _Body:
+    """The rows of a file: the byte and line at which they start, about how many there are, and their form."""
+
+    path: Path
+    start: int
+    first_line: int
+    rows: int
+    width: int
+    separator: str
 
 
 @contextmanager
@@ -35,48 +48,49 @@ def open_columns(path: Path, dataset: str | None) -> Iterator[StoredColumns]:
         else:
             raise ValueError("the catalogue is empty: it has no rows of numbers")
         start = file.tell() - len(raw.removeprefix(codecs.BOM_UTF8))
+        sample = raw + file.read(MOST_LINE_BYTES)
+    rows = (path.stat().st_size - start) * sample.count(b"\n") // len(sample)
     names = column_labels([*header, line]) or [""] * len(fields)
     separator = separator_of(line.partition("#")[0]) or " "
-    yield StoredColumns(
-        names,
-        (path.stat().st_size - start) // len(raw),
-        partial(_read, path, start, len(header), len(fields), separator),
-    )
+    yield StoredColumns(names, rows, partial(_read, _Body(path, start, len(header) + 1, rows, len(fields), separator)))
 
 
-def _whole_lines(path: Path, start: int) -> Iterator[bytes]:
-    """The file from `start`, in pieces that each end with a line."""
-    with path.open("rb") as file:
-        file.seek(start)
-        while piece := file.read(_BYTES_AT_ONCE) + file.readline(MOST_LINE_BYTES):
-            if not piece.endswith(b"\n"):
+def _whole_lines(body: _Body, buffer: bytearray) -> Iterator[int]:
+    """Fill `buffer` with each piece of the file in turn, and give where its last line ends."""
+    with body.path.open("rb") as file:
+        file.seek(body.start)
+        while size := file.readinto(memoryview(buffer)[:_BYTES_AT_ONCE]):
+            rest = file.readline(MOST_LINE_BYTES)
+            end = size + len(rest)
+            buffer[size:end] = rest
+            if buffer[end - 1] != ord("\n"):
                 if file.read(1):
                     raise ValueError(f"a line is longer than the limit of {MOST_LINE_BYTES} bytes")
                 raise ValueError("the file is truncated: its last line has no end (if it is whole, add a newline)")
-            yield piece
+            yield end
 
 
-def _read(
-    path: Path, start: int, lines_read: int, width: int, separator: str, wanted: Sequence[int], precision: DTypeLike
-) -> Array:
+def _read(body: _Body, wanted: Sequence[int], precision: DTypeLike) -> Array:
     """The scanner takes all plain rows. Any other line goes to the general parser, which reads or explains it."""
     from hpclss.formats.catalogues.scanner import scan_rows
 
-    destinations = np.full(width, -1)
+    destinations = np.full(body.width, -1)
     destinations[list(wanted)] = range(len(wanted))
-    rows = np.empty(((_BYTES_AT_ONCE + MOST_LINE_BYTES) // width + 1, len(wanted)), precision)
-    pieces = []
-    for piece in _whole_lines(path, start):
-        text, position, filled = np.frombuffer(piece, np.uint8), 0, 0
-        while True:
-            position, count = scan_rows(text, position, ord(separator), destinations, rows[filled:])
-            filled, lines_read = filled + count, lines_read + count + (position < len(piece))
-            if position == len(piece):
-                break
-            end = piece.index(b"\n", position) + 1
-            if fields := split_fields(piece[position:end].decode()):
-                rows[filled] = parse_row(fields, lines_read, width, wanted)
-                filled += 1
-            position = end
-        pieces.append(rows[:filled].copy())
-    return np.concatenate(pieces)
+    buffer = bytearray(_BYTES_AT_ONCE + MOST_LINE_BYTES + 8)
+    most_in_buffer = len(buffer) // body.width
+    table = np.empty((int(1.1 * body.rows) + most_in_buffer, len(wanted)), precision)
+    filled, line_number = 0, body.first_line
+    for end in _whole_lines(body, buffer):
+        if filled + most_in_buffer > len(table):
+            table = np.concatenate([table, np.empty_like(table)])
+        position = 0
+        while position < end:
+            position, count = scan_rows(buffer, position, end, body.separator, destinations, table[filled:])
+            filled, line_number = filled + count, line_number + count
+            if position < end:
+                line = buffer[position : buffer.index(b"\n", position) + 1]
+                if fields := split_fields(line.decode()):
+                    table[filled] = parse_row(fields, line_number, body.width, wanted)
+                    filled += 1
+                position, line_number = position + len(line), line_number + 1
+    return table[:filled]

@@ -1,0 +1,149 @@
+"""From a tracer's settings to its data, covariance and calibration."""
+
+import numpy as np
+import pytest
+import yaml
+
+from hpclss.config.load import load_analysis
+from hpclss.errors import InputError
+from hpclss.stages.inputs import check_inputs, load_inputs
+from hpclss.stages.suites import export_covariances, suite_tasks
+from hpclss.stages.workspace import Workspace
+
+SETTINGS = """
+output: out
+cosmology: {fiducial: {h: 0.67, omega_b: 0.022, omega_cdm: 0.12, ln10As: 3.0, n_s: 0.96}}
+suites:
+  boxes: {spectra: {tables: {k: k.txt, P0: P0.txt, P2: P2.txt}, bin_width: 0.01}, box_size: 1000}
+  files: {spectra: {files: mock*.txt, columns: [k, P0, P2], bin_width: 0.01}, box_size: 500}
+tracers:
+  A:
+    z: 1
+    data: {file: mock1.txt, columns: [k, P0, P2], bin_width: 0.01}
+    covariance: {file: covariance.txt}
+    range: [0.025, 0.055]
+"""
+K = 0.01 * np.arange(8) + 0.006
+MOCKS = np.random.default_rng(0).normal(1000, 10, (30, 2, 8))
+FITTED = MOCKS[..., 2:6]
+COVARIANCE = np.cov(FITTED.reshape(30, -1).T)
+
+
+@pytest.fixture
+def analysis(tmp_path):
+    for name, table in {"k": K, "P0": MOCKS[:, 0].T, "P2": MOCKS[:, 1].T}.items():
+        np.savetxt(tmp_path / f"{name}.txt", table)
+    for number, mock in enumerate(MOCKS, 1):
+        np.savetxt(tmp_path / f"mock{number}.txt", np.c_[K, mock.T])
+    matrix = np.cov(MOCKS.reshape(30, -1).T)
+    singular = np.cov(MOCKS[:6].reshape(6, -1).T)
+    for name, table in {
+        "covariance": matrix,
+        "lower": np.tril(matrix),
+        "singular": singular,
+        "cut": COVARIANCE,
+    }.items():
+        np.savetxt(tmp_path / f"{name}.txt", table)
+    (tmp_path / "analysis.yaml").write_text(SETTINGS)
+
+    def load(**sections):
+        overrides = [
+            f"tracers.A.{key}={yaml.safe_dump(value, default_flow_style=True)}" for key, value in sections.items()
+        ]
+        return load_analysis(tmp_path / "analysis.yaml", overrides)
+
+    return load
+
+
+@pytest.fixture
+def inputs(analysis, tmp_path):
+    return lambda **sections: load_inputs(analysis(**sections), Workspace(tmp_path / "out"))["A"]
+
+
+def test_data_and_covariance_are_cut_alike(inputs):
+    given = inputs(ells=[2], covariance={"file": "covariance.txt", "scale": 3, "mocks": 30})
+    np.testing.assert_allclose(given.data.poles, FITTED[0, 1:])
+    np.testing.assert_allclose(given.covariance, 3 * COVARIANCE[4:, 4:])
+    assert given.covariance_mocks == 30
+    np.testing.assert_allclose(inputs(covariance={"file": "cut.txt", "range": [0.02, 0.06]}).covariance, COVARIANCE)
+
+
+@pytest.mark.parametrize("suite", ["boxes", "files"])
+def test_any_subset_of_a_suite(inputs, suite):
+    given = inputs(data={"suite": suite, "select": "9-16"}, covariance={"suite": suite, "select": [1, "11-30"]})
+    np.testing.assert_allclose(given.data.poles, FITTED[8:16].mean(axis=0))
+    np.testing.assert_allclose(given.covariance, np.cov(FITTED[[0, *range(10, 30)]].reshape(21, -1).T))
+    assert given.covariance_mocks == 21
+
+
+def test_volumes_rescale_the_covariance_and_that_of_the_calibration(inputs):
+    given = inputs(covariance={"suite": "boxes", "volume": 4e9}, calibration={"suite": "files", "select": "2-11"})
+    np.testing.assert_allclose(given.covariance, COVARIANCE / 4)
+    np.testing.assert_allclose(given.calibration_covariance, COVARIANCE * 8 / 10)
+    mean = {"file": "mock2.txt", "columns": ["k", "P0", "P2"], "bin_width": 0.01, "mocks": 25}
+    given = inputs(covariance={"file": "covariance.txt", "scale": 5, "mock_volume": 1, "volume": 2}, calibration=mean)
+    np.testing.assert_allclose(given.covariance, COVARIANCE * 5 / 2)
+    np.testing.assert_allclose(given.calibration_covariance, COVARIANCE * 5 / 25)
+
+
+@pytest.mark.parametrize(("select", "overlap"), [("1-8", True), (1, True), ("2-30", False)])
+def test_a_calibration_that_includes_the_data_is_seen(inputs, select, overlap):
+    assert inputs(calibration={"suite": "boxes", "select": select}).calibration_overlap is overlap
+
+
+def test_a_gaussian_covariance_of_a_real_space_spectrum(inputs):
+    data = {"file": "mock1.txt", "columns": ["k", "Pgg", "_"], "bin_width": 0.01}
+    given = inputs(data=data, nbar=1e-3, covariance={"gaussian": {"volume": 1e9}})
+    modes = 1e9 * 4 * np.pi * given.data.bins.mean(axis=1) ** 2 * 0.01 / (2 * np.pi) ** 3
+    np.testing.assert_allclose(given.covariance, np.diag(2 * 2000**2 / modes), rtol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("sections", "message"),
+    [
+        ({"data": {"file": "absent.txt"}}, r"A\.data: .*absent.txt: no such file"),
+        ({"data": {"file": "mock1.txt"}}, "name its 3 columns"),
+        ({"data": {"file": "mock1.txt", "columns": ["k", "P0", "xi2"]}}, "one observable"),
+        ({"data": {"suite": "box"}}, "did you mean 'boxes'"),
+        ({"data": {"suite": "boxes", "select": "25-31"}}, r"A\.data\.select: there is no mock 31"),
+        ({"data": {"suite": "boxes", "select": "0-3"}}, "count from 1"),
+        ({"data": {"suite": "boxes", "select": ["1-3", 3]}}, "mock 3 is selected twice"),
+        ({"data": {"suite": "boxes", "select": "1-999999999"}}, "more than 1000000"),
+        ({"data": {"suite": "boxes", "mocks": 3}}, "'mocks' goes with 'file'"),
+        ({"ells": [0, 4]}, "no multipole 4"),
+        ({"range": [0.02, 0.1]}, "do not cover"),
+        ({"range": [0.021, 0.022]}, "no bin has its centre"),
+        ({"covariance": {"file": "cut.txt"}}, "cut.txt: wrong size"),
+        ({"covariance": {"file": "lower.txt"}}, "lower.txt: .*not symmetric"),
+        ({"covariance": {"file": "singular.txt"}}, "singular.txt: .*not positive definite"),
+        ({"covariance": {"file": "covariance.txt", "mocks": 12}}, "too few mocks"),
+        ({"covariance": {"suite": "files", "select": "1-12"}}, "too few mocks"),
+        ({"covariance": {"file": "covariance.txt", "volume": 1e9}}, "mock_volume"),
+        ({"covariance": {"gaussian": {"volume": 1e9}}}, "needs the tracer's 'nbar'"),
+        ({"calibration": {"file": "mock2.txt", "columns": ["k", "Pmm", "_"]}}, r"A\.calibration: .*observable 'Pmm'"),
+    ],
+)
+def test_bad_inputs_are_refused_before_any_work(analysis, sections, message):
+    with pytest.raises(InputError, match=message):
+        check_inputs(analysis(**sections))
+
+
+def test_a_file_of_a_suite_with_other_bins_is_named(inputs, tmp_path):
+    np.savetxt(tmp_path / "mock7.txt", np.c_[K, MOCKS[6].T][:-1])
+    with pytest.raises(InputError, match=r"mock7\.txt: its bins"):
+        inputs(covariance={"suite": "files"})
+
+
+def test_a_changed_table_changes_its_tasks(analysis, tmp_path):
+    before = {task.key for task in suite_tasks(analysis())}
+    np.savetxt(tmp_path / "P0.txt", MOCKS[:, 0].T + 1e5)
+    assert len({task.key for task in suite_tasks(analysis())} - before) == 30
+
+
+def test_exported_files_read_back(analysis, inputs, tmp_path):
+    export_covariances(analysis(), Workspace(tmp_path / "out"))
+    np.testing.assert_array_equal(np.loadtxt(tmp_path / "out/suites/files/P2.txt"), MOCKS[:, 1].T)
+    np.testing.assert_allclose(np.loadtxt(tmp_path / "out/tracers/A/covariance.txt"), COVARIANCE)
+    given = inputs(data={"file": "out/suites/files/mean.txt"}, covariance={"file": "out/suites/files/covariance.txt"})
+    np.testing.assert_allclose(given.data.poles, FITTED.mean(axis=0))
+    np.testing.assert_allclose(given.covariance, COVARIANCE)
