@@ -9,12 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hpclss.errors import InputError, StopRequested
+from hpclss.parallel.job import run_job
 
 if TYPE_CHECKING:
     from hpclss.config.analysis import Analysis
-
-BAD_INPUT, STOPPED = 2, 75
 
 app = typer.Typer(
     help="Full-shape galaxy clustering under MPI. Exit status: 0 finished, 2 bad input, 75 stopped with work left.",
@@ -34,22 +32,15 @@ Overrides = Annotated[
 def _on_all_ranks(
     file: Path, output: Path | None, overrides: list[str] | None, work: Callable[["Analysis"], object]
 ) -> None:
-    """Run `work` on every rank, and give each way of ending its exit status."""
-    from hpclss.parallel.stopping import stop_on_signals
+    """Run `work` on the checked parameter file, on every rank."""
 
-    stop_on_signals()
-    from hpclss.config.load import load_analysis
-    from hpclss.parallel import world
+    def load_and_work() -> None:
+        from hpclss.config.load import load_analysis
+        from hpclss.parallel.world import on_root
 
-    try:
-        world.check_launcher()
-        work(world.on_root(lambda: load_analysis(file, overrides or (), output)))
-    except (InputError, StopRequested) as ending:
-        stopped = isinstance(ending, StopRequested)
-        message = "stopped with work left; the same command continues" if stopped else f"error: {ending}"
-        world.end_together(f"hpclss: {message}", STOPPED if stopped else BAD_INPUT)
-    except Exception as error:
-        world.abort(error)
+        work(on_root(lambda: load_analysis(file, overrides or (), output)))
+
+    run_job(load_and_work)
 
 
 def _stage_command(name: str, function: str, description: str) -> None:

@@ -41,7 +41,7 @@ class Tracer(Section):
     """The covariance of the data."""
     calibration: DataSource | None = None
     """A mean of mocks at the fiducial cosmology, from which theoretical error is calibrated."""
-    ells: tuple[Literal[0, 2, 4], ...] = Field((0, 2), min_length=1)
+    ells: tuple[Literal[0, 2, 4], ...] = Field(default=(0, 2), min_length=1)
     """The multipoles to fit."""
     range: tuple[NonNegativeFloat, PositiveFloat]
     """Fit the bins whose centres lie inside, ends included."""
@@ -85,13 +85,13 @@ class SamplerSettings(Section):
 
     name: Literal["multinest", "emcee"] | None = None
     """Left out: MultiNest where its library loads, and emcee elsewhere."""
-    seed: int = Field(1, ge=0)
+    seed: int = Field(default=1, ge=0)
     """Seeds every random number of the fit."""
-    runs: int | None = Field(None, ge=1, le=4096)
+    runs: int | None = Field(default=None, ge=1, le=4096)
     """Independent runs, which are merged. Left out: one a rank, and at least 4."""
-    live_points: int = Field(400, ge=50, le=20_000)
+    live_points: int = Field(default=400, ge=50, le=20_000)
     """MultiNest's live points in each run."""
-    efficiency: float = Field(0.05, gt=0, le=1)
+    efficiency: float = Field(default=0.05, gt=0, le=1)
     """MultiNest's sampling efficiency. Higher values bias the evidence."""
 
 

@@ -14,7 +14,6 @@ from hpclss.likelihood.block import Block
 from hpclss.likelihood.dataset import DataSet
 from hpclss.likelihood.gaussian import Likelihood
 from hpclss.numerics.surface import Surface
-from hpclss.parallel.progress import say
 from hpclss.stages.exact import ExactModel, exact_vectors, nuisance_priors
 from hpclss.stages.grid import better_design, build_emulator, first_design
 from hpclss.stages.sampling import sample
@@ -94,11 +93,11 @@ def fit(exact: ExactModel, workspace: Workspace, datasets: Mapping[str, DataSet]
             error = _emulator_chi2(exact, workspace, likelihood, points, chain.weights)
             if error <= EMULATOR_TOLERANCE:
                 return Fit(emulator, likelihood, chain, error, check)
-            say(f"The emulator is off by chi2 = {error:.3g} on the posterior; improving it")
+            workspace.say(f"The emulator is off by chi2 = {error:.3g} on the posterior; improving it")
             cloud = points[resample(chain.weights, 2 * len(cloud), np.random.default_rng(0)), : len(exact.names)]
             inaccurate += 1
         else:
-            say("The posterior reaches beyond the grid; recentring it")
+            workspace.say("The posterior reaches beyond the grid; recentring it")
         design = better_design(exact, cloud, inaccurate)
     raise RuntimeError(
         f"the emulator is still not within chi2 = {EMULATOR_TOLERANCE} of the exact model after {_MOST_ROUNDS} rounds, "

@@ -12,9 +12,7 @@ from hpclss.inference.chain import Chain, merge
 from hpclss.inference.evidence import importance_evidence
 from hpclss.inference.samplers import SAMPLERS
 from hpclss.inference.target import Target
-from hpclss.parallel.progress import say
 from hpclss.parallel.stopping import check_stop
-from hpclss.parallel.world import on_root
 from hpclss.stages.workspace import Task, Workspace
 from hpclss.store.checkpoints import latest_checkpoint, save_checkpoint
 from hpclss.store.keys import key_of
@@ -46,7 +44,7 @@ def _sample_runs(workspace: Workspace, target: Target, pilot: Chain, settings: S
     keys = [key_of(key, settings.model_copy(update={"runs": None}), number) for number in range(count)]
     tasks = [Task(k, f"{settings.name} run {n + 1}", partial(run, n, k)) for n, k in enumerate(keys)]
     shelf = workspace.complete(settings.name, tasks)
-    on_root(lambda: [shutil.rmtree(checkpoints / run_key, ignore_errors=True) for run_key in keys])
+    workspace.once(lambda: [shutil.rmtree(checkpoints / run_key, ignore_errors=True) for run_key in keys])
     return merge([Chain(**shelf[run_key]) for run_key in keys])
 
 
@@ -72,6 +70,6 @@ def sample(
             break
         if abs(chain.log_evidence - value) <= max(EVIDENCE_TOLERANCE, 3 * np.hypot(chain.log_evidence_error, error)):
             return chain, (value, error)
-        say(f"ln Z is {chain.log_evidence:.2f}, but {value:.2f} by importance sampling; widening the ellipsoids")
+        workspace.say(f"ln Z is {chain.log_evidence:.2f}, but {value:.2f} by importance sampling; widening the ellipsoids")
         pilot, settings = chain, settings.model_copy(update={"efficiency": settings.efficiency / 4})
     return replace(chain, log_evidence=value, log_evidence_error=error), (value, error)

@@ -2,10 +2,11 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from filelock import FileLock, Timeout
 from threadpoolctl import threadpool_limits
@@ -13,9 +14,12 @@ from threadpoolctl import threadpool_limits
 from hpclss.core import Record
 from hpclss.errors import InputError, StopRequested
 from hpclss.parallel.farm import farm
+from hpclss.parallel.progress import say
 from hpclss.parallel.world import IS_ROOT, SIZE, cores_per_rank, on_root
 from hpclss.store.files import PARTIAL_SUFFIX
 from hpclss.store.shelf import Shelf, add_to_shelf, open_shelf
+
+T = TypeVar("T")
 
 SECONDS_BETWEEN_SAVES = 3.0
 
@@ -46,11 +50,19 @@ class Workspace:
     def work(self) -> Path:
         return self.output / "work"
 
+    def once(self, function: Callable[[], T]) -> T:
+        """Call `function` on one rank, and give every rank its result. Collective."""
+        return on_root(function)
+
+    def say(self, message: str) -> None:
+        """Print once."""
+        say(message)
+
     def finished(self, label: str) -> Shelf:
         """The stored results of one kind of task. Not collective."""
         return open_shelf(self.work / label)
 
-    def complete(self, label: str, tasks: Sequence[Task]) -> Shelf:
+    def complete(self, label: str, tasks: Sequence[Task]) -> Mapping[str, Record]:
         """Run the tasks that are not stored yet, spread over the ranks; return all results by key. Collective."""
         shelf = on_root(lambda: self.finished(label))
         missing = list({task.key: task for task in tasks if task.key not in shelf}.values())
