@@ -124,3 +124,12 @@ def test_public_samples(data):
     table = Table.read(path, format="ascii.ecsv")
     np.testing.assert_allclose(read(path).positions, np.c_[table["x"], table["y"], table["z"]], rtol=1e-15)
     assert read(data / "catalogues/F_mock_real-space.h5", None).positions.shape == (140_008, 3)
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["z,y,x\nMpc/h,Mpc/h,Mpc/h", "# Columns: z [Mpc/h] y [Mpc/h] x [Mpc/h]", "# z(1) y(2) x(3)\n# a=1 b=2 c=3"],
+)
+def test_names_are_found_among_units_and_settings(tmp_path, header):
+    (path := tmp_path / "box").write_text(f"{header}\n1 2 3\n")
+    np.testing.assert_array_equal(read(path, None).positions, [[3, 2, 1]])

@@ -52,6 +52,7 @@ def test_tables_as_people_save_them(tmp_path, text):
         (CLEAN.replace("1.5e+04", "n/a"), "line 1: 'n/a' is not a number"),
         (CLEAN.replace(" ", ";").replace(".", ","), "decimal points"),
         (CLEAN.replace(".", ","), "decimal points"),
+        (CLEAN.replace("0.012", "#DIV/0!"), "line 1: '#DIV/0!' is not a number"),
         (CLEAN.encode("utf-16"), "UTF-8"),
         ("k P2 P0\n" + CLEAN, "header names the columns k, P2, P0"),
         (CLEAN.replace("\n", " 1\n"), "has 4 columns, but 'columns' names 3"),

@@ -12,6 +12,8 @@ from hpclss.formats.files import NPY_MAGIC, check_size, head_of, read_text
 
 # 1.5D+03, and 1.5-103, which Fortran writes when the exponent has three digits.
 _FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])[dD](?=[+-]?\d+$)|(?<=\d)(?=[+-]\d{3}$)")
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")  # a spreadsheet's #DIV/0! is a damaged value, not a comment
+_AROUND_LABELS = re.compile(r'^#?\s*\w+:|\[[^][]*\]|\(\d+\)|[#,;"]')  # "Columns:", units and column numbers
 
 
 def separator_of(content: str) -> str | None:
@@ -21,7 +23,7 @@ def separator_of(content: str) -> str | None:
 
 def split_fields(line: str) -> list[str]:
     """The fields of one line without its comment; none for a blank line or a spreadsheet's empty row."""
-    content = line.partition("#")[0].replace('"', "")
+    content = _COMMENT.sub("", line).replace('"', "")
     fields = [field.strip() for field in content.split(separator_of(content))]
     while fields and not fields[-1]:
         fields.pop()
@@ -72,12 +74,14 @@ def parse_table(text: str) -> Array:
 
 
 def column_labels(lines: Iterable[str]) -> list[str]:
-    """The words of the last line, commented out or not, above the first row of numbers that has as many columns."""
+    """The columns' names: the last line of the header, commented out or not, that has a different name for each."""
     above: list[list[str]] = []
     for line in lines:
         if is_data(fields := split_fields(line)):
-            return next((labels for labels in reversed(above) if len(labels) == len(fields)), [])
-        above.append(re.sub(r"[#,;\"]", " ", line).split())
+            return next((labels for labels in reversed(above) if len(labels) == len(set(labels)) == len(fields)), [])
+        labels = _AROUND_LABELS.sub(" ", line).split()
+        if all(re.fullmatch(r"[^\W\d][^=]*", label) for label in labels):
+            above.append(labels)
     return []
 
 

@@ -4,6 +4,9 @@ Digits are taken eight at a time as one 64-bit word, so that no branch depends o
 character is the word's lowest byte, and a test of all eight leaves its answers in their highest bits.
 """
 
+# Numba's stubs describe neither its casts nor all of its options.
+# mypy: disable-error-code="arg-type, call-arg, call-overload, operator, return-value"
+
 from typing import Any
 
 import numpy as np

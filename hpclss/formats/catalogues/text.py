@@ -66,7 +66,7 @@ def _whole_lines(body: _Body, buffer: bytearray) -> Iterator[int]:
             if buffer[end - 1] != ord("\n"):
                 if file.read(1):
                     raise ValueError(f"a line is longer than the limit of {MOST_LINE_BYTES} bytes")
-                raise ValueError("the file is truncated: its last line has no end (if it is whole, add a newline)")
+                raise ValueError("the file is truncated: its last line has no end (each must end in LF or CRLF)")
             yield end
 
 

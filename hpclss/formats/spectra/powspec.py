@@ -1,6 +1,5 @@
 """The text that powspec writes. Its shot noise is already taken off."""
 
-import re
 from pathlib import Path
 
 from hpclss.core import Record
@@ -16,7 +15,6 @@ def recognises(head: bytes) -> bool:
 
 def read(path: Path) -> Record:
     text = read_text(path)
-    labels = [re.sub(r"\(\d+\)", "", label) for label in column_labels(text.split("\n"))]
-    table = dict(zip(labels, parse_table(text).T, strict=False))
+    table = dict(zip(column_labels(text.split("\n")), parse_table(text).T, strict=False))
     columns = {name: table[label] for label, name in _NAMES.items() if label in table}
     return columns | {"shot_noise": header_number(text, "Shot noise:")}
