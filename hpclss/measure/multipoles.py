@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.polynomial.legendre import leg2poly
 from numpy.typing import ArrayLike
+from scipy.special import sici, spherical_jn
 
 from hpclss.core import Array
 from hpclss.errors import InputError
@@ -36,3 +37,20 @@ def project_moments(moments: Array, ells: tuple[int, ...]) -> Array:
 def bin_bounds(edges: Array) -> Array:
     """Each bin's lower and upper edge, shape (n, 2)."""
     return np.column_stack([edges[:-1], edges[1:]])
+
+
+def shell_volumes(bins: Array) -> Array:
+    """The volume between each bin's two radii, shape (n,)."""
+    return 4 * np.pi / 3 * (bins[:, 1] ** 3 - bins[:, 0] ** 3)
+
+
+def shell_bessels(ells: Sequence[int], bins: Array, k: Array) -> Array:
+    """i^ℓ j_ℓ(ks) averaged over the volume of each bin in s, shape (len(ells), bins, k)."""
+    x = bins[..., None] * k
+    j1, sine, sine_integral = spherical_jn(1, x), np.sin(x), sici(x)[0]
+    integrals = {  # of i^ℓ x² j_ℓ(x) from 0
+        0: x**2 * j1,
+        2: x**2 * j1 - 3 * (sine_integral - sine),
+        4: x**2 * j1 + 10 * sine + 7.5 * sine_integral - 52.5 * j1,
+    }
+    return np.array([3 * np.diff(integrals[ell], axis=1)[:, 0] / np.diff(x**3, axis=1)[:, 0] for ell in ells])

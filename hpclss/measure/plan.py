@@ -11,7 +11,8 @@ from hpclss.errors import InputError
 from hpclss.measure.assignment import LANES, AssignmentName, reach
 from hpclss.measure.threads import thread_count
 
-SMALLEST_MESH = 32
+SHELL_GROUPS = 16  # of k_y, each with sums of its own: fixed, so that rounding does not depend on the threads
+_SMALLEST_MESH = 32
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,23 @@ class MeshPlan:
 
     def require_memory(self, available: float | None = None) -> None:
         """Raise InputError unless the plan fits in `available` bytes: by default, what the machine has free."""
-        available = psutil.virtual_memory().available if available is None else available
-        if self.memory > available:
-            raise InputError(
-                f"the mesh is too large for memory ({self}; {available / 1e9:.3g} GB available): "
-                "lower the last bin edge or the mesh, or run fewer ranks on a node"
-            )
+        remedy = "lower the last bin edge or the mesh, or run fewer ranks on a node"
+        require_memory(self.memory, f"a {self.mesh}³ mesh", remedy, available)
+
+
+def require_memory(needed: float, what: str, remedy: str, available: float | None = None) -> None:
+    """Raise InputError unless `needed` bytes fit in `available`: by default, what the machine has free."""
+    available = psutil.virtual_memory().available if available is None else available
+    if needed > available:
+        raise InputError(
+            f"{what} is too large for memory: it needs {needed / 1e9:.3g} GB, and {available / 1e9:.3g} GB is "
+            f"available; {remedy}"
+        )
+
+
+def fast_mesh(fewest_nodes: float) -> int:
+    """The smallest mesh with that many nodes an axis whose FFT is fast."""
+    return max(_SMALLEST_MESH, 4 * int(ducc0.fft.good_size(ceil(fewest_nodes / 4), True)))
 
 
 def plan_mesh(
@@ -73,9 +85,9 @@ def plan_mesh(
         raise InputError(f"box_size and k_max must be positive and finite; got {box_size} and {k_max}")
     threads = thread_count(threads)
     modes = k_max * box_size / (2 * np.pi)
-    fewest_nodes = 2 * modes / reach(assignment, interlaced)
+    usable = reach(assignment, interlaced)
     if mesh is None:
-        mesh = max(SMALLEST_MESH, 4 * ducc0.fft.good_size(ceil(fewest_nodes / 4), True))
+        mesh = fast_mesh(2 * modes / usable)
     elif mesh != int(mesh) or mesh < LANES:
         raise InputError(f"mesh must be a whole number, {LANES} or more; got {mesh}")
     elif mesh < 2 * modes * (1 - 1e-12):
@@ -86,7 +98,7 @@ def plan_mesh(
     mesh = int(mesh)
     highest = min(int(modes), (mesh - 1) // 2)
     transforms = 8 * mesh * (2 * highest + 1) * (highest + 1) * (1 + cross) * (1 + interlaced)
-    planes = (
-        threads * 8 * (LANES + 4) * (mesh + LANES) ** 2
-    )  # each thread's planes in progress, and its share of sorting
-    return MeshPlan(box_size, mesh, highest, assignment, interlaced, threads, transforms + planes + 12 * points)
+    planes = threads * 8 * (LANES + 4) * (mesh + LANES) ** 2  # each thread's ring and its counts for sorting
+    sums = 8 * 4 * (highest + 1) ** 2 * (SHELL_GROUPS + 6)
+    memory = transforms + planes + sums + 12 * points
+    return MeshPlan(box_size, mesh, highest, assignment, interlaced, threads, memory)

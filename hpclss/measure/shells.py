@@ -3,6 +3,7 @@
 With k = k_fundamental × n for a vector of integers n, a shell is one value of n². Any binning in k is a sum of shells.
 """
 
+from functools import reduce
 from math import isqrt
 
 import ducc0
@@ -11,11 +12,9 @@ import numpy as np
 from hpclss.core import Array, Catalogue
 from hpclss.measure.assignment import tabulate
 from hpclss.measure.mesh import transform_planes
-from hpclss.measure.plan import MeshPlan
+from hpclss.measure.plan import SHELL_GROUPS, MeshPlan
 from hpclss.measure.threads import thread_map
 from hpclss.numerics.jit import kernel
-
-_GROUPS = 16  # of k_y, each with sums of its own: fixed, so that rounding does not depend on the number of threads
 
 
 def sum_shells(catalogues: list[Catalogue], plan: MeshPlan, axis: int) -> Array:
@@ -42,12 +41,12 @@ def sum_shells(catalogues: list[Catalogue], plan: MeshPlan, axis: int) -> Array:
 
     def sum_group(group: int) -> Array:
         sums = np.zeros((shells, 4))
-        for n_y in range(group - highest, highest + 1, _GROUPS):
+        for n_y in range(group - highest, highest + 1, SHELL_GROUPS):
             modes = [finish_transform(meshes, n_y) for meshes in fields]
             _add_modes(modes[0], modes[-1], abs(n_y), axis, inverse_window, sums)
         return sums
 
-    sums = np.sum(thread_map(sum_group, range(_GROUPS), plan.threads), axis=0)
+    sums = reduce(np.add, thread_map(sum_group, range(SHELL_GROUPS), plan.threads))
     sums[0] = 0
     n_squared = np.arange(1.0, shells)
     sums[1:, 2] /= n_squared

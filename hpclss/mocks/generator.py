@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import psutil
 
 from hpclss.core import Array, Catalogue, LinearSpectrum
 from hpclss.errors import InputError
+from hpclss.measure.plan import require_memory
 from hpclss.mocks.bias import solve_bias
 from hpclss.mocks.fields import build_lattice, realise_fields
 from hpclss.mocks.recipe import Recipe
@@ -46,11 +46,8 @@ def generate_matter(linear: LinearSpectrum, recipe: Recipe, seed: Seed, nbar: fl
 def _populate(linear: LinearSpectrum, recipe: Recipe, seed: Seed, stream: int) -> Catalogue:
     if np.size(seed) == 0 or not all(isinstance(part, int | np.integer) and part >= 0 for part in np.ravel(seed)):
         raise InputError(f"seed must be one or more whole numbers, none negative; got {seed!r}")
-    if recipe.memory > (available := psutil.virtual_memory().available):
-        raise InputError(
-            f"a mock of {recipe.points:.3g} points on a {recipe.lattice}³ lattice needs {recipe.memory / 1e9:.3g} GB "
-            f"of memory, and {available / 1e9:.3g} GB is available"
-        )
+    what = f"a mock of {recipe.points:.3g} points on a {recipe.lattice}³ lattice"
+    require_memory(recipe.memory, what, "lower box_size or nbar")
     lattice = build_lattice(linear, recipe.box_size, recipe.lattice)
     intercept, slope = solve_bias(recipe.b1, lattice.variance)
     streams = np.random.default_rng(seed).spawn(3)
