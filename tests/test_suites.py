@@ -10,7 +10,10 @@ import pytest
 
 from hpclss import measure_power
 from hpclss.config.load import load_analysis
+from hpclss.cosmology import Cosmology
 from hpclss.errors import InputError
+from hpclss.measure.correlation import measure_correlation
+from hpclss.measure.covariance import correlation_covariance
 from hpclss.stages.inputs import check_inputs, load_inputs
 from hpclss.stages.suites import LABEL, export_covariances, export_measurements, suite_tasks
 from hpclss.stages.workspace import Workspace
@@ -129,7 +132,7 @@ def test_generated_galaxies_and_matter_are_of_one_box(analysis, workspace):
     ("overrides", "message"),
     [
         (["suites.boxes.catalogues.files=absent*.txt"], "suites.boxes: no file matches"),
-        (["suites.boxes.mesh=16000"], "too large for memory"),
+        (["suites.boxes.k_max=100"], "too large for memory"),
         (["suites.boxes.mesh=8"], "Nyquist"),
         (["suites.boxes.k_max=null"], "needs k_max"),
         (["suites.boxes.s_max=50"], "'s_max' does not apply"),
@@ -168,3 +171,13 @@ def test_results_are_identical_on_any_number_of_ranks(analysis, tmp_path):
         results.append([path.read_bytes() for path in sorted((tmp_path / ranks).glob("suites/*/*.txt"))])
     assert len(results[0]) == 12
     assert results[0] == results[1] == results[2]
+
+
+def test_a_suite_of_correlation_functions_gives_its_mean_and_a_gaussian_covariance(analysis, workspace):
+    xi = "suites.boxes={catalogues: {files: box*.txt}, box_size: 200, observable: xi, bin_width: 10, s_max: 60}"
+    tracer = (f"tracers.A={TRACER}", "tracers.A.range=[20, 60]", "tracers.A.covariance.gaussian.b1=2")
+    given = load_inputs(analysis(xi, *tracer), workspace)["A"]
+    direct = [measure_correlation(points(seed), 200, np.linspace(20, 60, 5), (0, 2)).poles for seed in (1, 2, 3)]
+    np.testing.assert_allclose(given.data.poles, np.mean(direct, axis=0), atol=1e-3)
+    linear = Cosmology(**analysis().cosmology.fiducial.model_dump()).linear(1)
+    np.testing.assert_allclose(given.covariance, correlation_covariance((0, 2), given.data.bins, linear, 2, 1000, 8e6))

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.polynomial.legendre import leggauss, legval
 
 from hpclss.core import Array, LinearSpectrum, Measurement
+from hpclss.measure.multipoles import shell_bessels, shell_volumes
 
 _WIDEST_NEIGHBOURHOOD = 0.045  # h/Mpc, three quarters of an acoustic period
 _LARGE_SCALES = {"xi": (30.0, 80.0), "Pgm": (0.0, 0.08)}  # where linear theory gives b1
@@ -20,13 +21,9 @@ def _legendre(ells: Sequence[int], mu: Array) -> Array:
     return np.array([legval(mu, [0] * ell + [1]) for ell in ells])
 
 
-def _shell_volumes(bins: Array) -> Array:
-    return 4 * np.pi / 3 * (bins[:, 1] ** 3 - bins[:, 0] ** 3)
-
-
 def mode_counts(bins: Array, volume: float) -> Array:
     """N_k = V V_k / (2π)³, which counts both ±k."""
-    return volume * _shell_volumes(bins) / (2 * np.pi) ** 3
+    return volume * shell_volumes(bins) / (2 * np.pi) ** 3
 
 
 def _mode_covariance(ells: Sequence[int], power_ells: Sequence[int], power: Array) -> Array:
@@ -86,19 +83,9 @@ def kaiser_multipoles(power: Array, b1: float, f: float) -> Array:
 
 def _hankel(ells: Sequence[int], bins: Array, linear: LinearSpectrum) -> tuple[Array, Array, Array]:
     """For integrals over k: P_lin, the measure k² dk / 2π², and i^ℓ j_ℓ(ks) averaged over shells (ells, bins, k)."""
-    from scipy.special import sici, spherical_jn
-
     step = 0.5 / bins.max()
     k = np.arange(step / 2, linear.k[-1], step)
-    x = bins[..., None] * k
-    j1, sine, sine_integral = spherical_jn(1, x), np.sin(x), sici(x)[0]
-    integrals = {  # of i^ℓ x² j_ℓ(x) from 0
-        0: x**2 * j1,
-        2: x**2 * j1 - 3 * (sine_integral - sine),
-        4: x**2 * j1 + 10 * sine + 7.5 * sine_integral - 52.5 * j1,
-    }
-    averages = np.array([3 * np.diff(integrals[ell], axis=1)[:, 0] / np.diff(x**3, axis=1)[:, 0] for ell in ells])
-    return _linear_power(linear, k), k**2 * step / (2 * np.pi**2), averages
+    return _linear_power(linear, k), k**2 * step / (2 * np.pi**2), shell_bessels(ells, bins, k)
 
 
 def _linear_power(linear: LinearSpectrum, k: Array) -> Array:
@@ -119,7 +106,7 @@ def correlation_covariance(
     per_mode = _mode_covariance(ells, (0, 2, 4), total) - _mode_covariance(ells, (0, 2, 4), noise)
     indices = range(len(ells))
     clustering = np.block([[bessels[a] * (measure * per_mode[a, b]) @ bessels[b].T for b in indices] for a in indices])
-    poisson = np.outer(2 * (2 * np.array(ells) + 1) * shot_noise**2, 1 / _shell_volumes(bins))
+    poisson = np.outer(2 * (2 * np.array(ells) + 1) * shot_noise**2, 1 / shell_volumes(bins))
     return (clustering + np.diag(poisson.ravel())) / volume
 
 
@@ -131,7 +118,7 @@ def linear_bias(measurement: Measurement, linear: LinearSpectrum) -> float:
         raise ValueError(f"give 'b1': the data have no monopole between {lower:g} and {upper:g} to fit it to")
     bins, measured = measurement.bins[usable], measurement.poles[0, usable]
     if measurement.observable == "Pgm":
-        b1 = np.average(measured / _linear_power(linear, measurement.k[usable]), weights=_shell_volumes(bins))
+        b1 = np.average(measured / _linear_power(linear, measurement.k[usable]), weights=shell_volumes(bins))
     else:
         power, measure, bessels = _hankel([0], bins, linear)
         boost = measured.sum() / (bessels[0] @ (measure * power)).sum()  # b1² + 2 b1 f / 3 + f² / 5

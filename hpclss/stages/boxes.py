@@ -14,6 +14,7 @@ from hpclss.errors import InputError
 from hpclss.formats.catalogues import describe_catalogue, read_catalogue
 from hpclss.formats.files import file_stamp, first_readable, matching_files
 from hpclss.measure.catalogue import check_catalogue, to_redshift_space
+from hpclss.measure.correlation import measure_correlation, plan_correlation
 from hpclss.measure.multipoles import bin_bounds
 from hpclss.measure.power import measure_power, plan_mesh
 from hpclss.mocks import Recipe, generate, generate_matter
@@ -57,8 +58,6 @@ def _estimator_memory(suite: Suite, points: int) -> int:
     """Settings that the estimator would refuse raise InputError here."""
     assert suite.box_size
     if suite.observable == "xi":
-        from hpclss.measure.correlation import plan_correlation
-
         return plan_correlation(suite.box_size, _bin_edges(suite), points, suite.exact_pairs).memory
     plan = plan_mesh(
         suite.box_size,
@@ -78,9 +77,8 @@ def _measure(suite: Suite, catalogue: Catalogue, matter: Catalogue | None, threa
     assert suite.box_size
     given = (catalogue.positions, suite.box_size, _bin_edges(suite), _multipoles(suite), suite.los)
     if suite.observable == "xi":
-        from hpclss.measure.correlation import measure_correlation
-
         result = measure_correlation(*given, weights=catalogue.weights, exact=suite.exact_pairs, threads=threads)
+        result = replace(result, modes=None)  # bins of ξ merge by their volumes, not by one mock's pairs
     else:
         result = measure_power(
             *given,

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 
 from hpclss.config.analysis import Analysis
 from hpclss.config.base import nearest
@@ -91,11 +90,10 @@ def _filled_in(name: str, analysis: Analysis) -> Suite:
 
 
 def _require_memory(memory: int, ranks: int) -> None:
-    if ranks * memory > (available := psutil.virtual_memory().available):
-        raise InputError(
-            f"too large for memory: {ranks} rank(s) on one node need {memory / 1e9:.3g} GB each for a mock and its "
-            f"mesh, and {available / 1e9:.3g} GB is available"
-        )
+    from hpclss.measure.plan import require_memory
+
+    what = "a mock with its mesh" + f" on each of {ranks} ranks" * (ranks > 1)
+    require_memory(ranks * memory, what, "lower k_max or the mesh, or run fewer ranks on a node")
 
 
 def _read_spectrum(path: Path, layout: Layout) -> Record:
@@ -191,8 +189,9 @@ def measure_suites(sets: Mapping[str, MockSet], workspace: Workspace) -> dict[st
     """Measure the mocks that are not stored yet, and return them all. Collective."""
     neighbours = from_all(platform.node()).count(platform.node())
     for name, each in sets.items():
-        with under(f"suites.{name}"):
-            on_root(partial(_require_memory, each.memory, min(neighbours, len(each.tasks))))
+        if each.memory:
+            with under(f"suites.{name}"):
+                on_root(partial(_require_memory, each.memory, min(neighbours, len(each.tasks))))
     shelf = workspace.complete(LABEL, tasks_of(sets.values()))
     return on_root(lambda: {name: _collect(each, shelf) for name, each in sets.items()})
 
