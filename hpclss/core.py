@@ -22,12 +22,14 @@ class LinearSpectrum:
         p: Power, (Mpc/h)³, shape (n,).
         f: Scale-independent growth rate.
         r_drag: Sound horizon at the drag epoch, Mpc/h.
+        no_wiggle: The smooth part of `p`, in place of the wiggle resummation's own split.
     """
 
     k: Array
     p: Array
     f: float
     r_drag: float | None = None
+    no_wiggle: Array | None = None
 
     def __post_init__(self) -> None:
         k, p = np.ascontiguousarray(self.k, float), np.ascontiguousarray(self.p, float)
@@ -37,6 +39,10 @@ class LinearSpectrum:
             raise InputError("k must be positive, finite and strictly increasing")
         if not (p.min() > 0 and np.isfinite(p.max()) and np.isfinite(self.f)):
             raise InputError("p must be positive and finite, and f finite")
+        if self.r_drag is not None and not 30 < self.r_drag < 300:
+            raise InputError(f"r_drag must lie between 30 and 300 Mpc/h, not at {self.r_drag}")
+        if self.no_wiggle is not None:
+            object.__setattr__(self, "no_wiggle", LinearSpectrum(k, self.no_wiggle, self.f).p)
         object.__setattr__(self, "k", k)
         object.__setattr__(self, "p", p)
 

@@ -3,10 +3,13 @@
 import difflib
 import os
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo, model_validator
+
+from hpclss.errors import InputError
 
 
 def nearest(word: object, choices: list[str]) -> str:
@@ -14,6 +17,12 @@ def nearest(word: object, choices: list[str]) -> str:
     by_lower = {choice.lower(): choice for choice in choices}
     close = difflib.get_close_matches(str(word).lower(), by_lower, n=1)
     return f"did you mean '{by_lower[close[0]]}'?" if close else f"choose from {', '.join(choices)}"
+
+
+def check_choice(key: str, value: object, choices: Collection[Any]) -> None:
+    """Refuse a `value` that is not among `choices`."""
+    if value not in choices:
+        raise InputError(f"{key}: unknown value {value!r}; {nearest(value, [str(choice) for choice in choices])}")
 
 
 class Section(BaseModel):

@@ -1,5 +1,6 @@
 """Cosmological parameters, and priors on any parameter."""
 
+from math import inf
 from typing import Self
 
 from pydantic import Field, PositiveFloat, model_validator
@@ -20,28 +21,30 @@ class CosmologyParameters(Section):
     """ln(10¹⁰ A_s) at k = 0.05/Mpc."""
     n_s: float = Field(gt=0, lt=2)
     """Scalar spectral index."""
-    m_nu: float = Field(0.0, ge=0, le=10)
+    m_nu: float = Field(default=0.0, ge=0, le=10)
     """Mass of one massive neutrino species in eV; 0 for none."""
-    w0: float = Field(-1.0, lt=0)
+    w0: float = Field(default=-1.0, lt=0)
     """Dark-energy equation of state today."""
     wa: float = 0.0
     """Its evolution: w(a) = w0 + wa (1 − a)."""
-    Omega_k: float = Field(0.0, gt=-1, lt=1)
+    Omega_k: float = Field(default=0.0, gt=-1, lt=1)
     """Curvature density today."""
 
 
 class Prior(Section):
-    """Exactly one of `uniform` and `normal`."""
+    """Exactly one of `uniform`, `normal` and `flat`."""
 
     uniform: tuple[float, float] | None = None
     """Lower and upper bound."""
     normal: tuple[float, PositiveFloat] | None = None
     """Mean and standard deviation."""
+    flat: bool = False
+    """true for no bound at all, which only a parameter that is marginalised analytically can have."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        if (self.uniform is None) == (self.normal is None):
-            raise ValueError("give exactly one of 'uniform: [lower, upper]' and 'normal: [mean, sigma]'")
+        if sum(map(bool, (self.uniform, self.normal, self.flat))) != 1:
+            raise ValueError("give exactly one of 'uniform: [lower, upper]', 'normal: [mean, sigma]' and 'flat: true'")
         if self.uniform and self.uniform[0] >= self.uniform[1]:
             raise ValueError(f"the lower bound {self.uniform[0]} must be below the upper bound {self.uniform[1]}")
         return self
@@ -51,8 +54,7 @@ class Prior(Section):
         """The bounds of a uniform prior, or five standard deviations either side of a normal one's mean."""
         if self.normal:
             return self.normal[0] - 5 * self.normal[1], self.normal[0] + 5 * self.normal[1]
-        assert self.uniform
-        return self.uniform
+        return self.uniform or (-inf, inf)
 
 
 class CosmologySettings(Section):

@@ -7,11 +7,10 @@ import numpy as np
 
 from hpclss.config.cosmology import CosmologyParameters
 from hpclss.core import LinearSpectrum
-from hpclss.cosmology.linear import LinearTheory
+from hpclss.cosmology.linear import HUBBLE_DISTANCE, LinearTheory
 from hpclss.errors import InputError
 
 K_MAX = 3.0  # h/Mpc; the loop engine continues the spectrum beyond
-_HUBBLE_DISTANCE = 2997.92458  # Mpc/h
 _N_EFF = 3.046
 _N_EFF_OF_MASSIVE_SPECIES = 1.0132  # at CLASS's default neutrino temperature
 
@@ -64,22 +63,21 @@ def solve(cosmology: CosmologyParameters, redshifts: Sequence[float]) -> LinearT
         raise InputError(f"CLASS rejects the cosmology {cosmology}: {error.message.split('=>')[-1].strip()}") from None
 
     h = cosmology.h
-    k_min = max(1e-4, 4 * abs(cosmology.Omega_k) ** 0.5 / _HUBBLE_DISTANCE)  # curvature removes the longest modes
+    k_min = max(1e-4, 4 * abs(cosmology.Omega_k) ** 0.5 / HUBBLE_DISTANCE)  # curvature removes the longest modes
     k = np.geomspace(k_min, K_MAX, 700)
 
     def power(z: float, cdm_and_baryons: bool) -> Any:
         return solver.get_pk_all(k * h, z, nonlinear=False, cdmbar=cdm_and_baryons and cosmology.m_nu > 0) * h**3
 
     theory = LinearTheory(
-        h=h,
-        ln10As=cosmology.ln10As,
-        n_s=cosmology.n_s,
+        cosmology=cosmology,
         redshifts=np.array(redshifts, float),
         k=k,
         power=np.array([power(z, cdm_and_baryons=True) for z in redshifts]),
         matter_power=power(0.0, cdm_and_baryons=False),
+        growth_factor=np.array([solver.scale_independent_growth_factor(z) for z in redshifts]),
         growth_rate=np.array([solver.scale_independent_growth_factor_f(z) for z in redshifts]),
-        expansion_rate=np.array([solver.Hubble(z) * _HUBBLE_DISTANCE / h for z in redshifts]),
+        expansion_rate=np.array([solver.Hubble(z) * HUBBLE_DISTANCE / h for z in redshifts]),
         distance=np.array([solver.angular_distance(z) * (1 + z) * h for z in redshifts]),
         r_drag=solver.rs_drag() * h,
         Omega_m=solver.Omega_m(),

@@ -4,9 +4,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hpclss.core import Array, LinearSpectrum
+from hpclss.config.cosmology import CosmologyParameters
+from hpclss.core import Array, LinearSpectrum, Record
 
 PIVOT = 0.05  # of the primordial spectrum, 1/Mpc
+HUBBLE_DISTANCE = 2997.92458  # c/H0, Mpc/h
+
+
+def top_hat_rms(k: Array, power: Array, radius: float = 8.0) -> float:
+    """The rms of a field in spheres of `radius` Mpc/h."""
+    x = radius * k
+    window = 3 * (np.sin(x) - x * np.cos(x)) / x**3
+    return float(np.sqrt(np.trapezoid(k**3 * power * window**2, np.log(k)) / (2 * np.pi**2)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,20 +27,19 @@ class LinearTheory:
         k: Log-spaced wavenumbers, shape (n_k,).
         power: The cdm+baryon spectrum, shape (n_z, n_k).
         matter_power: The spectrum of all matter, neutrinos included, at z = 0, shape (n_k,).
-        growth_rate: The scale-independent f, shape (n_z,).
+        growth_factor, growth_rate: The scale-independent D, which is 1 today, and f, shape (n_z,).
         expansion_rate: H(z)/H0, shape (n_z,).
         distance: The comoving angular-diameter distance D_M, shape (n_z,).
         r_drag: The sound horizon at the drag epoch.
         Omega_m: Neutrinos included.
     """
 
-    h: float
-    ln10As: float
-    n_s: float
+    cosmology: CosmologyParameters
     redshifts: Array
     k: Array
     power: Array
     matter_power: Array
+    growth_factor: Array
     growth_rate: Array
     expansion_rate: Array
     distance: Array
@@ -40,8 +48,17 @@ class LinearTheory:
 
     def with_primordial(self, ln10As: float, n_s: float) -> "LinearTheory":
         """The same cosmology with another primordial spectrum, on which transfer functions do not depend."""
-        ratio = np.exp(ln10As - self.ln10As) * (self.k * self.h / PIVOT) ** (n_s - self.n_s)
-        return replace(self, ln10As=ln10As, n_s=n_s, power=self.power * ratio, matter_power=self.matter_power * ratio)
+        old = self.cosmology
+        ratio = np.exp(ln10As - old.ln10As) * (self.k * old.h / PIVOT) ** (n_s - old.n_s)
+        new = old.model_copy(update={"ln10As": ln10As, "n_s": n_s})
+        return replace(self, cosmology=new, power=self.power * ratio, matter_power=self.matter_power * ratio)
+
+    def to_record(self) -> Record:
+        return vars(self) | {"cosmology": self.cosmology.model_dump()}
+
+    @classmethod
+    def from_record(cls, record: Record) -> "LinearTheory":
+        return cls(**record | {"cosmology": CosmologyParameters(**record["cosmology"])})
 
     def spectrum(self, z: float) -> LinearSpectrum:
         """The cdm+baryon spectrum at one of `redshifts`."""
@@ -61,6 +78,4 @@ class LinearTheory:
     @property
     def sigma8(self) -> float:
         """The rms of all matter in spheres of 8 Mpc/h at z = 0."""
-        x = 8 * self.k
-        top_hat = 3 * (np.sin(x) - x * np.cos(x)) / x**3
-        return float(np.sqrt(np.trapezoid(self.k**3 * self.matter_power * top_hat**2, np.log(self.k)) / (2 * np.pi**2)))
+        return top_hat_rms(self.k, self.matter_power)

@@ -50,7 +50,8 @@ class Polynomial:
 def _collect(terms: Iterable[tuple[Monomial, float]]) -> Polynomial:
     sums: dict[Monomial, float] = defaultdict(float)
     for monomial, coefficient in terms:
-        sums[monomial] += coefficient
+        total = sums[monomial] + coefficient
+        sums[monomial] = total if abs(total) > 1e-12 * abs(coefficient) else 0.0  # what cancels, cancels exactly
     return Polynomial({monomial: coefficient for monomial, coefficient in sums.items() if coefficient})
 
 

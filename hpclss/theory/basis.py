@@ -1,13 +1,27 @@
-"""What a bias basis supplies."""
+"""What a bias basis supplies, and the part of the spectrum that all bases share."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from hpclss.config.cosmology import Prior
 from hpclss.numerics.polynomial import Polynomial
+from hpclss.theory.loops import one_loop
+from hpclss.theory.shapes import P, f, mu2
+
+REAL_SPACE = ("Pmm", "Pgm", "Pgg")
+_MATTER = (1.0, 1.0, 1.0, 0.0)
 
 # A nuisance parameter is free with a prior, fixed to a number, or tied to other parameters.
 Rule = Prior | Polynomial | float
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What a set of priors may depend on."""
+
+    observable: str
+    ells: tuple[int, ...]
+    nbar: float | None
 
 
 @dataclass(frozen=True)
@@ -16,10 +30,25 @@ class Basis:
 
     Attributes:
         parameters: Their names, in the order in which results list them.
-        spectrum: From (k_M, k_r) to P(k, μ) as a polynomial in the parameters and the symbols of `shapes`.
-        priors: Named sets of priors: each maps the fitted multipoles to a rule for every parameter.
+        spectrum: From (observable, k_M, k_r) to P(k, μ), a polynomial in the parameters and the symbols of `shapes`.
+        resummation: The one that parameter files get by default.
+        priors: Sets of priors, known by their functions' names, the default first. A parameter left out is 0.
     """
 
     parameters: tuple[str, ...]
-    spectrum: Callable[[float, float], Polynomial]
-    priors: Mapping[str, Callable[[tuple[int, ...]], dict[str, Rule]]]
+    spectrum: Callable[[str, float, float], Polynomial]
+    resummation: str
+    priors: tuple[Callable[[Sample], dict[str, Rule]], ...]
+
+
+def clustering(observable: str, biases: Sequence[Polynomial]) -> Polynomial:
+    """Tree level and loops, for the loop engine's (b1, b2, b3, b4) written in a basis's own parameters."""
+
+    def auto(values: Sequence[Polynomial | float]) -> Polynomial:
+        spectrum = (values[0] + f * mu2) ** 2 * P + one_loop().substitute(dict(zip(["b1", "b2", "b3", "b4"], values, strict=True)))
+        return spectrum.substitute({"f": 0.0}) if observable in REAL_SPACE else spectrum
+
+    if observable == "Pgm":  # in real space the spectrum is a quadratic form in the biases
+        plus, minus = ([b + sign * m for b, m in zip(biases, _MATTER, strict=True)] for sign in (1, -1))
+        return (auto(plus) - auto(minus)) / 4
+    return auto(_MATTER if observable == "Pmm" else biases)

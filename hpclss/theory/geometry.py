@@ -1,6 +1,6 @@
 """From true multipoles to observed ones: the Alcock-Paczynski distortion and bin averages, as one matrix."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 
 import numpy as np
@@ -16,10 +16,16 @@ _MU_NODES = 8
 
 @dataclass(frozen=True, eq=False)
 class Bands:
-    """Each output is a weighted sum over wavenumbers; `k` and `weights` have shape (outputs, points)."""
+    """Where the spectrum is observed.
+
+    Attributes:
+        k, weights: Each band is a weighted sum over wavenumbers, shape (bands, points).
+        matrix: Mixes P0, P2 and P4 of the bands into the outputs, shape (ells, outputs, 3, bands). None: they are those.
+    """
 
     k: Array
     weights: Array
+    matrix: Array | None = None
 
 
 def at_points(k: Array) -> Bands:
@@ -27,18 +33,26 @@ def at_points(k: Array) -> Bands:
     return Bands(np.ascontiguousarray(k[:, None]), np.ones((len(k), 1)))
 
 
-def in_bins(bins: Array) -> Bands:
-    """k²-weighted means between the (n, 2) edges `bins`."""
+def through_matrix(k: Array, matrix: Array) -> Bands:
+    """Linear combinations of point values, such as a survey window or a Hankel transform."""
+    return replace(at_points(k), matrix=matrix)
+
+
+def in_bins(bins: Array, mean_k: Array | None = None) -> Bands:
+    """k²-weighted means between the (n, 2) edges `bins`.
+
+    A box has few modes in a bin. Given their `mean_k`, each bin is moved to match it.
+    """
     half_width = np.diff(bins) / 2
     nodes, weights = leggauss(1 + ceil(half_width.max() / 0.0026))
     k = bins[:, :1] + half_width * (nodes + 1)
-    weights = weights * k**2
-    return Bands(k, weights / weights.sum(axis=1, keepdims=True))
+    weights = weights * k**2 / (weights * k**2).sum(axis=1, keepdims=True)
+    return Bands(k if mean_k is None else k * (mean_k / (weights * k).sum(axis=1))[:, None], weights)
 
 
 @kernel
 def _observation_matrix(
-    nodes: Array, multipoles: int, k: Array, weights: Array, q_par: float, q_perp: float, mu: Array, project: Array
+    nodes: Array, multipoles: int, k: Array, weights: Array, q_par: float, q_perp: float, smearing: float, mu: Array, project: Array
 ) -> Array:
     matrix = np.zeros((len(project), len(k), multipoles, len(nodes)))
     stencil, legendre = np.empty(6), np.ones(2 * multipoles)
@@ -49,25 +63,34 @@ def _observation_matrix(
             legendre[n] = ((2 * n - 1) * true_mu * legendre[n - 1] - (n - 1) * legendre[n - 2]) / n
         for band in range(len(k)):
             for point in range(k.shape[1]):
-                first = lagrange_stencil(nodes, k[band, point] * stretch, stencil)
+                true_k = k[band, point] * stretch
+                first = lagrange_stencil(nodes, true_k, stencil)
+                common = weights[band, point] * np.exp(-((true_k * true_mu * smearing) ** 2)) / (q_par * q_perp**2)
                 for target in range(len(project)):
                     for source in range(multipoles):
-                        weight = weights[band, point] * project[target, m] * legendre[2 * source] / (q_par * q_perp**2)
+                        weight = common * project[target, m] * legendre[2 * source]
                         for i in range(6):
                             matrix[target, band, source, first + i] += weight * stencil[i]
     return matrix
 
 
-def observe(poles: Array, k: Array, bands: Bands, ells: tuple[int, ...], q_par: float, q_perp: float) -> Array:
-    """Distort, project and bin (Lai et al. 2024, eqs. 3.5-3.12).
+def observe(
+    poles: Array, shot: Array, k: Array, bands: Bands, ells: tuple[int, ...], q_par: float, q_perp: float, smearing: float
+) -> Array:
+    """Damp, distort, project and bin (Lai et al. 2024, eqs. 3.5-3.12).
 
     Args:
         poles: True multipoles ℓ = 0, 2, … at `k`, shape (terms, multipoles, len(k)).
+        shot: A constant for each term, added to the distorted monopole.
+        smearing: Fingers of God multiply the spectrum by exp(−(k μ smearing)²), Mpc/h.
 
     Returns:
-        Shape (terms, len(ells), bands).
+        Shape (terms, len(ells), outputs).
     """
     terms, multipoles, _ = poles.shape
-    mu, project = half_gauss(_MU_NODES)[0], projector(3, _MU_NODES)[[ell // 2 for ell in ells]]
-    matrix = _observation_matrix(k, multipoles, bands.k, bands.weights, float(q_par), float(q_perp), mu, project)
-    return (poles.reshape(terms, -1) @ matrix.reshape(-1, multipoles * len(k)).T).reshape(terms, len(ells), -1)
+    rows = [ell // 2 for ell in ells] if bands.matrix is None else [0, 1, 2]
+    mu, project = half_gauss(_MU_NODES)[0], projector(3, _MU_NODES)[rows]
+    matrix = _observation_matrix(k, multipoles, bands.k, bands.weights, float(q_par), float(q_perp), float(smearing), mu, project)
+    observed = (poles.reshape(terms, -1) @ matrix.reshape(-1, multipoles * len(k)).T).reshape(terms, len(rows), -1)
+    observed[:, np.equal(rows, 0)] += shot[:, None, None]
+    return observed if bands.matrix is None else np.tensordot(observed, bands.matrix, axes=[(1, 2), (2, 3)])

@@ -22,7 +22,7 @@ from hpclss.numerics.fftlog import LogGrid, fade_out
 from hpclss.numerics.interpolation import interpolate
 from hpclss.numerics.polynomial import Polynomial
 
-GRID = LogGrid(start=1e-4, period=1e8, size=512)
+GRID = LogGrid(start=1e-4, period=1e8, size=768)
 _BIAS = -1.6
 _PADDED = 3 * GRID.size // 2  # keeps products of modes from aliasing onto those that are kept
 
@@ -85,22 +85,25 @@ def _mellin_factors() -> tuple[Array, Array, Array, Array]:
     return weight, legs, product, np.array([-36 / 7 * common, 64 / 7 * common / (nu - 2)])
 
 
-def loop_integrals(power: Array) -> Array:
-    """`INTEGRALS` on `GRID`, shape (11, GRID.size), from a spectrum on it, which may change sign."""
+def loop_integrals(power: Array, other: Array | None = None) -> Array:
+    """`INTEGRALS` on `GRID`, shape (11, GRID.size), from a spectrum on it.
+
+    Given an `other` spectrum, which may change sign, each integral takes one factor from each, symmetrically.
+    """
     weight, leg_factors, product_factors, propagator_factors = _mellin_factors()
-    weighted = power * weight
-    modes = fft.rfft(weighted, norm="forward")
-    modes[-1] = 0
+    spectra = np.array([power] if other is None else [power, other])  # reversed, each meets its partner
+    weighted = spectra * weight
+    modes = fft.rfft(weighted, norm="forward")[:, None]
+    modes[..., -1] = 0
 
     # A pair of power laws enters I(m,n) through a factor for each and one for the sum of their exponents, so the
     # double sum is a convolution of modes: a product of two legs on the grid.
     legs = fft.irfft(modes * leg_factors, _PADDED, norm="forward")
-    pairs = fft.rfft(legs[_POWERS[:, 0] + 2] * legs[_POWERS[:, 1] + 2], norm="forward")[:, : len(modes)]
-    integrals = fft.irfft(np.concatenate([pairs * product_factors, modes * propagator_factors]), norm="forward")
-
+    pairs = np.mean(legs[:, _POWERS[:, 0] + 2] * legs[::-1, _POWERS[:, 1] + 2], axis=0)
     scale_22 = GRID.k ** (3 + 2 * _BIAS)
-    integrals[:-2] *= scale_22
-    integrals[-2:] *= power * GRID.k ** (3 + _BIAS)
-    squared = np.log(GRID.period) / (2 * np.pi**2) * np.mean(weighted**2 * scale_22)  # ∫ d³q/(2π)³ P²
-    integrals[_WITH_CONSTANT] -= squared / (1 - GRID.period ** (3 + 2 * _BIAS))  # with its periodic images
-    return integrals
+    loops_22 = scale_22 * fft.irfft(fft.rfft(pairs, norm="forward")[:, : modes.shape[-1]] * product_factors, norm="forward")
+    squared = np.log(GRID.period) / (2 * np.pi**2) * np.mean(weighted[0] * weighted[-1] * scale_22)  # ∫ d³q/(2π)³ P²
+    loops_22[_WITH_CONSTANT] -= squared / (1 - GRID.period ** (3 + 2 * _BIAS))  # with its periodic images
+
+    loops_13 = np.mean(fft.irfft(modes * propagator_factors, norm="forward") * spectra[::-1, None], axis=0)
+    return np.concatenate([loops_22, loops_13 * GRID.k ** (3 + _BIAS)])

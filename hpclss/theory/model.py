@@ -1,23 +1,28 @@
 """The exact one-loop model: from a linear spectrum to observed multipoles."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from math import prod
+from typing import get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hpclss.config.base import nearest
-from hpclss.core import Array, LinearSpectrum
+from hpclss.config.base import check_choice
+from hpclss.core import Array, LinearSpectrum, Observable
 from hpclss.errors import InputError
 from hpclss.numerics.legendre import multipoles_of_powers
 from hpclss.numerics.polynomial import Monomial, Polynomial
 from hpclss.theory.bases import BASES
+from hpclss.theory.basis import REAL_SPACE
+from hpclss.theory.correlation import in_separations
 from hpclss.theory.geometry import Bands, at_points, observe
 from hpclss.theory.resummations import RESUMMATIONS
-from hpclss.theory.shapes import CLUSTERING, MU_POWERS, SHAPES, nodes_spanning
+from hpclss.theory.shapes import CLUSTERING, IS_LOOP, MU_POWERS, SHAPES, STOCHASTIC, nodes_spanning
 
-K_LIMITS = (5e-4, 1.5)  # h/Mpc
+K_LIMITS = (5e-4, 2.2)  # h/Mpc
 Q_LIMITS = (0.5, 2.0)
+DAMPING = "Sigma"  # the one parameter that is no factor of a term: it multiplies P by exp(−(k μ f Σ)²)
 
 
 def _tabulate(spectrum: Polynomial) -> tuple[tuple[Monomial, ...], Array]:
@@ -33,21 +38,16 @@ def _tabulate(spectrum: Polynomial) -> tuple[tuple[Monomial, ...], Array]:
     return monomials, np.array([weights[product] for product in monomials])
 
 
-def _check_choice(setting: str, value: object, choices: Sequence[object]) -> None:
-    if value not in choices:
-        raise InputError(f"{setting}: unknown value {value!r}; {nearest(value, [str(choice) for choice in choices])}")
-
-
 class Model:
     """The one-loop EFT spectrum of one tracer. It keeps no state between calls.
 
     Args:
-        k: Wavenumbers in h/Mpc for point values, or `in_bins(edges)` for bin averages.
-        ells: Any of 0, 2 and 4.
+        k: Wavenumbers in h/Mpc (for "xi", separations in Mpc/h) for point values, or `Bands` such as `in_bins(edges)`.
+        ells: Any of 0, 2 and 4. A real-space spectrum has the monopole alone.
         basis: The bias basis.
         resummation: The infrared resummation, or None.
-        km, kr: The scales of the counterterms, h/Mpc.
-        observable: What to compute.
+        km, kr: The scales of the West-Coast counterterms, h/Mpc.
+        observable: "multipoles" or "xi" in redshift space; "Pmm", "Pgm" or "Pgg" in real space.
         tied: Parameters to eliminate, each as a number or a polynomial in the others.
 
     Attributes:
@@ -66,40 +66,73 @@ class Model:
         observable: str = "multipoles",
         tied: Mapping[str, Polynomial | float] | None = None,
     ) -> None:
-        _check_choice("basis", basis, list(BASES))
-        _check_choice("resummation", resummation, list(RESUMMATIONS))
-        _check_choice("observable", observable, ["multipoles"])
+        check_choice("basis", basis, BASES)
+        check_choice("resummation", resummation, RESUMMATIONS)
+        check_choice("observable", observable, get_args(Observable))
         if not len(ells) or not set(ells) <= {0, 2, 4}:
             raise InputError(f"ells: choose from 0, 2 and 4, not {ells}")
-        self._bands = k if isinstance(k, Bands) else at_points(np.asarray(k, float).ravel())
-        self._k_span = (self._bands.k.min(initial=np.inf), self._bands.k.max(initial=0))
+        self.observable, self._resum = observable, RESUMMATIONS[resummation]
+        self.ells = (0,) if observable in REAL_SPACE else tuple(int(ell) for ell in ells)
+
+        if not isinstance(k, Bands):
+            points = np.asarray(k, float).ravel()
+            k = in_separations(np.column_stack([points, points]), self.ells) if observable == "xi" else at_points(points)
+        self.bands, self._k_span = k, (k.k.min(initial=np.inf), k.k.max(initial=0))
         if not K_LIMITS[0] <= self._k_span[0] <= self._k_span[1] <= K_LIMITS[1]:
             raise InputError(f"the model needs wavenumbers between {K_LIMITS[0]} and {K_LIMITS[1]} h/Mpc")
-        self._resum = RESUMMATIONS[resummation]
-        self.ells = tuple(int(ell) for ell in ells)
+
         self.parameters = tuple(name for name in BASES[basis].parameters if name not in (tied or {}))
-        self.monomials, self._weights = _tabulate(BASES[basis].spectrum(km, kr).substitute(tied or {}))
+        contact = dict.fromkeys(STOCHASTIC if observable == "xi" else (), 0.0)  # these touch ξ only at s = 0
+        self.monomials, self._weights = _tabulate(BASES[basis].spectrum(observable, km, kr).substitute({**(tied or {}), **contact}))
 
     def __call__(
         self, linear: LinearSpectrum, parameters: Mapping[str, float], q_par: float = 1.0, q_perp: float = 1.0
     ) -> Array:
-        """The multipoles in (Mpc/h)³, shape (len(ells), len(k)). Omitted parameters are 0."""
+        """The multipoles, shape (len(ells), len(k)); a spectrum's are in (Mpc/h)³. Omitted parameters are 0."""
         for name in parameters:
-            _check_choice("parameters", name, self.parameters)
-        values = np.array([prod(parameters.get(name, 0.0) for name in product) for product in self.monomials])
+            check_choice("parameters", name, self.parameters)
+        values = np.array([prod([parameters.get(name, 0.0) for name in product]) for product in self.monomials])
         weights = (values @ self._weights.reshape(len(values), -1)).reshape(1, *self._weights.shape[1:])
-        return self._evaluate(weights, linear, q_par, q_perp)[0]
+        return self._evaluate(weights, linear, q_par, q_perp, parameters.get(DAMPING, 0.0), None)[0]
 
-    def terms(self, linear: LinearSpectrum, q_par: float = 1.0, q_perp: float = 1.0) -> Array:
-        """What multiplies each of `monomials`, shape (len(monomials), len(ells), len(k))."""
-        return self._evaluate(self._weights, linear, q_par, q_perp)
+    def terms(
+        self,
+        linear: LinearSpectrum,
+        q_par: float = 1.0,
+        q_perp: float = 1.0,
+        damping: float = 0.0,
+        rescaling: Callable[[Array], Array] | None = None,
+    ) -> Array:
+        """What multiplies each of `monomials`, shape (len(monomials), len(ells), len(k)).
 
-    def _evaluate(self, weights: Array, linear: LinearSpectrum, q_par: float, q_perp: float) -> Array:
+        Args:
+            damping: The parameter `Sigma`, Mpc/h.
+            rescaling: ShapeFit's R(k), which multiplies the linear spectrum, but outside every integral.
+        """
+        return self._evaluate(self._weights, linear, q_par, q_perp, damping, rescaling)
+
+    def _evaluate(
+        self,
+        weights: Array,
+        linear: LinearSpectrum,
+        q_par: float,
+        q_perp: float,
+        damping: float,
+        rescaling: Callable[[Array], Array] | None,
+    ) -> Array:
         if not all(Q_LIMITS[0] <= q <= Q_LIMITS[1] for q in (q_par, q_perp)):
             raise InputError(f"q_par and q_perp must lie in {list(Q_LIMITS)}, not at {q_par:.3g} and {q_perp:.3g}")
+        if self.observable in REAL_SPACE:
+            linear = replace(linear, f=0.0)
         nodes = nodes_spanning(self._k_span[0] / max(q_par, q_perp), self._k_span[1] / min(q_par, q_perp))
-        weights = weights @ linear.f ** np.arange(weights.shape[-1])
-        clustering, stochastic = weights[..., : len(CLUSTERING)], weights[..., len(CLUSTERING) :]
-        poles = self._resum(linear, clustering, nodes)
-        poles[:, :3] += multipoles_of_powers(MU_POWERS)[:3] @ stochastic @ [np.ones_like(nodes.k), nodes.k**2]
-        return observe(poles, nodes.k, self._bands, self.ells, q_par, q_perp)
+        k, weights = nodes.k, weights @ linear.f ** np.arange(weights.shape[-1])
+        clustering, stochastic, shot = weights[..., : len(CLUSTERING)], weights[..., len(CLUSTERING) : -1], weights[:, 0, -1]
+
+        if rescaling is None:
+            poles = self._resum(linear, clustering, nodes, np.ones_like(k))
+        else:
+            ratio, by_order = rescaling(k), np.concatenate([clustering * ~IS_LOOP, clustering * IS_LOOP])
+            first, second = np.split(self._resum(linear, by_order, nodes, ratio), 2)
+            poles = ratio * first + ratio**2 * second
+        poles[:, :3] += multipoles_of_powers(MU_POWERS)[:3] @ stochastic @ [np.ones_like(k), k**2]
+        return observe(poles, shot, k, self.bands, self.ells, q_par, q_perp, linear.f * damping)

@@ -12,16 +12,17 @@ from hpclss.numerics.polynomial import variables
 from hpclss.theory.loops import GRID, INTEGRALS
 
 CLUSTERING = ("P", "k2P", "k4P", *INTEGRALS)  # these are resummed
-STOCHASTIC = ("k0", "k2")  # these are not
+STOCHASTIC = ("k0", "k2", "shot")  # these are not; "shot" is a constant that is not even distorted
 SHAPES = CLUSTERING + STOCHASTIC
-TREE, COUNTERTERMS, LOOPS = 0, slice(1, 3), slice(3, len(CLUSTERING))
+TREE = 0
+IS_LOOP = np.isin(CLUSTERING, INTEGRALS)
 MU_POWERS = 5  # μ⁰ to μ⁸
 
-P, k2P, k4P, k0, k2, f, mu2 = variables("P k2P k4P k0 k2 f mu2")
+P, k2P, k4P, k0, k2, shot, f, mu2 = variables("P k2P k4P k0 k2 shot f mu2")
 
 # Terms are tabulated on one fixed ladder of wavenumbers: steps in ln k for the turnover, in k for the wiggles.
-_LN_STEP, _STEP = 0.25, 0.009
-_LADDER = _STEP / _LN_STEP * wrightomega(_LN_STEP * np.arange(-22, 360))
+_LN_STEP, _STEP = 0.25, 0.008
+_LADDER = _STEP / _LN_STEP * wrightomega(_LN_STEP * np.arange(-21, 680))
 
 
 def clustering_shapes(power: Array, integrals: Array) -> Array:

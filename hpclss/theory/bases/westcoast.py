@@ -2,36 +2,64 @@
 
 from hpclss.config.cosmology import Prior
 from hpclss.numerics.polynomial import Polynomial, variables
-from hpclss.theory.basis import Basis, Rule
-from hpclss.theory.loops import one_loop
-from hpclss.theory.shapes import P, f, k0, k2, k2P, mu2
+from hpclss.theory.basis import Basis, Rule, Sample, clustering
+from hpclss.theory.shapes import f, k0, k2, k2P, mu2
 
 _PARAMETERS = "b1 b2 b3 b4 cct cr1 cr2 N0 N_mono N_quad"
 b1, b2, b3, b4, cct, cr1, cr2, N0, N_mono, N_quad = variables(_PARAMETERS)
+_FLAT, _WIDE = Prior(flat=True), Prior(uniform=(-15, 15))
+# The paper's "local Lagrangian" relations. Its b3 is 2/3 for unbiased tracers, where coevolution gives 1 at any b1.
+_MINIMAL: dict[str, Rule] = {"b2": 1.0, "b3": (294 - 1015 * (b1 - 1)) / 441, "b4": _WIDE, "N_mono": 0.0}
 
 
-def spectrum(km: float, kr: float) -> Polynomial:
+def spectrum(observable: str, km: float, kr: float) -> Polynomial:
     """P(k, μ). The stochastic amplitudes are in (Mpc/h)³ and multiply a monopole and a quadrupole."""
-    z1 = b1 + f * mu2
-    counterterms = 2 * z1 * k2P * (cct / km**2 + (cr1 * mu2 + cr2 * mu2**2) / kr**2)
-    stochastic = N0 * k0 + (N_mono + N_quad * (3 * mu2 - 1) / 2) * k2 / km**2
-    return z1**2 * P + one_loop() + counterterms + stochastic
+    tree_and_loops = clustering(observable, (b1, b2, b3, b4))
+    match observable:
+        case "Pmm" | "Pgm":  # in a cross spectrum, cct stands for the mean of the two fields' counterterms
+            return tree_and_loops + 2 * cct * k2P / km**2
+        case "Pgg":
+            return tree_and_loops + 2 * b1 * cct * k2P / km**2 + N0 * k0 + N_mono * k2 / km**2
+    counterterms = 2 * (b1 + f * mu2) * k2P * (cct / km**2 + (cr1 * mu2 + cr2 * mu2**2) / kr**2)
+    return tree_and_loops + counterterms + N0 * k0 + (N_mono + N_quad * (3 * mu2 - 1) / 2) * k2 / km**2
 
 
-def boss_maxf(ells: tuple[int, ...]) -> dict[str, Rule]:
-    """The "BOSS MaxF" priors. The hexadecapole frees c_r2, which then shares c_r1's width."""
+def boss_maxf(sample: Sample) -> dict[str, Rule]:
+    """The hexadecapole frees c_r2, which then shares c_r1's width."""
     return {
         "b1": Prior(uniform=(0, 4)),
-        "b2": Prior(uniform=(-15, 15)),
+        "b2": _WIDE,
         "b3": Prior(normal=(0, 2)),
         "b4": b2,
         "cct": Prior(normal=(0, 2)),
-        "cr1": Prior(normal=(0, 4 if 4 in ells else 8)),
-        "cr2": Prior(normal=(0, 4)) if 4 in ells else 0.0,
+        "cr1": Prior(normal=(0, 4 if 4 in sample.ells else 8)),
+        "cr2": Prior(normal=(0, 4)) if 4 in sample.ells else 0.0,
         "N0": Prior(normal=(0, 800)),
         "N_mono": Prior(normal=(0, 20000 / 3)),
         "N_quad": Prior(normal=(0, 20000 / 3)),
     }
 
 
-BASIS = Basis(tuple(_PARAMETERS.split()), spectrum, {"boss_maxf": boss_maxf})
+def maxf(sample: Sample) -> dict[str, Rule]:
+    """Free biases, and no prior on the counterterms and stochastic terms."""
+    biases = {"b1": Prior(uniform=(0, 4)), "b2": _WIDE, "b3": Prior(normal=(0, 10)), "b4": _WIDE}
+    return dict.fromkeys(["cct", "cr1", "N0", "N_quad"], _FLAT) | biases | {"cr2": _FLAT if 4 in sample.ells else 0.0}
+
+
+def boss_minf(sample: Sample) -> dict[str, Rule]:
+    return boss_maxf(sample) | _MINIMAL
+
+
+def minf(sample: Sample) -> dict[str, Rule]:
+    return maxf(sample) | _MINIMAL
+
+
+def boss_coevolution(sample: Sample) -> dict[str, Rule]:
+    return boss_minf(sample) | {"b3": 1.0}
+
+
+def coevolution(sample: Sample) -> dict[str, Rule]:
+    return minf(sample) | {"b3": 1.0}
+
+
+BASIS = Basis(tuple(_PARAMETERS.split()), spectrum, "lagrangian", (boss_maxf, boss_minf, maxf, minf, boss_coevolution, coevolution))

@@ -109,18 +109,19 @@ def _correction_kernel(
     return result
 
 
-def resum(linear: LinearSpectrum, weights: Array, nodes: Nodes) -> Array:
+def resum(linear: LinearSpectrum, weights: Array, nodes: Nodes, displacement: Array) -> Array:
     """Resummed multipoles ℓ = 0, 2, 4. Higher ones are dropped."""
     power = on_log_grid(linear.k, linear.p)
     shapes = clustering_shapes(power, loop_integrals(power))
     weights = multipoles_of_powers(MU_POWERS)[:3] @ weights
     transforms, waves = _plane_waves(nodes)
 
-    displacement = power * np.exp(-((GRID.k / LAMBDA_IR) ** 2)) / GRID.k**2
-    j0, j2 = displacement[_USED] @ transforms[:2]
+    long_modes = power * np.exp(-((GRID.k / LAMBDA_IR) ** 2)) / GRID.k**2
+    j0, j2 = long_modes[_USED] @ transforms[:2]
     x, y = 2 / 3 * (j0[0] - j0[1:] - j2[1:]), 2 * j2[1:]
     angular = _angular_means() @ linear.f ** np.arange(3)
-    correction = _correction_kernel(nodes.k, waves, x, y, float(linear.f), angular, *_mu_tables())
+    k = nodes.k * np.sqrt(displacement)  # X and Y enter only times k²
+    correction = _correction_kernel(k, waves, x, y, float(linear.f), angular, *_mu_tables())
 
     shape_xi = (shapes[:, _USED] @ transforms)[..., 1:] * _SIGNS[:3, None, None]  # (ℓ', shape, q)
     linear_xi = weights[..., TREE, None] * shape_xi[:, TREE]

@@ -6,7 +6,7 @@ from hpclss.theory.loops import loop_integrals, on_log_grid
 from hpclss.theory.shapes import MU_POWERS, Nodes, clustering_shapes
 
 
-def resum(linear: LinearSpectrum, weights: Array, nodes: Nodes) -> Array:
+def resum(linear: LinearSpectrum, weights: Array, nodes: Nodes, displacement: Array) -> Array:
     """Multipoles ℓ = 0 to 8, with no resummation."""
     power = on_log_grid(linear.k, linear.p)
     shapes = clustering_shapes(power, loop_integrals(power))

@@ -1,0 +1,72 @@
+"""The East-Coast basis (Ivanov, Simonović & Zaldarriaga 2020), as in Chudaykin, Ivanov & Simonović (2021)."""
+
+from hpclss.config.cosmology import Prior
+from hpclss.errors import InputError
+from hpclss.numerics.polynomial import Polynomial, variables
+from hpclss.theory.basis import Basis, Rule, Sample, clustering
+from hpclss.theory.shapes import f, k2P, k4P, mu2, shot
+
+_PARAMETERS = "b1 b2 bG2 bGamma3 c0 c2 c4 b4 Pshot gamma Rstar2 Sigma"
+b1, b2, bG2, bGamma3, c0, c2, c4, b4, Pshot, gamma, Rstar2, _ = variables(_PARAMETERS)
+_ENGINE_BIASES = (b1, b1 + 3.5 * bG2, b1 + 15 * bG2 + 6 * bGamma3, b2 / 2 - 3.5 * bG2)
+_FLAT = Prior(flat=True)
+
+
+def spectrum(observable: str, km: float, kr: float) -> Polynomial:
+    """P(k, μ). This basis has no scales: its counterterms are in powers of Mpc/h."""
+    tree_and_loops = clustering(observable, _ENGINE_BIASES)
+    match observable:
+        case "Pmm":
+            return tree_and_loops - 2 * gamma * k2P
+        case "Pgm":
+            return tree_and_loops - (2 * gamma * b1 + Rstar2) * k2P
+        case "Pgg":
+            return tree_and_loops - 2 * b1 * (gamma * b1 + Rstar2) * k2P + Pshot * shot
+    # Each c_ℓ enters one multipole.
+    counterterms = c0 + c2 * f * (mu2 - 1 / 3) + c4 * f**2 * (mu2**2 - 6 / 7 * mu2 + 3 / 35)
+    fingers_of_god = b4 * (f**2 * mu2) ** 2 * (b1 + f * mu2) ** 2 * k4P
+    return tree_and_loops - 2 * counterterms * k2P - fingers_of_god + Pshot * shot
+
+
+def _counterterms(sample: Sample) -> dict[str, Rule]:
+    """Flat priors on b4, and on c_ℓ of each fitted multipole."""
+    return {"b4": _FLAT} | {f"c{ell}": _FLAT if ell in sample.ells else 0.0 for ell in (0, 2, 4)}
+
+
+def galaxies(sample: Sample) -> dict[str, Rule]:
+    """Eqs. 6.1-6.3 and 7.1. γ is degenerate with R*² in a galaxy spectrum, so is 0 there."""
+    if sample.observable == "Pmm":
+        return matter(sample)
+    if sample.observable in ("multipoles", "Pgg") and not sample.nbar:
+        raise InputError("the prior on Pshot needs the tracer's 'nbar'")
+    return _counterterms(sample) | {
+        "b1": Prior(uniform=(0.5, 5)),
+        "b2": Prior(uniform=(-15, 15)),
+        "bG2": Prior(uniform=(-5, 5)),
+        "bGamma3": Prior(normal=(23 / 42 * (2.2 - 1), 1)),  # coevolution at b1 = 2.2
+        "Pshot": Prior(normal=(0, 0.3 / sample.nbar)) if sample.nbar else 0.0,
+        "Rstar2": _FLAT,
+    }
+
+
+def matter(sample: Sample) -> dict[str, Rule]:
+    """Dark matter: eq. 4.1 in real space, and model (c) of section 5.1 in redshift space."""
+    return _counterterms(sample) | {"b1": 1.0, "gamma": _FLAT}
+
+
+def matter_no_b4(sample: Sample) -> dict[str, Rule]:
+    """Model (b): the EFT without the k⁴ term."""
+    return matter(sample) | {"b4": 0.0}
+
+
+def spt_fog(sample: Sample) -> dict[str, Rule]:
+    """Model (a), eq. 5.6: Gaussian damping of one-loop SPT."""
+    return {"b1": 1.0, "Sigma": Prior(uniform=(0, 12))}
+
+
+def eft_fog(sample: Sample) -> dict[str, Rule]:
+    """Eq. 5.8: the same with one isotropic counterterm."""
+    return spt_fog(sample) | {"c0": _FLAT}
+
+
+BASIS = Basis(tuple(_PARAMETERS.split()), spectrum, "wiggle", (galaxies, matter, matter_no_b4, spt_fog, eft_fog))

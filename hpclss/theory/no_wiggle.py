@@ -1,0 +1,63 @@
+"""Three ways to take the acoustic wiggles out of a linear spectrum."""
+
+from functools import cache
+
+import numpy as np
+from scipy import fft
+from scipy.interpolate import CubicSpline
+
+from hpclss.config.cosmology import CosmologyParameters
+from hpclss.core import Array
+from hpclss.cosmology.linear import PIVOT
+from hpclss.numerics.fftlog import fade_out
+from hpclss.numerics.interpolation import interpolate
+from hpclss.theory.loops import GRID
+
+_SAMPLES = 2048
+_REACH = 512.0  # the highest k r_drag sampled
+_PEAK = slice(59, 118)  # in the even or the odd harmonics: separations from 0.73 to 1.45 r_drag
+_CMB_TEMPERATURE = 2.7255  # K
+
+
+@cache
+def _bridge() -> tuple[Array, Array]:
+    """The harmonics either side of `_PEAK`, and the matrix that fills it from them with a cubic spline."""
+    sides = np.r_[_PEAK.start - 16 : _PEAK.start, _PEAK.stop : _PEAK.stop + 16]
+    return sides, CubicSpline(sides, np.eye(len(sides)))(np.arange(_PEAK.start, _PEAK.stop))
+
+
+def by_sine_transform(power: Array, r_drag: float) -> Array:
+    """Cut the acoustic peak out of the sine transform of ln(kP) (Hamann et al. 2010). In and out on `GRID`.
+
+    The cut scales with `r_drag`, so the result is a smooth function of cosmology.
+    """
+    k = (np.arange(_SAMPLES) + 0.5) * _REACH / (_SAMPLES * r_drag)
+    harmonics = fft.dst(interpolate(GRID.ln_k, np.log(GRID.k * power), np.log(k))).reshape(-1, 2)
+    sides, bridge = _bridge()
+    peak = np.zeros_like(harmonics)
+    peak[_PEAK] = harmonics[_PEAK] - bridge @ harmonics[sides]
+    wiggles = interpolate(k, fft.idst(peak.ravel()), GRID.k.clip(max=k[-1]))
+    return power * np.exp(-wiggles * fade_out(GRID.k * r_drag, 80.0, 15.0))  # Silk damping has left none beyond
+
+
+def by_polynomial(power: Array, r_drag: float) -> Array:
+    """Fit ln P with a polynomial in ln k, with little weight where the wiggles are (Hinton et al. 2017).
+
+    The fit spans k r_drag from 0.05 to 250; outside that the spectrum is left as it is. In and out on `GRID`.
+    """
+    x = np.log(GRID.k * r_drag)
+    first, last = np.log([0.05, 250.0])
+    weights = fade_out(x, last, 0.1) * fade_out(-x, -first, 0.1) * (1 - 0.5 * np.exp(-((x - np.log(3.0)) ** 2) / 2))
+    fitted = np.polynomial.Chebyshev.fit(x, np.log(power), 13, domain=(first, last), w=weights)
+    return np.where((x > first) & (x < last), np.exp(fitted(x.clip(first, last))), power)
+
+
+def eisenstein_hu(cosmology: CosmologyParameters, k: Array) -> Array:
+    """The no-wiggle shape of Eisenstein & Hu (1998), eqs. 26-31, with the primordial tilt; k in h/Mpc."""
+    matter = cosmology.omega_b + cosmology.omega_cdm
+    baryons, k = cosmology.omega_b / matter, k * cosmology.h
+    horizon = 44.5 * np.log(9.83 / matter) / np.sqrt(1 + 10 * cosmology.omega_b**0.75)
+    suppression = 1 - 0.328 * np.log(431 * matter) * baryons + 0.38 * np.log(22.3 * matter) * baryons**2
+    q = k * (_CMB_TEMPERATURE / 2.7) ** 2 / (matter * (suppression + (1 - suppression) / (1 + (0.43 * k * horizon) ** 4)))
+    logarithm = np.log(2 * np.e + 1.8 * q)
+    return (k / PIVOT) ** cosmology.n_s * (logarithm / (logarithm + (14.2 + 731 / (1 + 62.5 * q)) * q**2)) ** 2

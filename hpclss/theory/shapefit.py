@@ -1,0 +1,68 @@
+"""ShapeFit (Brieden, Gil-Marín & Verde 2021), as in Lai et al. (2024), sections 3.2 and 3.3."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from hpclss.config.cosmology import CosmologyParameters
+from hpclss.core import Array, LinearSpectrum
+from hpclss.cosmology.linear import LinearTheory, top_hat_rms
+from hpclss.numerics.interpolation import interpolate
+from hpclss.theory import no_wiggle
+from hpclss.theory.loops import GRID, on_log_grid
+from hpclss.theory.model import DAMPING, Model
+
+PIVOT = 0.03  # h/Mpc
+_SHARPNESS = 0.6
+
+
+def tilt(k: Array, m: float, n: float) -> Array:
+    """The ratio of the spectrum to its template, eq. 3.19."""
+    x = np.log(k / PIVOT)
+    return np.exp(m / _SHARPNESS * np.tanh(_SHARPNESS * x) + n * x)
+
+
+def template_terms(model: Model, template: LinearSpectrum, values: Mapping[str, float], recompute_loops: bool) -> Array:
+    """`model.terms` at alpha_par, alpha_perp, fsigma8, m and n. The amplitude stays the template's, and f varies."""
+    linear = replace(template, f=values["fsigma8"] / top_hat_rms(template.k, template.p))
+    ratio = partial(tilt, m=values["m"], n=values.get("n", 0.0))
+    geometry = values["alpha_par"], values["alpha_perp"], values.get(DAMPING, 0.0)
+    if recompute_loops:
+        return model.terms(replace(linear, p=linear.p * ratio(linear.k)), *geometry)
+    return model.terms(linear, *geometry, rescaling=ratio)
+
+
+def _slope(cosmology: CosmologyParameters, linear: LinearSpectrum, pivot: float, dewiggle: str) -> float:
+    """d ln P_nw / d ln k at `pivot`."""
+    ln_k = np.log(pivot) + np.array([-0.02, 0.02])
+    if dewiggle == "eisenstein_hu":
+        ln_power = np.log(no_wiggle.eisenstein_hu(cosmology, np.exp(ln_k)))
+    else:
+        smooth = {"polynomial": no_wiggle.by_polynomial, "spectral": no_wiggle.by_sine_transform}[dewiggle]
+        assert linear.r_drag
+        ln_power = interpolate(GRID.ln_k, np.log(smooth(on_log_grid(linear.k, linear.p), linear.r_drag)), ln_k)
+    return float(np.diff(ln_power)[0] / np.diff(ln_k)[0])
+
+
+def compress(theory: LinearTheory, fiducial: LinearTheory, template: LinearTheory, z: float, dewiggle: str) -> dict[str, float]:
+    """The ShapeFit parameters of a cosmology (eqs. 3.16-3.22), and `df`, which is fsigma8 over the template's.
+
+    Distances are relative to `fiducial`; the sound horizon, amplitude and slope to `template`.
+    """
+    linear, reference = theory.spectrum(z), template.spectrum(z)
+    s = theory.r_drag / template.r_drag
+    q_par, q_perp = theory.distortion(fiducial, z)
+    ln_power = [
+        interpolate(np.log(spectrum.k), np.log(spectrum.p), np.log([pivot]))[0]
+        for spectrum, pivot in ((linear, PIVOT / s), (reference, PIVOT))
+    ]
+    df = linear.f / reference.f * np.sqrt(np.exp(ln_power[0] - ln_power[1]) / s**3)
+    return {
+        "alpha_par": q_par / s,
+        "alpha_perp": q_perp / s,
+        "df": df,
+        "fsigma8": df * reference.f * top_hat_rms(reference.k, reference.p),
+        "m": _slope(theory.cosmology, linear, PIVOT / s, dewiggle) - _slope(template.cosmology, reference, PIVOT, dewiggle),
+    }
