@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -27,10 +27,17 @@ Output = Annotated[Path | None, typer.Option("--output", metavar="DIR", help="Th
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="a.b.c=VALUE", help="Change a setting; * stands for every key.")
 ]
+TimeLimit = Annotated[
+    str | None, typer.Option(metavar="[D-]HH:MM:SS", help="Stop cleanly within this time. Default: Slurm's limit.")
+]
 
 
 def _on_all_ranks(
-    file: Path, output: Path | None, overrides: list[str] | None, work: Callable[["Analysis"], object]
+    work: Callable[["Analysis"], object],
+    file: Path,
+    output: Path | None,
+    overrides: list[str] | None,
+    time_limit: str | None = None,
 ) -> None:
     """Run `work` on the checked parameter file, on every rank."""
 
@@ -40,18 +47,35 @@ def _on_all_ranks(
 
         work(on_root(lambda: load_analysis(file, overrides or (), output)))
 
-    run_job(load_and_work)
+    run_job(load_and_work, time_limit)
+
+
+def _draw(figure: str, results: Any, path: Path) -> None:
+    """Save one of `report.checks`' figures as PDF and PNG."""
+    from hpclss.parallel import progress, world
+
+    def save() -> None:
+        from hpclss.report import checks
+
+        drawn = getattr(checks, figure)(results)
+        for suffix in (".pdf", ".png"):
+            drawn.savefig(path.with_suffix(suffix), dpi=130)
+
+    world.on_root(save)
+    progress.say(f"\nThe plot is {path.with_suffix('.pdf')}")
 
 
 def _stage_command(name: str, function: str, description: str) -> None:
     @app.command(name, help=description)
-    def command(file: File, output: Output = None, overrides: Overrides = None) -> None:
+    def command(file: File, output: Output = None, overrides: Overrides = None, time_limit: TimeLimit = None) -> None:
         def work(analysis: "Analysis") -> None:
             from hpclss.stages import pipeline
 
-            getattr(pipeline, function)(analysis)
+            results = getattr(pipeline, function)(analysis)
+            if name == "calibrate":
+                _draw("calibration_figure", results, analysis.output / "theory_error")
 
-        _on_all_ranks(file, output, overrides, work)
+        _on_all_ranks(work, file, output, overrides, time_limit)
 
 
 _stage_command("run", "run_all", "Run every stage that FILE needs. Resumes, and redoes only what is stale.")
@@ -59,8 +83,44 @@ _stage_command("mocks", "run_measure", "Generate the mocks, each measured as it 
 _stage_command("measure", "run_measure", "Measure every mock, and write the spectra.")
 _stage_command("covariance", "run_covariance", "Estimate the covariances, and write them.")
 _stage_command("grid", "run_grid", "Compute the grid of one-loop models and its emulator.")
-_stage_command("calibrate", "run_calibrate", "Calibrate the theoretical error.")
+_stage_command("calibrate", "run_calibrate", "Calibrate the theoretical error; tabulate and plot it.")
 _stage_command("fit", "run_fit", "Sample the posterior.")
+_stage_command("convert", "run_convert", "Convert ShapeFit's results, or published ones, to cosmology.")
+
+
+@app.command(context_settings={"ignore_unknown_options": True})
+def scan(
+    file: File,
+    setting: Annotated[str, typer.Argument(help="k_max, s_min, k_fid, priors, mock, or any a.b.c of --set.")],
+    values: Annotated[list[str], typer.Argument(help="One for each fit; for mock, also ranges such as 1-25.")],
+    output: Output = None,
+    overrides: Overrides = None,
+    time_limit: TimeLimit = None,
+) -> None:
+    """Fit once for each value of a setting, through the farm; tabulate and plot the results."""
+    if mistyped := [value for value in (setting, *values) if value.startswith("--")]:  # negative numbers are values
+        raise typer.BadParameter(f"no such option: {mistyped[0]}")
+
+    def work(analysis: "Analysis") -> None:
+        from hpclss.stages.scan import run_scan
+
+        results = run_scan(file, overrides or (), analysis, setting, values)
+        _draw("scan_figure", results, Path(results["folder"]) / "scan")
+
+    _on_all_ranks(work, file, output, overrides, time_limit)
+
+
+@app.command()
+def stability(file: File, output: Output = None, overrides: Overrides = None, time_limit: TimeLimit = None) -> None:
+    """Refit with the theoretical error calibrated at other cosmologies and other k_fid."""
+
+    def work(analysis: "Analysis") -> None:
+        from hpclss.stages.scan import run_stability
+
+        results = run_stability(file, overrides or (), analysis)
+        _draw("scan_figure", results, Path(results["folder"]) / "scan")
+
+    _on_all_ranks(work, file, output, overrides, time_limit)
 
 
 @app.command()
@@ -73,7 +133,7 @@ def check(file: File, output: Output = None, overrides: Overrides = None) -> Non
 
         progress.say(world.on_root(lambda: plan(analysis, world.SIZE)))
 
-    _on_all_ranks(file, output, overrides, work)
+    _on_all_ranks(work, file, output, overrides)
 
 
 @app.command()
@@ -86,7 +146,22 @@ def status(file: File, output: Output = None, overrides: Overrides = None) -> No
 
         progress.say(plan.status(analysis))
 
-    _on_all_ranks(file, output, overrides, work)
+    _on_all_ranks(work, file, output, overrides)
+
+
+@app.command()
+def compare(
+    first: Annotated[Path, typer.Argument(metavar="DIR")], second: Annotated[Path, typer.Argument(metavar="DIR")]
+) -> None:
+    """Compare the parameters of two finished runs, in standard deviations."""
+    from hpclss.errors import InputError
+    from hpclss.stages.published import read_summary
+    from hpclss.stages.tables import comparison_table
+
+    try:
+        print(comparison_table(read_summary(first), read_summary(second)))
+    except InputError as error:
+        raise typer.BadParameter(str(error)) from None
 
 
 @app.command()

@@ -17,12 +17,14 @@ class Validation:
 
     output: Path
     ranks: int
+    runs: int | None
     misses: list = field(default_factory=list)
 
     def command(self, name, file, *overrides, options=(), folder="work"):
         """Run one command under mpirun, and return its output folder and the seconds that it took."""
         path = file if isinstance(file, Path) else ROOT / "params" / f"{file}.yaml"
         words = ["mpirun", "-n", str(self.ranks), "hpclss", name, path, "--output", self.output / folder, *options]
+        overrides += (f"sampler.runs={self.runs}",) if self.runs else ()
         start = time.monotonic()
         with (self.output / "log.txt").open("a") as log:
             subprocess.run([*words, *(word for o in overrides for word in ("--set", o))], check=True, stdout=log)
@@ -32,6 +34,11 @@ class Validation:
         """The summary of one run."""
         output, seconds = self.command("run", file, *overrides, folder=folder)
         return json.loads((output / "summary.json").read_text()) | {"seconds": seconds}
+
+    def scan(self, file, setting, values, *overrides, folder="work"):
+        """The summaries of a scan by value, and the seconds that it took."""
+        output, seconds = self.command("scan", file, *overrides, options=(setting, *map(str, values)), folder=folder)
+        return json.loads((output / "scans" / setting / "scan.json").read_text())["fits"], seconds
 
     def hold(self, label, value, lower=-float("inf"), upper=float("inf")):
         """Print a figure beside its limits, and remember a miss."""
@@ -46,6 +53,10 @@ def shift(summary, name, truth=None):
     return (found["mean"] - (summary["fiducial"][name] if truth is None else truth)) / found["std"]
 
 
+def width(summary, name):
+    return summary["parameters"][name]["std"]
+
+
 def largest_shift(summary, other, names):
     """The largest difference between two fits' means, in the first one's σ."""
     return max(abs(shift(summary, name, other["parameters"][name]["mean"])) for name in names)
@@ -57,10 +68,11 @@ def main(description, parts):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(by_name)}")
     parser.add_argument("--ranks", type=int, default=2)
+    parser.add_argument("--runs", type=int, help="sampler runs a fit; fewer than the default 4 are quicker and noisier")
     parser.add_argument("--output", type=Path, default=Path("runs") / Path(sys.argv[0]).stem)
     arguments = parser.parse_args()
     arguments.output.mkdir(parents=True, exist_ok=True)
-    validation = Validation(arguments.output.resolve(), arguments.ranks)
+    validation = Validation(arguments.output.resolve(), arguments.ranks, arguments.runs)
     for name in arguments.parts or by_name:
         print(f"\n{by_name[name].__doc__}", flush=True)
         by_name[name](validation)

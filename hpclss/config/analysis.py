@@ -6,26 +6,19 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, field_validator, model_validator
 
 from hpclss.config.base import Section, expand_variables
-from hpclss.config.cosmology import CosmologySettings
+from hpclss.config.cosmology import CosmologyParameters, CosmologySettings
+from hpclss.config.fitting import (
+    External,
+    GridSettings,
+    ModelSettings,
+    PriorOrValue,
+    ShapeFitSettings,
+    TheoryErrorSettings,
+)
 from hpclss.config.inputs import CovarianceSource, DataSource
 from hpclss.config.suites import Suite
 
 MOST_TRACERS = 64
-
-
-class ModelSettings(Section):
-    """The one-loop model and the priors on its nuisance parameters."""
-
-    basis: Literal["westcoast"] = "westcoast"
-    """The bias basis."""
-    resummation: Literal["lagrangian"] | None = "lagrangian"
-    """The infrared resummation; null for none."""
-    priors: Literal["boss_maxf"] = "boss_maxf"
-    """The set of priors on bias, counterterms and stochastic terms."""
-    km: PositiveFloat = 0.7
-    """The scale k_M of c_ct and of the stochastic terms, h/Mpc."""
-    kr: PositiveFloat = 0.7
-    """The scale k_r of c_r1 and c_r2, h/Mpc."""
 
 
 class Tracer(Section):
@@ -40,11 +33,18 @@ class Tracer(Section):
     covariance: CovarianceSource
     """The covariance of the data."""
     calibration: DataSource | None = None
-    """A mean of mocks at the fiducial cosmology, from which theoretical error is calibrated."""
+    """A mean of mocks at the fiducial cosmology, from which theoretical error is calibrated.
+    Left out: the fitted data calibrate it, at a cosmology that is iterated to the best fit."""
     ells: tuple[Literal[0, 2, 4], ...] = Field(default=(0, 2), min_length=1)
     """The multipoles to fit."""
     range: tuple[NonNegativeFloat, PositiveFloat]
     """Fit the bins whose centres lie inside, ends included."""
+    mode_averaged: bool = False
+    """Match each bin of the model to the data's mean k. A small box's few modes matter at sub-percent errors."""
+    fiducial: CosmologyParameters | None = None
+    """The cosmology in which the data's distances were worked out. Left out: `cosmology.fiducial`."""
+    nuisance: dict[str, PriorOrValue] = Field(default_factory=dict)
+    """A prior or a fixed value for any nuisance parameter of this tracer, in place of the model's."""
 
     @field_validator("ells")
     @classmethod
@@ -58,33 +58,11 @@ class Tracer(Section):
         return self
 
 
-class TheoryErrorSettings(Section):
-    """Theoretical error, as in Chudaykin, Ivanov & Simonović (2021), section 2."""
-
-    envelope: Literal["calibrated"] = "calibrated"
-    """Where the mean and the envelope come from."""
-    k_fid: PositiveFloat | dict[str, PositiveFloat] | None = None
-    """Where the model is still trusted, h/Mpc: one value, or one a tracer. Found from the χ² profile unless given."""
-    delta_k: PositiveFloat = 0.1
-    """Coherence length in k, h/Mpc."""
-    delta_ell: PositiveFloat = 2.0
-    """Coherence length between multipoles."""
-
-
-class GridSettings(Section):
-    """The exact models from which the emulator is made."""
-
-    design: Literal["auto", "full"] = "auto"
-    """`auto` computes only the points needed. `full` computes 9 a parameter and their third-order Taylor series."""
-    steps: dict[str, PositiveFloat] = Field(default_factory=dict)
-    """Steps of the full grid by parameter, in place of those of Lai et al. (2024)."""
-
-
 class SamplerSettings(Section):
     """How the posterior is sampled."""
 
-    name: Literal["multinest", "emcee"] | None = None
-    """Left out: MultiNest where its library loads, and emcee elsewhere."""
+    name: str | None = None
+    """multinest or emcee. Left out: MultiNest where its library loads, and emcee elsewhere."""
     seed: int = Field(default=1, ge=0)
     """Seeds every random number of the fit."""
     runs: int | None = Field(default=None, ge=1, le=4096)
@@ -102,14 +80,18 @@ class Analysis(Section):
     """The folder for results, relative to the working directory."""
     cosmology: CosmologySettings
     """The fiducial cosmology, and what varies."""
-    method: Literal["full"] = "full"
-    """`full` fits cosmological parameters directly."""
+    method: Literal["full", "shapefit"] = "full"
+    """`full` fits cosmological parameters directly. `shapefit` compresses each tracer, then converts to them."""
+    shapefit: ShapeFitSettings = ShapeFitSettings()
+    """The settings of `method: shapefit`."""
     model: ModelSettings = ModelSettings()
     """The one-loop model."""
     suites: dict[str, Suite] = Field(default_factory=dict)
     """Sets of mocks by name, from which tracers can take their data, calibration and covariance."""
     tracers: dict[str, Tracer] = Field(default_factory=dict, max_length=MOST_TRACERS)
     """The samples to fit, by name."""
+    external: dict[str, External] = Field(default_factory=dict)
+    """Gaussian information from elsewhere, by name. With no tracers, it alone is fitted."""
     theory_error: TheoryErrorSettings | None = None
     """Left out or null: a sharp cut at the end of each tracer's range."""
     grid: GridSettings = GridSettings()
@@ -117,7 +99,7 @@ class Analysis(Section):
     sampler: SamplerSettings = SamplerSettings()
     """The sampler."""
 
-    @field_validator("tracers", "suites")
+    @field_validator("tracers", "suites", "external")
     @classmethod
     def _usable_names(cls, named: dict[str, object]) -> dict[str, object]:
         for name in named:

@@ -62,7 +62,7 @@ def describe_one_measurement(names: Any) -> Any:
     return names
 
 
-def _mock_numbers(given: Any) -> list[int]:
+def mock_numbers(given: Any) -> list[int]:
     numbers: list[int] = []
     for item in given if isinstance(given, list | tuple) else str(given).split(","):
         match = re.fullmatch(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", str(item))
@@ -79,7 +79,7 @@ def _mock_numbers(given: Any) -> list[int]:
     return sorted(numbers)
 
 
-Selection = Annotated[tuple[int, ...], BeforeValidator(_mock_numbers), Field(min_length=1)]
+Selection = Annotated[tuple[int, ...], BeforeValidator(mock_numbers), Field(min_length=1)]
 Columns = Annotated[tuple[str, ...], AfterValidator(describe_one_measurement)]
 Multipoles = Annotated[tuple[Literal[0, 2, 4], ...], Field(min_length=1)]
 
@@ -108,8 +108,23 @@ class Layout(Section):
     """Take the file's monopole as this real-space spectrum."""
 
 
+class Synthetic(Section):
+    """The analysis's own model, in bins that cover the tracer's range."""
+
+    observable: Observable = "multipoles"
+    """P_ℓ(k), ξ_ℓ(s) (`xi`), or a real-space spectrum of matter (m) and galaxies (g)."""
+    bin_width: PositiveFloat
+    """Edges are its multiples from 0."""
+    parameters: dict[str, float]
+    """The nuisance parameters; those left out are 0."""
+    cosmology: dict[str, float] = Field(default_factory=dict)
+    """Values that differ from `cosmology.fiducial`."""
+    seed: int | None = Field(default=None, ge=0)
+    """Add noise drawn from the tracer's covariance. Left out: none."""
+
+
 class DataSource(Layout):
-    """A measurement: one file, or the mean of some mocks of a suite."""
+    """A measurement: one file, the mean of some mocks of a suite, or the model."""
 
     file: InputPath | None = None
     """A table, or the output of pypower, pycorr, powspec, nbodykit or lsstypes."""
@@ -119,10 +134,12 @@ class DataSource(Layout):
     """The name of a suite, in place of a file."""
     select: Selection | None = None
     """The suite's mocks to average, counted from 1: a number, a range such as 1-8, or a list of them. Left out: all."""
+    synthetic: Synthetic | None = None
+    """The model itself, in place of a file."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        check_one_kind(self, {"file": (*Layout.model_fields, "mocks"), "suite": ("select",)})
+        check_one_kind(self, {"file": (*Layout.model_fields, "mocks"), "suite": ("select",), "synthetic": ("mocks",)})
         return self
 
 
@@ -133,6 +150,8 @@ class GaussianCovariance(Section):
     """The volume of the data, (Mpc/h)³."""
     b1: PositiveFloat | None = None
     """The linear bias, which ξ and P_gm need. Left out: fitted to the data's monopole on large scales."""
+    kaiser: bool = False
+    """Take the multipoles from linear theory with `b1` (or 1), not from the data, as the TE paper's eq. 3.4 does."""
 
 
 class CovarianceSource(Section):

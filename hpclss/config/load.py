@@ -84,9 +84,13 @@ def _override(settings: dict[str, Any], assignment: str) -> None:
 
 
 def _drop_removed(settings: dict[str, Any]) -> None:
-    """A tracer or a varied parameter set to null is left out."""
+    """A tracer, an external data set or a varied parameter set to null is left out."""
     cosmology = settings.get("cosmology")
-    for group in (settings.get("tracers"), cosmology.get("vary") if isinstance(cosmology, dict) else None):
+    for group in (
+        settings.get("tracers"),
+        settings.get("external"),
+        cosmology.get("vary") if isinstance(cosmology, dict) else None,
+    ):
         for name in [name for name, value in group.items() if value is None] if isinstance(group, dict) else ():
             del group[name]  # type: ignore[union-attr]
 
@@ -94,7 +98,7 @@ def _drop_removed(settings: dict[str, Any]) -> None:
 def _describe(error: ValidationError) -> str:
     lines = []
     for problem in error.errors():
-        key = ".".join(str(part) for part in problem["loc"])
+        key = ".".join(str(part) for part in problem["loc"] if part not in ("prior", "value"))
         cause = problem["msg"].removeprefix("Value error, ")
         if problem["type"] == "missing":
             cause = "this key is required"

@@ -69,6 +69,7 @@ def solve(cosmology: CosmologyParameters, redshifts: Sequence[float]) -> LinearT
     def power(z: float, cdm_and_baryons: bool) -> Any:
         return solver.get_pk_all(k * h, z, nonlinear=False, cdmbar=cdm_and_baryons and cosmology.m_nu > 0) * h**3
 
+    last_scattering = solver.get_current_derived_parameters(["rs_star", "ra_star"])
     theory = LinearTheory(
         cosmology=cosmology,
         redshifts=np.array(redshifts, float),
@@ -80,6 +81,8 @@ def solve(cosmology: CosmologyParameters, redshifts: Sequence[float]) -> LinearT
         expansion_rate=np.array([solver.Hubble(z) * HUBBLE_DISTANCE / h for z in redshifts]),
         distance=np.array([solver.angular_distance(z) * (1 + z) * h for z in redshifts]),
         r_drag=solver.rs_drag() * h,
+        r_star=last_scattering["rs_star"] * h,
+        distance_star=last_scattering["ra_star"] * h,
         Omega_m=solver.Omega_m(),
     )
     solver.struct_cleanup()

@@ -11,13 +11,6 @@ PIVOT = 0.05  # of the primordial spectrum, 1/Mpc
 HUBBLE_DISTANCE = 2997.92458  # c/H0, Mpc/h
 
 
-def top_hat_rms(k: Array, power: Array, radius: float = 8.0) -> float:
-    """The rms of a field in spheres of `radius` Mpc/h."""
-    x = radius * k
-    window = 3 * (np.sin(x) - x * np.cos(x)) / x**3
-    return float(np.sqrt(np.trapezoid(k**3 * power * window**2, np.log(k)) / (2 * np.pi**2)))
-
-
 @dataclass(frozen=True, eq=False)
 class LinearTheory:
     """One cosmology at several redshifts, in h units.
@@ -31,6 +24,7 @@ class LinearTheory:
         expansion_rate: H(z)/H0, shape (n_z,).
         distance: The comoving angular-diameter distance D_M, shape (n_z,).
         r_drag: The sound horizon at the drag epoch.
+        r_star, distance_star: The sound horizon at last scattering, and D_M to there.
         Omega_m: Neutrinos included.
     """
 
@@ -44,6 +38,8 @@ class LinearTheory:
     expansion_rate: Array
     distance: Array
     r_drag: float
+    r_star: float
+    distance_star: float
     Omega_m: float
 
     def with_primordial(self, ln10As: float, n_s: float) -> "LinearTheory":
@@ -58,7 +54,8 @@ class LinearTheory:
 
     @classmethod
     def from_record(cls, record: Record) -> "LinearTheory":
-        return cls(**record | {"cosmology": CosmologyParameters(**record["cosmology"])})
+        fields: Record = {**record, "cosmology": CosmologyParameters(**record["cosmology"])}
+        return cls(**fields)
 
     def spectrum(self, z: float) -> LinearSpectrum:
         """The cdm+baryon spectrum at one of `redshifts`."""
@@ -78,4 +75,6 @@ class LinearTheory:
     @property
     def sigma8(self) -> float:
         """The rms of all matter in spheres of 8 Mpc/h at z = 0."""
-        return top_hat_rms(self.k, self.matter_power)
+        x = 8 * self.k
+        top_hat = 3 * (np.sin(x) - x * np.cos(x)) / x**3
+        return float(np.sqrt(np.trapezoid(self.k**3 * self.matter_power * top_hat**2, np.log(self.k)) / (2 * np.pi**2)))

@@ -1,6 +1,6 @@
 """What every design of an emulator comes down to: points to compute, and a linear map from them to a polynomial."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +8,15 @@ import numpy as np
 from hpclss.core import Array
 from hpclss.numerics.surface import Surface
 
-PRIMORDIAL = ("ln10As", "n_s")  # points that differ only in these share one CLASS run
+
+def needs_class(names: Sequence[str]) -> Array:
+    """Which inputs change the transfer functions. Points that differ only in the others share one CLASS run."""
+    return np.isin(names, ["h", "omega_b", "omega_cdm", "m_nu", "w0", "wa", "Omega_k"])
+
+
+def by_kind(table: Mapping[str, float], names: Sequence[str]) -> Array:
+    """The entry of each name, without any tracer in front."""
+    return np.array([table[name.rpartition(".")[2]] for name in names])
 
 
 @dataclass(frozen=True, eq=False)

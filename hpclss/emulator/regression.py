@@ -1,7 +1,6 @@
 """The default design: a least-squares polynomial through the few points that pin it down best over a cloud."""
 
 from collections.abc import Mapping, Sequence
-from math import comb
 
 import numpy as np
 from scipy import linalg
@@ -9,8 +8,8 @@ from scipy.special import ndtr, ndtri
 
 from hpclss.config.cosmology import Prior
 from hpclss.core import Array
-from hpclss.emulator.design import PRIMORDIAL, Design
-from hpclss.numerics.surface import Surface, monomial_factors
+from hpclss.emulator.design import Design, by_kind, needs_class
+from hpclss.numerics.surface import Surface, constant_surface, monomial_factors
 
 # Before any fit, the cloud is about as wide as the posterior of one survey-sized sample.
 FIRST_WIDTHS = {
@@ -23,8 +22,14 @@ FIRST_WIDTHS = {
     "w0": 0.05,
     "wa": 0.15,
     "Omega_k": 0.02,
+    "alpha_par": 0.025,
+    "alpha_perp": 0.015,
+    "fsigma8": 0.03,
+    "m": 0.04,
+    "n": 0.04,
+    "Sigma": 1.5,
 }
-_CLOUD_SIZE = 1000
+_CLOUD_SIZE = 2000
 _PASSES = 2  # points for each unknown coefficient
 
 
@@ -32,7 +37,7 @@ def first_cloud(centre: Array, priors: Mapping[str, Prior]) -> Array:
     """A Gaussian cloud about the fiducial values `centre`, cut to the priors. It does not depend on the data."""
     lower, upper = np.array([prior.span for prior in priors.values()]).reshape(-1, 2).T
     centre = np.clip(centre, lower, upper)
-    widths = np.minimum([FIRST_WIDTHS[name] for name in priors], upper - lower)
+    widths = np.minimum(by_kind(FIRST_WIDTHS, list(priors)), upper - lower)
     limits = ndtr((lower - centre) / widths), ndtr((upper - centre) / widths)
     return centre + widths * ndtri(np.random.default_rng(0).uniform(*limits, (_CLOUD_SIZE, len(centre))))
 
@@ -58,20 +63,16 @@ def _most_informative(cloud: Array, degree: int) -> Array:
     return np.concatenate(chosen)
 
 
-def class_runs(names: Sequence[str], degree: int) -> int:
-    """How many CLASS runs a design takes."""
-    dimensions = sum(name not in PRIMORDIAL for name in names)
-    return _PASSES * comb(dimensions + degree, degree) if dimensions else 1
-
-
 def regression_design(cloud: Array, names: Sequence[str], degree: int) -> Design:
     """A design for the region that `cloud` fills; its columns are the parameters `names`."""
-    cloud = np.unique(cloud, axis=0) if len(names) else cloud
+    if not names:
+        return Design(cloud[:1], constant_surface(np.ones(1)))
+    cloud = np.unique(cloud, axis=0)
     frame = _frame(cloud, degree)
-    cheap = np.array([name in PRIMORDIAL for name in names], bool)
-    points = cloud[_most_informative(cloud[:, ~cheap], degree)] if not cheap.all() else frame.centre[None]
+    cheap = ~needs_class(names)
+    points = cloud[_most_informative(cloud if cheap.all() else cloud[:, ~cheap], degree)]
 
-    if cheap.any():  # around each CLASS run, fill the cloud's thickness in the primordial parameters
+    if cheap.any() and not cheap.all():  # around each CLASS run, fill the cloud's thickness in the other inputs
         precision = frame.scaling.T @ frame.scaling
         thickness = np.linalg.inv(precision[np.ix_(cheap, cheap)])
         ridge = -thickness @ precision[np.ix_(cheap, ~cheap)]

@@ -11,7 +11,7 @@ from hpclss.numerics.surface import Surface, monomial_factors
 
 ORDER = 3
 MOST_PARAMETERS = 6
-# The paper's steps; it does not vary the last three.
+# The paper's steps; it does not vary the last four.
 STEPS = {
     "ln10As": 0.25,
     "h": 0.03,
@@ -22,6 +22,7 @@ STEPS = {
     "wa": 0.15,
     "n_s": 0.025,
     "m_nu": 0.0125,
+    "Sigma": 0.5,
 }
 _OFFSETS = np.arange(-4, 5)
 

@@ -1,10 +1,12 @@
 """Calibrate theoretical error on mocks (Chudaykin, Ivanov & Simonović 2021, section 2, steps 1-4)."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hpclss.core import Array
+from hpclss.errors import InputError
 from hpclss.inference.optimiser import best_fit
 from hpclss.inference.target import Target
 from hpclss.likelihood.block import Block
@@ -15,6 +17,7 @@ from hpclss.likelihood.theory_error import MARGIN, smooth_residual, two_loop_sca
 _CUT_SPACING = 0.02  # h/Mpc
 _FEWEST_DOF = 8  # in the lowest cut of the profile
 _ROUNDING = 1e-9
+_MOST_STEPS = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,12 +26,16 @@ class Calibration:
 
     Attributes:
         k_fid: Where the nuisance fit ended, h/Mpc.
-        curve: The mean of the error, which is also its envelope; one value for each entry of the data.
-        cuts, chi2, dof: The profile: the best χ² of the mocks' mean up to each cut, at the fiducial cosmology.
+        amplitudes: The smooth curve that is the error's mean and its envelope; see `smooth_residual`.
+        nuisance: The best nuisance parameters up to k_fid, by full name.
+        model: Their model, on all of the data's entries.
+        cuts, chi2, dof: The profile: the best χ² of the mocks' mean up to each cut.
     """
 
     k_fid: float
-    curve: Array
+    amplitudes: Array
+    nuisance: dict[str, float]
+    model: Array
     cuts: Array
     chi2: Array
     dof: Array
@@ -46,18 +53,22 @@ def profile_cuts(data: DataSet, parameters: int) -> Array:
     return cuts[first[sizes >= parameters + _FEWEST_DOF]]
 
 
-def _fit_nuisance(block: Block, cut: float, mocks: int | None) -> tuple[dict[str, float], float]:
+def _fit_nuisance(
+    block: Block, cut: float, mocks: int | None, near: Mapping[str, float] | None = None
+) -> tuple[dict[str, float], float]:
     """The best nuisance parameters and their data χ², from the entries below `cut`."""
     keep = entries_below(block.data, cut)
     data = allow_for_mocks(block.data.subset(keep), mocks, len(block.priors))
     terms = block.terms.with_coefficients(block.terms.coefficients[..., keep])
     likelihood = Likelihood([replace(block, data=data, terms=terms)], {})
     target = Target(likelihood.profile, likelihood.priors)
-
-    # Quadratic bias can fit in two ways, so start from the best of each of several separate draws.
-    draws = target.points(target.draw_prior(2048, np.random.default_rng(0)))
-    groups = zip(np.split(draws, 8), np.split(likelihood.profile(draws), 8), strict=True)
-    best = best_fit(target, np.array([group[np.argmax(fit)] for group, fit in groups]), target.table[2] / 100)
+    if near is None:  # quadratic bias can fit in two ways, so start from the best of each of several separate draws
+        draws = target.points(target.draw_prior(2048, np.random.default_rng(0)))
+        groups = zip(np.split(draws, 8), np.split(likelihood.profile(draws), 8), strict=True)
+        starts = np.array([group[np.argmax(fit)] for group, fit in groups])
+    else:
+        starts = np.array([[near[name] for name in likelihood.names]])
+    best = best_fit(target, starts, target.table[2] / 100)
     values = {name: float(column[0]) for name, column in likelihood.complete(best[None]).items()}
     return values, likelihood.chi2(values)[block.tracer]
 
@@ -66,7 +77,7 @@ def calibrate(block: Block, covariance_of_mean: Array, mocks: int | None, k_fid:
     """Find k_fid unless it is given, fit the nuisance parameters there, and smooth what is left.
 
     Args:
-        block: The mocks' mean with the fitted data's covariance, and the exact terms of the fiducial cosmology.
+        block: The mocks' mean with the fitted data's covariance, and the terms of one cosmology.
         covariance_of_mean: The mean's own covariance. Only with it does the profile show where the model fails.
         mocks: How many mocks the covariances were estimated from, if any.
     """
@@ -76,5 +87,29 @@ def calibrate(block: Block, covariance_of_mean: Array, mocks: int | None, k_fid:
     dof = np.array([entries_below(block.data, cut).sum() - len(block.priors) for cut in cuts])
     if k_fid is None:
         k_fid = round(float(max((two_loop_scale(cuts, chi2, dof) or cuts[-1]) - MARGIN, cuts[0])), 6)
-    values, _ = _fit_nuisance(block, k_fid, mocks)
-    return Calibration(k_fid, smooth_residual(block.data, block.model(values)), cuts, chi2, dof)
+    nuisance, _ = _fit_nuisance(block, k_fid, mocks)
+    model = block.model(nuisance)
+    return Calibration(k_fid, smooth_residual(block.data, model), nuisance, model, cuts, chi2, dof)
+
+
+def recalibrate(block: Block, mocks: int | None, earlier: Calibration) -> Calibration:
+    """The same at a nearby cosmology, quickly: with the `earlier` profile and k_fid."""
+    nuisance, _ = _fit_nuisance(block, earlier.k_fid, mocks, earlier.nuisance)
+    model = block.model(nuisance)
+    return replace(earlier, amplitudes=smooth_residual(block.data, model), nuisance=nuisance, model=model)
+
+
+def fixed_point(function: Callable[[Array], Array], start: Array, scales: Array) -> Array:
+    """The point that `function` maps to itself, to a small fraction of `scales`.
+
+    Plain iteration creeps along the directions that a smooth curve can mimic, so the steps are Newton's.
+    """
+    point, steps = start, 0.05 * np.diag(scales)
+    for _ in range(_MOST_STEPS):
+        image = function(point)
+        slopes = np.array([function(point + step) - image for step in steps]).T / np.diag(steps)
+        move = np.linalg.solve(np.eye(len(point)) - slopes, image - point)
+        if (size := np.abs(move / scales).max(initial=0)) < 0.005:
+            return point + move
+        point = point + move / max(size, 1)
+    raise InputError("theory_error: calibrating on the fitted data does not settle; give 'k_fid', or calibration mocks")

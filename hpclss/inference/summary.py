@@ -4,13 +4,26 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from hpclss.core import Array
+from hpclss.core import Array, Record
+
+_INTERVALS = {"interval_68": (0.15866, 0.84134), "interval_95": (0.025, 0.975)}
 
 
-def summarise(samples: Mapping[str, Array], weights: Array, best: Mapping[str, float]) -> dict[str, dict[str, float]]:
-    """Each parameter's mean, standard deviation and best fit. `weights` sum to 1."""
+def summarise(samples: Mapping[str, Array], weights: Array, best: Mapping[str, float]) -> dict[str, Record]:
+    """Each parameter's moments, best fit and equal-tailed intervals. `weights` sum to 1.
+
+    `projection` is (mean − best fit) / std: how far the volume of the other parameters has moved the posterior.
+    """
     summary = {}
     for name, values in samples.items():
         mean = float(values[0] + weights @ (values - values[0]))
-        summary[name] = {"mean": mean, "std": float(np.sqrt(weights @ (values - mean) ** 2)), "best_fit": best[name]}
+        std = float(np.sqrt(weights @ (values - mean) ** 2))
+        summary[name] = {
+            "mean": mean,
+            "std": std,
+            "best_fit": best[name],
+            "projection": (mean - best[name]) / std if std else 0.0,
+        }
+        for label, levels in _INTERVALS.items():
+            summary[name][label] = np.quantile(values, levels, weights=weights, method="inverted_cdf").tolist()
     return summary

@@ -1,6 +1,6 @@
 """One tracer's part of the likelihood."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 
@@ -13,6 +13,15 @@ from hpclss.numerics.polynomial import Monomial
 from hpclss.numerics.surface import Surface
 
 
+def marginalisable(monomials: Sequence[Monomial], priors: Mapping[str, Prior]) -> tuple[str, ...]:
+    """The parameters with a normal or flat prior in which, taken together, the model is linear."""
+    chosen: list[str] = []
+    for name in reversed([name for name, prior in priors.items() if not prior.uniform]):
+        if all(sum(factor in (name, *chosen) for factor in product) <= 1 for product in monomials):
+            chosen.insert(0, name)
+    return tuple(chosen)
+
+
 @dataclass(frozen=True, eq=False)
 class Block:
     """A data set, and its model: a sum of terms, each times a product of nuisance parameters.
@@ -22,6 +31,7 @@ class Block:
         terms: A polynomial in the parameters `inputs`, whose value has shape (len(monomials), len(data.values)).
         monomials: The nuisance parameters that multiply each term.
         priors: The prior of each nuisance parameter.
+        linear: The ones to marginalise; see `marginalisable`.
     """
 
     tracer: str
@@ -30,18 +40,10 @@ class Block:
     terms: Surface
     monomials: tuple[Monomial, ...]
     priors: Mapping[str, Prior]
+    linear: tuple[str, ...]
 
     def full_name(self, parameter: str) -> str:
         return f"{self.tracer}.{parameter}"
-
-    @property
-    def linear(self) -> tuple[str, ...]:
-        """The parameters to marginalise: those with a normal prior in which, taken together, the model is linear."""
-        chosen: list[str] = []
-        for name in reversed([name for name, prior in self.priors.items() if prior.normal]):
-            if all(sum(factor in (name, *chosen) for factor in product) <= 1 for product in self.monomials):
-                chosen.insert(0, name)
-        return tuple(chosen)
 
     def model(self, values: Mapping[str, float], terms: Array | None = None) -> Array:
         """The model vector at `values` (by full name), from the block's own terms unless others are given."""

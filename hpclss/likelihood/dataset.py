@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hpclss.core import Array, Measurement
+from hpclss.likelihood.mixture import Mixture
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,12 +16,14 @@ class DataSet:
         ell, centre: The multipole and the bin centre of each entry, shape (n,).
         values: Shape (n,).
         covariance: Shape (n, n).
+        mixture: Where the likelihood of a model without nuisance parameters is not Gaussian, its density.
     """
 
     ell: Array
     centre: Array
     values: Array
     covariance: Array
+    mixture: Mixture | None = None
 
     def subset(self, keep: Array) -> "DataSet":
         """The entries where `keep` is true."""
@@ -31,6 +34,11 @@ def flatten(measurement: Measurement, covariance: Array) -> DataSet:
     """A measurement and its covariance as a data set."""
     ell, centre = np.meshgrid(measurement.ells, measurement.bins.mean(axis=1), indexing="ij")
     return DataSet(ell.ravel(), centre.ravel(), measurement.poles.ravel(), covariance)
+
+
+def of_quantities(values: Array, covariance: Array, mixture: Mixture | None = None) -> DataSet:
+    """Numbers that are not multipoles as a data set."""
+    return DataSet(np.zeros(len(values), int), np.arange(len(values), dtype=float), values, covariance, mixture)
 
 
 def hartlap_factor(mocks: int, size: int) -> float:

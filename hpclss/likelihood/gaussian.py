@@ -68,7 +68,7 @@ def _term_indices(block: Block, names: Sequence[str]) -> Array:
 
 def _linear_priors(block: Block) -> Array:
     """Means and precisions, shape (2, linear parameters)."""
-    mean, sigma = np.array([block.priors[name].normal for name in block.linear], float).reshape(-1, 2).T
+    mean, sigma = np.array([block.priors[name].normal or (0, np.inf) for name in block.linear], float).reshape(-1, 2).T
     return np.array([mean, sigma**-2])
 
 
@@ -77,6 +77,7 @@ class Likelihood:
 
     Args:
         shared: The priors of the parameters on which the blocks' terms depend.
+        jeffreys: Leave out the marginalisation's determinant, as a Jeffreys prior on the linear parameters does.
 
     Attributes:
         names: The sampled parameters, in the order in which a point lists them.
@@ -84,7 +85,7 @@ class Likelihood:
         linear_names: The marginalised parameters, whose priors it includes.
     """
 
-    def __init__(self, blocks: Sequence[Block], shared: Mapping[str, Prior]) -> None:
+    def __init__(self, blocks: Sequence[Block], shared: Mapping[str, Prior], jeffreys: bool = False) -> None:
         self.blocks, coefficients, data, constants = zip(*map(_compress, blocks), strict=True)
         self.priors = dict(shared)
         for block in blocks:
@@ -104,11 +105,22 @@ class Likelihood:
         )
         self._is_linear = _stack([np.ones(len(block.linear), bool) for block in blocks])
         self._constant = -sum(constants) / 2
-        self._prior_volume = sum(np.log(precision).sum() / 2 for _, precision in linear_priors)
+        # A flat prior has unit density, so only differences of evidence between models that share it mean anything.
+        precisions = np.concatenate([precision for _, precision in linear_priors])
+        prior_volume = np.log(np.where(precisions > 0, precisions, 2 * np.pi)).sum() / 2
+        self._marginalised = (0.0, self._constant) if jeffreys else (1.0, self._constant + prior_volume)
+        self._not_gaussian = [
+            (block, [self.names.index(name) for name in block.inputs]) for block in self.blocks if block.data.mixture
+        ]
+
+    @property
+    def identity(self) -> object:
+        """Everything that the values depend on."""
+        return self.priors, list(self._tables), self._marginalised, [block.data.mixture for block in self.blocks]
 
     def __call__(self, x: ArrayLike) -> Any:
         """The marginalised ln L at one point, or at each row."""
-        return self._evaluate(x, 1.0, self._constant + self._prior_volume)
+        return self._evaluate(x, *self._marginalised)
 
     def profile(self, x: ArrayLike) -> Any:
         """ln L with the linear parameters at their best values, including the χ² of their priors."""
@@ -118,9 +130,11 @@ class Likelihood:
         points = np.ascontiguousarray(x, float)
         if points.ndim > 2 or points.shape[-1] != len(self.names):
             raise InputError(f"a point has {len(self.names)} values, for {self.names}; got shape {points.shape}")
-        if points.ndim == 1:
-            return log_likelihoods(points[None], determinant_weight, constant, *self._tables)[0]
-        return log_likelihoods(points, determinant_weight, constant, *self._tables)
+        rows = points[None] if points.ndim == 1 else points
+        values = log_likelihoods(rows, determinant_weight, constant, *self._tables)
+        for block, inputs in self._not_gaussian:
+            values += block.data.mixture.log_ratio(block.terms(rows[:, inputs])[:, 0])
+        return values[0] if points.ndim == 1 else values
 
     def complete(self, points: Array, random: np.random.Generator | None = None) -> dict[str, Array]:
         """Every parameter by name at each row, with the linear ones at their best, or drawn if `random` is given."""

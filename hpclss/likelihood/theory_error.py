@@ -9,6 +9,7 @@ from hpclss.core import Array
 from hpclss.likelihood.dataset import DataSet
 
 MARGIN = 0.04  # k_2-loop − k_fid in h/Mpc, eq. A.4
+_POWERS = np.array([2, 4, 6])
 _UNLIKELY = 0.003  # three standard deviations
 _LOWEST_PLATEAU = 0.05  # for noiseless data, whose χ² is all systematic
 
@@ -22,17 +23,21 @@ def with_theory_error(data: DataSet, mean: Array, envelope: Array, delta_k: floa
 
 
 def smooth_residual(data: DataSet, model: Array) -> Array:
-    """Data less `model` (eq. 2.12), fitted with k², k⁴ and k⁶ in each multipole, weighted by its errors.
+    """Fit data less `model` (eq. 2.12) with k², k⁴ and k⁶, weighted by the errors; rows are ℓ = 0, 2, 4.
 
     There is no constant: a curve that does not vanish as k → 0 takes the mocks' sample variance for theory.
     """
-    curve, error = np.empty_like(model), np.sqrt(np.diag(data.covariance))
+    amplitudes, error = np.zeros((3, len(_POWERS))), np.sqrt(np.diag(data.covariance))
     for ell in np.unique(data.ell):
         rows = data.ell == ell
-        powers = (data.centre[rows, None] / data.centre.max()) ** np.array([2, 4, 6])
-        amplitudes = np.linalg.lstsq(powers / error[rows, None], ((data.values - model) / error)[rows])[0]
-        curve[rows] = powers @ amplitudes
-    return curve
+        design = data.centre[rows, None] ** _POWERS / error[rows, None]
+        amplitudes[ell // 2] = np.linalg.lstsq(design, ((data.values - model) / error)[rows])[0]
+    return amplitudes
+
+
+def smooth_curve(data: DataSet, amplitudes: Array) -> Array:
+    """The curve of `smooth_residual` at the entries of any data set."""
+    return np.sum(amplitudes[data.ell // 2] * data.centre[:, None] ** _POWERS, axis=1)
 
 
 def two_loop_scale(cuts: Array, chi2: Array, dof: Array) -> float | None:

@@ -136,6 +136,7 @@ def gaussian_covariance(
     shot_noise: float,
     linear: Callable[[], LinearSpectrum],
     b1: float | None = None,
+    kaiser: bool = False,
 ) -> Array:
     """The Gaussian covariance of the multipoles `ells` of `measurement`, in its bins `rows`.
 
@@ -146,6 +147,7 @@ def gaussian_covariance(
         shot_noise: That of the tracer, (Mpc/h)³.
         linear: Gives the linear spectrum; called only where that is needed.
         b1: The linear bias. By default it is fitted to `measurement`.
+        kaiser: Take an auto spectrum's power from linear theory, with `b1` or 1.
     """
     bins = measurement.bins[rows]
     if measurement.observable == "xi":
@@ -156,6 +158,11 @@ def gaussian_covariance(
     if measurement.observable == "Pgm":
         b1, cross = b1 or linear_bias(measurement, linear()), expected_power(measurement, 0.0)[0, rows]
         return cross_covariance(bins, b1 * cross + shot_noise, cross / b1, cross, volume)
+    if kaiser:
+        spectrum = linear()
+        f = spectrum.f * (measurement.observable == "multipoles")
+        power = kaiser_multipoles(_linear_power(spectrum, measurement.k[rows]), b1 or 1.0, f)
+        return power_covariance(ells, bins, (0, 2, 4), power + np.array([[shot_noise], [0], [0]]), volume)
     if measurement.ells[0] != 0:
         raise ValueError("a Gaussian covariance needs the data's monopole, even where that is not fitted")
     return power_covariance(ells, bins, measurement.ells, expected_power(measurement, shot_noise)[:, rows], volume)

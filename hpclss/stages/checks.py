@@ -1,38 +1,37 @@
 """Everything that can be refused before any costly work."""
 
-from pydantic import ValidationError
-
 from hpclss.config.analysis import Analysis
 from hpclss.config.cosmology import CosmologyParameters
 from hpclss.errors import InputError
 from hpclss.stages.calibrate import check_calibration
 from hpclss.stages.grid import first_design
 from hpclss.stages.inputs import check_inputs
-
-HIGHEST_K = 1.0  # h/Mpc; one-loop theory fails well below this
-
-
-def _check_grid(analysis: Analysis) -> None:
-    points, fiducial = first_design(analysis).points, analysis.cosmology.fiducial.model_dump()
-    for extreme in (points.min(axis=0), points.max(axis=0)):
-        try:
-            CosmologyParameters(**fiducial | dict(zip(analysis.cosmology.vary, extreme, strict=True)))
-        except ValidationError as error:
-            problem = error.errors()[0]
-            name = problem["loc"][0]
-            key = "grid.steps" if analysis.grid.design == "full" else "cosmology.vary"
-            raise InputError(f"{key}.{name}: the grid would reach {problem['input']:.4g}. {problem['msg']}") from None
+from hpclss.stages.mock_sets import under
+from hpclss.stages.problems import Problem, outline
 
 
-def check_analysis(analysis: Analysis, fitting: bool = True) -> None:
-    """Raise InputError for anything wrong with the settings or the files. Not collective."""
-    check_inputs(analysis)
-    if not fitting:
-        return
-    if not analysis.tracers:
-        raise InputError("tracers: there is nothing to fit")
-    for name, tracer in analysis.tracers.items():
-        if tracer.range[1] > HIGHEST_K:
-            raise InputError(f"tracers.{name}.range: the model is limited to k ≤ {HIGHEST_K} h/Mpc")
-    check_calibration(analysis)
-    _check_grid(analysis)
+def _check_grid(problem: Problem) -> None:
+    exact, points = problem.exact, first_design(problem.exact, problem.grid).points
+    with under("grid.steps" if problem.grid.design == "full" else "cosmology.vary"):
+        for extreme in (points.min(axis=0), points.max(axis=0)):
+            values = zip(exact.names, extreme.tolist(), strict=True)
+            corner = exact.base.replacing(
+                {name: value for name, value in values if name in CosmologyParameters.model_fields}
+            )
+        if problem.grid.design == "full" and corner.w0 + corner.wa >= 1 / 3:
+            raise ValueError("the grid would reach w0 + wa ≥ 1/3, which CLASS rejects")
+
+
+def check_analysis(analysis: Analysis) -> list[Problem]:
+    """Raise InputError for anything wrong with the settings or the files; else outline the fits. Not collective."""
+    inputs = check_inputs(analysis)
+    if not inputs and not (analysis.external and analysis.cosmology.vary):
+        raise InputError("there is nothing to fit: give 'tracers', or 'external' data and parameters in cosmology.vary")
+    problems = outline(analysis, inputs)
+    for problem in problems:
+        nuisance = [prior for part in problem.exact.parts.values() for prior in part.nuisance.values()]
+        if not problem.exact.priors and analysis.model.marginalise and not any(prior.uniform for prior in nuisance):
+            raise InputError("there is nothing to sample: give cosmology.vary a parameter")
+        check_calibration(problem)
+        _check_grid(problem)
+    return problems

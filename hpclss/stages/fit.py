@@ -1,28 +1,32 @@
 """The fit stage: sample, test the emulator on the posterior, and improve it until it passes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 
 from hpclss.config.analysis import SamplerSettings
 from hpclss.core import Array
+from hpclss.cosmology import solve
 from hpclss.inference.chain import Chain, resample
 from hpclss.inference.pilot import explore
+from hpclss.inference.region import confined
 from hpclss.inference.target import Target
-from hpclss.likelihood.block import Block
-from hpclss.likelihood.dataset import DataSet
 from hpclss.likelihood.gaussian import Likelihood
-from hpclss.numerics.surface import Surface
-from hpclss.stages.exact import ExactModel, exact_vectors, nuisance_priors
+from hpclss.numerics.surface import Surface, constant_surface
+from hpclss.stages.calibrate import TheoryError, calibrate_tracers, emulated_likelihood, settle
+from hpclss.stages.exact import exact_terms, linear_theories
 from hpclss.stages.grid import better_design, build_emulator, first_design
+from hpclss.stages.problems import Problem
 from hpclss.stages.sampling import sample
 from hpclss.stages.workspace import Workspace
 from hpclss.store.keys import key_of
 
 EMULATOR_TOLERANCE = 0.1  # on the 95th percentile of the χ² between emulator and exact model
 TEST_SAMPLES = 24
-_MOST_ROUNDS = 10
+_MOST_ROUNDS = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,37 +37,28 @@ class Fit:
         evidence_check: ln Z and its error by importance sampling, unless only the pilot ran.
     """
 
+    problem: Problem
     emulator: Surface
+    errors: Mapping[str, TheoryError]
     likelihood: Likelihood
     chain: Chain
     emulator_chi2: float
     evidence_check: tuple[float, float] | None
 
-
-def emulated_likelihood(exact: ExactModel, emulator: Surface, datasets: Mapping[str, DataSet]) -> Likelihood:
-    terms, _ = exact.split(emulator.coefficients)
-    blocks = [
-        Block(
-            name,
-            data,
-            exact.names,
-            emulator.with_coefficients(terms[name]),
-            exact.models[name].monomials,
-            nuisance_priors(exact.analysis, name),
-        )
-        for name, data in datasets.items()
-    ]
-    return Likelihood(blocks, exact.analysis.cosmology.vary)
+    @property
+    def points(self) -> Array:
+        """The chain's samples of `likelihood.names`."""
+        return Target(self.likelihood, self.likelihood.priors).points(self.chain.z)
 
 
 def _emulator_chi2(
-    exact: ExactModel, workspace: Workspace, likelihood: Likelihood, points: Array, weights: Array
+    problem: Problem, workspace: Workspace, likelihood: Likelihood, points: Array, weights: Array
 ) -> float:
     """The 95th percentile, over posterior samples of all parameters, of the χ² of exact model less emulator."""
     random = np.random.default_rng(0)
     points = points[resample(weights, TEST_SAMPLES, random)]
     samples = likelihood.complete(points, random)
-    terms, _ = exact.split(exact_vectors(exact, workspace, points[:, : len(exact.names)]))
+    terms = exact_terms(problem.exact, workspace, points[:, : len(problem.exact.names)])
     chi2 = np.zeros(len(points))
     for n in range(len(points)):
         values = {name: column[n] for name, column in samples.items()}
@@ -72,33 +67,71 @@ def _emulator_chi2(
     return float(np.percentile(chi2, 95))
 
 
+def _exact_likelihood(problem: Problem, workspace: Workspace, emulated: Likelihood) -> Callable[[Array], Any]:
+    """The same likelihood with the exact model computed at every call."""
+    exact, inputs = problem.exact, len(problem.exact.names)
+    references = linear_theories(workspace, exact.references, exact.redshifts)
+    run = lru_cache(maxsize=1)(partial(solve, redshifts=exact.redshifts))
+
+    def at_point(x: Array) -> float:
+        (cosmology,) = exact.class_runs(x[None, :inputs])
+        terms = exact.split(exact.vector(x[:inputs], run(cosmology), references))
+        marginalise = problem.analysis.model.marginalise
+        blocks = [
+            problem.block(b.tracer, b.data, constant_surface(terms[b.tracer]), marginalise) for b in emulated.blocks
+        ]
+        return Likelihood(blocks, {}, problem.analysis.model.jeffreys)(x[inputs:])
+
+    return lambda x: at_point(x) if x.ndim == 1 else np.array([at_point(point) for point in x])
+
+
 def _pilot(workspace: Workspace, target: Target, seed: int, key: str) -> Chain:
     return Chain(**workspace.compute("pilot", key, lambda: vars(explore(target, seed))))
 
 
-def fit(exact: ExactModel, workspace: Workspace, datasets: Mapping[str, DataSet], sampler: SamplerSettings) -> Fit:
+def fit(problem: Problem, workspace: Workspace, sampler: SamplerSettings) -> Fit:
     """Sample the posterior; with no `sampler.name`, only as far as the pilot. Collective."""
-    design, inaccurate = first_design(exact.analysis), 0
-    for _ in range(_MOST_ROUNDS):
+    exact, inputs = problem.exact, len(problem.exact.names)
+    design, inaccurate, first_errors = first_design(exact, problem.grid), 0, None
+    for attempt in range(_MOST_ROUNDS):
         emulator = build_emulator(exact, workspace, design)
-        likelihood = emulated_likelihood(exact, emulator, datasets)
-        target = Target(likelihood, likelihood.priors)
-        key = key_of(emulator, datasets, likelihood.priors, exact.key, sampler.seed)
-        chain = _pilot(workspace, target, sampler.seed, key)
-        cloud = target.points(chain.z)[:, : len(exact.names)]
+        first_errors = first_errors or calibrate_tracers(problem, workspace)
+        errors = settle(problem, workspace, emulator, first_errors)
+        likelihood = emulated_likelihood(problem, emulator, errors)
+        target = confined(likelihood, likelihood.priors, exact.base, emulator)
+        key = key_of(likelihood.identity, exact.base, sampler.seed)
+        chain, check = _pilot(workspace, target, sampler.seed, key), None
+        points = target.points(chain.z)
 
-        if design.covers(cloud):
-            chain, check = sample(workspace, target, chain, sampler, key) if sampler.name else (chain, None)
-            points = target.points(chain.z)
-            error = _emulator_chi2(exact, workspace, likelihood, points, chain.weights)
-            if error <= EMULATOR_TOLERANCE:
-                return Fit(emulator, likelihood, chain, error, check)
-            workspace.say(f"The emulator is off by chi2 = {error:.3g} on the posterior; improving it")
-            cloud = points[resample(chain.weights, 2 * len(cloud), np.random.default_rng(0)), : len(exact.names)]
-            inaccurate += 1
-        else:
+        if not design.covers(points[:, :inputs]):
             workspace.say("The posterior reaches beyond the grid; recentring it")
-        design = better_design(exact, cloud, inaccurate)
+            design = better_design(exact, points[:, :inputs], inaccurate)
+            continue
+        # The first grid usually passes. Later ones are tested on the pilot's samples before they are worth sampling.
+        error = (
+            _emulator_chi2(problem, workspace, likelihood, points, chain.weights)
+            if attempt or not sampler.name or problem.grid.design == "none"
+            else 0.0
+        )
+        if error <= EMULATOR_TOLERANCE and sampler.name:
+            if problem.grid.design == "none":
+                target, key = (
+                    confined(
+                        _exact_likelihood(problem, workspace, likelihood), likelihood.priors, exact.base, emulator
+                    ),
+                    key_of(key, "exact"),
+                )
+            chain, check = sample(workspace, target, chain, sampler, key)
+            points = target.points(chain.z)
+            error = _emulator_chi2(problem, workspace, likelihood, points, chain.weights)
+        if error <= EMULATOR_TOLERANCE:
+            return Fit(problem, emulator, errors, likelihood, chain, error, check)
+
+        workspace.say(f"The emulator is off by chi2 = {error:.3g} on the posterior; improving it")
+        inaccurate += attempt > 0  # the first grid was not made for this posterior, so its degree is not to blame
+        design = better_design(
+            exact, points[resample(chain.weights, 4000, np.random.default_rng(0)), :inputs], inaccurate
+        )
     raise RuntimeError(
         f"the emulator is still not within chi2 = {EMULATOR_TOLERANCE} of the exact model after {_MOST_ROUNDS} rounds, "
         "so there is no posterior to trust. Narrow the priors of the parameters that the data do not constrain"

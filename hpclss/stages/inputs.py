@@ -1,21 +1,22 @@
 """What each tracer's likelihood starts from: data, covariance and calibration, checked and cut to the fitted bins."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from hpclss.config.analysis import Analysis, Tracer
 from hpclss.config.cosmology import CosmologyParameters
-from hpclss.config.inputs import CovarianceSource, DataSource
+from hpclss.config.inputs import CovarianceSource, DataSource, Synthetic
 from hpclss.core import Array, Measurement
-from hpclss.cosmology import solve
 from hpclss.formats.binning import TOLERANCE, rows_inside, rows_of, take
 from hpclss.formats.matrix import read_covariance
 from hpclss.formats.spectra import read_measurement
 from hpclss.measure.covariance import gaussian_covariance, sample_covariance
 from hpclss.parallel.world import on_root
 from hpclss.stages.mock_sets import Mocks, MockSet, mean_of, measure_suites, plan_suites, under
+from hpclss.stages.synthetic import linear_theory, synthesise
 from hpclss.stages.workspace import Workspace
 
 _MOCKS_BEYOND_DATA = 4  # the Percival factor divides by N_mocks − N_data − 4
@@ -50,9 +51,12 @@ class _Suites:
 
     sets: Mapping[str, MockSet]
     measured: Mapping[str, Mocks]
+    synthesise: Callable[[Synthetic], Measurement]
 
     def members(self, source: DataSource | CovarianceSource) -> list[Measurement]:
         """The file or the mocks that `source` names. The suite's example stands in for a mock not measured yet."""
+        if isinstance(source, DataSource) and source.synthetic:
+            return [self.synthesise(source.synthetic)]
         if source.suite is None:
             assert isinstance(source, DataSource) and source.file
             return [read_measurement(source.file, source)]
@@ -101,7 +105,7 @@ def _cut_like(data: Measurement, source: DataSource | CovarianceSource, suites: 
     return cuts
 
 
-def _checked(matrix: Array) -> Array:
+def checked_covariance(matrix: Array) -> Array:
     """`matrix` made exactly symmetric, if it is a covariance."""
     if not np.isfinite(matrix).all():
         raise ValueError("the covariance holds NaN or infinity in the fitted bins")
@@ -132,7 +136,7 @@ def _file_covariance(source: CovarianceSource, whole: Measurement, data: Measure
     bins = whole.bins[_fitted_rows(whole.bins, source.range)] if source.range else whole.bins
     matrix = read_covariance(source.file, len(ells), len(bins), source.block)
     with under(str(source.file)):
-        return _checked(_fitted_part(matrix, ells, bins, data))
+        return checked_covariance(_fitted_part(matrix, ells, bins, data))
 
 
 def _covariance(
@@ -146,22 +150,23 @@ def _covariance(
         raise ValueError(f"too few mocks: {size} fitted values need more than {size + _MOCKS_BEYOND_DATA}, not {count}")
     if source.file:
         return _file_covariance(source, whole, data), count
-    if source.gaussian and not (tracer.nbar or whole.shot_noise or data.observable == "Pmm"):
+    if source.gaussian and not (tracer.nbar or whole.shot_noise or data.observable == "Pmm" or source.gaussian.kaiser):
         raise ValueError("a Gaussian covariance needs the tracer's 'nbar', for the shot noise")
     if (needed := source.suite or tracer.data.suite) and needed not in suites.measured:
         return np.eye(size), count
     if not source.gaussian:
-        return _checked(sample_covariance(np.array([mock.poles for mock in mocks]))), count
+        return checked_covariance(sample_covariance(np.array([mock.poles for mock in mocks]))), count
     matrix = gaussian_covariance(
         whole,
         rows_of(whole.bins, data.bins),
         data.ells,
         source.gaussian.volume,
         whole.shot_noise or (1 / tracer.nbar if tracer.nbar else 0.0),
-        lambda: solve(fiducial, [tracer.z]).spectrum(tracer.z),
+        lambda: linear_theory(fiducial, tracer.z).spectrum(tracer.z),
         source.gaussian.b1,
+        source.gaussian.kaiser,
     )
-    return _checked(matrix), count
+    return checked_covariance(matrix), count
 
 
 def _overlap(first: list[Measurement], second: list[Measurement]) -> bool:
@@ -191,10 +196,16 @@ def _tracer_inputs(name: str, analysis: Analysis, suites: _Suites) -> TracerInpu
             if not volume:
                 raise ValueError(f"rescaling to 'volume' needs the 'box_size' of the suite '{source.suite}'")
             covariance *= volume / source.volume
+    if tracer.data.synthetic and tracer.data.synthetic.seed is not None:
+        noise = np.random.default_rng([tracer.data.synthetic.seed, *name.encode()]).standard_normal(len(covariance))
+        data = replace(data, poles=data.poles + (np.linalg.cholesky(covariance) @ noise).reshape(data.poles.shape))
+        fitted = [data]
     if not tracer.calibration:
         return TracerInputs(data, covariance, count)
 
     with under(f"tracers.{name}.calibration"):
+        if tracer.calibration.synthetic and tracer.calibration.synthetic.seed is not None:
+            raise ValueError("only data can be drawn with noise")
         members = _cut_like(data, tracer.calibration, suites)
     calibration_volume = suites.volume(tracer.calibration) or source.mock_volume
     in_mock_volumes = calibration_volume / volume if calibration_volume and volume else 1
@@ -206,17 +217,20 @@ def tracer_inputs(
     analysis: Analysis, sets: Mapping[str, MockSet], measured: Mapping[str, Mocks]
 ) -> dict[str, TracerInputs]:
     """Each tracer's inputs, from the suites `sets` and their mocks in `measured`. Not collective."""
-    return {name: _tracer_inputs(name, analysis, _Suites(sets, measured)) for name in analysis.tracers}
+    return {
+        name: _tracer_inputs(name, analysis, _Suites(sets, measured, partial(synthesise, analysis, tracer)))
+        for name, tracer in analysis.tracers.items()
+    }
 
 
-def check_inputs(analysis: Analysis) -> None:
-    """Make every check that needs no mock to be measured. Not collective.
+def check_inputs(analysis: Analysis) -> dict[str, TracerInputs]:
+    """Make every check that needs no mock measured; return the inputs, with stand-ins for mocks. Not collective.
 
     Raises:
         InputError: Naming the key or file, and the cause.
     """
     sets = plan_suites(analysis)
-    tracer_inputs(analysis, sets, {name: each.tabulated for name, each in sets.items() if each.tabulated})
+    return tracer_inputs(analysis, sets, {name: each.tabulated for name, each in sets.items() if each.tabulated})
 
 
 def load_inputs(analysis: Analysis, workspace: Workspace) -> dict[str, TracerInputs]:

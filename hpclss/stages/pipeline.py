@@ -1,119 +1,170 @@
 """The stages in order. Each runs the ones that it needs, and each skips the tasks that are already stored."""
 
 import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from hpclss.config.analysis import Analysis
 from hpclss.config.load import load_analysis
+from hpclss.core import Record
+from hpclss.errors import InputError
 from hpclss.inference.samplers import choose_sampler
 from hpclss.likelihood.gaussian import Likelihood
 from hpclss.numerics.surface import Surface
 from hpclss.parallel.progress import say
 from hpclss.parallel.world import on_root
 from hpclss.stages import suites
-from hpclss.stages.calibrate import calibrate_tracers, fitted_data
+from hpclss.stages.calibrate import calibrate_tracers, emulated_likelihood, iterated_tracers, settle
 from hpclss.stages.checks import check_analysis
-from hpclss.stages.exact import ExactModel, exact_vectors
-from hpclss.stages.fit import emulated_likelihood, fit
+from hpclss.stages.fit import fit
 from hpclss.stages.grid import build_emulator, first_design
-from hpclss.stages.inputs import TracerInputs, load_inputs
-from hpclss.stages.published import current_summary, describe, input_files, set_aside, table
-from hpclss.stages.results import publish
+from hpclss.stages.inputs import TracerInputs, check_inputs, load_inputs
+from hpclss.stages.methods import run_method, spectrum_problems
+from hpclss.stages.problems import Problem, outline
+from hpclss.stages.published import current_summary, input_files, set_aside
+from hpclss.stages.results import describe_errors, fiducial_values, publish, write_errors
+from hpclss.stages.tables import calibration_table, describe
 from hpclss.stages.workspace import Workspace, open_workspace
 from hpclss.store.keys import file_hash, key_of
 
 
 def analysis_key(analysis: Analysis) -> str:
     """Everything that the posterior depends on: the settings, the files' contents and the mocks."""
-    files = [file_hash(path) for path in input_files(analysis)]
-    return key_of(
-        analysis.model_dump(mode="json", exclude={"output"}), files, [t.key for t in suites.suite_tasks(analysis)]
-    )
+    files, mocks = [file_hash(path) for path in input_files(analysis)], suites.suite_tasks(analysis)
+    return key_of(analysis.model_dump(mode="json", exclude={"output"}), files, [task.key for task in mocks])
 
 
-def model_and_inputs(analysis: Analysis, workspace: Workspace) -> tuple[ExactModel, dict[str, TracerInputs]]:
-    inputs = load_inputs(analysis, workspace)
-    return ExactModel(analysis, {name: given.data.bins for name, given in inputs.items()}), inputs
+def checked_key(analysis: Analysis) -> str:
+    """Check the analysis, and return its key. Not collective."""
+    check_analysis(analysis)
+    return analysis_key(analysis)
+
+
+def with_sampler(analysis: Analysis) -> Analysis:
+    """The analysis with its sampler named. Collective."""
+    name = on_root(lambda: choose_sampler(analysis.sampler.name))
+    return analysis.model_copy(update={"sampler": analysis.sampler.model_copy(update={"name": name})})
+
+
+@contextmanager
+def _problems(analysis: Analysis) -> Iterator[tuple[Workspace, list[Problem]]]:
+    on_root(lambda: checked_key(analysis))
+    with open_workspace(analysis.output) as workspace:
+        yield workspace, spectrum_problems(analysis, workspace, load_inputs(analysis, workspace))
 
 
 def run_measure(analysis: Analysis) -> None:
     """Make or read every mock, and measure it."""
-    on_root(lambda: check_analysis(analysis, fitting=False))
+    on_root(lambda: check_inputs(analysis))
     with open_workspace(analysis.output) as workspace:
         suites.export_measurements(analysis, workspace)
 
 
 def run_covariance(analysis: Analysis) -> None:
     """Estimate the covariances."""
-    on_root(lambda: check_analysis(analysis, fitting=False))
+    on_root(lambda: check_inputs(analysis))
     with open_workspace(analysis.output) as workspace:
         suites.export_covariances(analysis, workspace)
 
 
+def build_grids(analysis: Analysis, workspace: Workspace, inputs: Mapping[str, TracerInputs]) -> list[str]:
+    """Compute every first grid, the conversion's included, and describe them. Collective."""
+    problems = spectrum_problems(analysis, workspace, inputs)
+    descriptions = []
+    for problem in problems + outline(analysis, inputs)[len(problems) :]:
+        design = first_design(problem.exact, problem.grid)
+        build_emulator(problem.exact, workspace, design)
+        descriptions.append(
+            f"{', '.join(problem.exact.names)}: degree {design.degree}, from {len(design.points)} exact models"
+        )
+    return descriptions
+
+
 def run_grid(analysis: Analysis) -> None:
-    """Compute the grid and its emulator."""
-    on_root(lambda: check_analysis(analysis))
+    """Compute the grid and its emulator. It needs the bins alone, so no mock is measured."""
+    on_root(lambda: checked_key(analysis))
+    needs_data = any(tracer.mode_averaged for tracer in analysis.tracers.values())
     with open_workspace(analysis.output) as workspace:
-        design = first_design(analysis)
-        build_emulator(model_and_inputs(analysis, workspace)[0], workspace, design)
-    say(f"The emulator is ready: degree {design.degree}, from {len(design.points)} exact models")
+        inputs = load_inputs(analysis, workspace) if needs_data else on_root(lambda: check_inputs(analysis))
+        for description in build_grids(analysis, workspace, inputs):
+            say(f"The emulator is ready in {description}")
 
 
-def run_calibrate(analysis: Analysis) -> None:
-    """Calibrate the theoretical error, and show each tracer's χ² profile."""
-    on_root(lambda: check_analysis(analysis))
-    if not analysis.theory_error:
-        return say("There is no theory_error to calibrate: this analysis has a sharp cut")
-    with open_workspace(analysis.output) as workspace:
-        exact, inputs = model_and_inputs(analysis, workspace)
-        calibrations = calibrate_tracers(exact, workspace, inputs)
-    for name, found in calibrations.items():
-        profile = [
-            ["  k_max", *(f"{k:.2f}" for k in found.cuts)],
-            ["  chi2/dof", *(f"{r:.2f}" for r in found.chi2 / found.dof)],
-        ]
-        say(f"{name}: k_fid = {found.k_fid:g}\n{table(profile)}")
+def run_calibrate(analysis: Analysis) -> dict[str, Record]:
+    """Calibrate the theoretical error, store it, and show each tracer's χ² profile and envelopes."""
+    if not analysis.theory_error or analysis.theory_error.file:
+        raise InputError("theory_error: there is nothing to calibrate for a sharp cut or a stored calibration")
+    described: dict[str, Record] = {}
+    with _problems(analysis) as (workspace, problems):
+        for problem in problems:
+            if iterated_tracers(problem):
+                errors = fit(problem, workspace, analysis.sampler.model_copy(update={"name": None})).errors
+            else:
+                errors = calibrate_tracers(problem, workspace)
+            described |= describe_errors(problem, errors)
+        on_root(lambda: write_errors(analysis.output, described))
+    for name, error in described.items():
+        say(f"\n{name}: k_fid = {error['k_fid']:g}\n{calibration_table(error)}")
+    return described
+
+
+def fit_and_publish(analysis: Analysis, workspace: Workspace, inputs: Mapping[str, TracerInputs], key: str) -> Record:
+    """Fit, write the results to the analysis's `output`, and return the summary. Collective."""
+    if folder := workspace.once(lambda: set_aside(analysis.output)):
+        workspace.say(f"The results here do not match these settings and inputs, and have moved to {folder}")
+    fits, conversion = run_method(analysis, workspace, inputs)
+    fiducial: dict[str, float] = {}
+    for number, each in enumerate([*fits, conversion] if conversion else fits):
+        workspace.compute("proven", key_of(key, number), lambda each=each: vars(each.emulator))  # type: ignore[misc]
+        fiducial |= fiducial_values(each.problem, workspace)
+    return workspace.once(lambda: publish(analysis, fits, conversion, fiducial, key))
 
 
 def run_fit(analysis: Analysis) -> None:
     """Run every stage that is stale, and show the posterior."""
-    on_root(lambda: check_analysis(analysis))
-    key = on_root(lambda: analysis_key(analysis))
+    key = on_root(lambda: checked_key(analysis))
     if summary := on_root(lambda: current_summary(analysis.output, key)):
         return say(f"Nothing to do: {analysis.output} is up to date.\n\n{describe(analysis, summary)}")
-    sampler = analysis.sampler.model_copy(update={"name": on_root(lambda: choose_sampler(analysis.sampler.name))})
-    analysis = analysis.model_copy(update={"sampler": sampler})
-
+    analysis = with_sampler(analysis)
     with open_workspace(analysis.output) as workspace:
-        say(f"Fitting {', '.join(analysis.tracers)} with {sampler.name} on {workspace.ranks} rank(s)")
-        exact, inputs = model_and_inputs(analysis, workspace)
-        if folder := on_root(lambda: set_aside(workspace.output)):
-            say(f"The results here do not match these settings and inputs, and have moved to {folder}")
-        build_emulator(exact, workspace, first_design(analysis))
-        calibrations = calibrate_tracers(exact, workspace, inputs)
-        result = fit(exact, workspace, fitted_data(analysis, inputs, calibrations), sampler)
-        workspace.compute("proven", key, lambda: vars(result.emulator))
-        fiducial = exact_vectors(exact, workspace, exact.fiducial_point[None])[0]
-        summary = on_root(lambda: publish(exact, workspace, inputs, calibrations, result, fiducial, key))
+        names = ", ".join([*analysis.tracers, *analysis.external])
+        say(f"Fitting {names} with {analysis.sampler.name} on {workspace.ranks} rank(s)")
+        summary = fit_and_publish(analysis, workspace, load_inputs(analysis, workspace), key)
     say(f"\n{describe(analysis, summary)}")
 
 
+def run_convert(analysis: Analysis) -> None:
+    """Convert to cosmology. The ShapeFit fits do not depend on what varies, so stored ones are used again."""
+    if not analysis.cosmology.vary or (analysis.tracers and analysis.method != "shapefit"):
+        raise InputError("convert needs parameters in cosmology.vary, and 'method: shapefit' or only 'external' data")
+    run_fit(analysis)
+
+
 def run_all(analysis: Analysis) -> None:
-    """Fit the tracers; or with none, go as far as the suites' covariances."""
-    (run_fit if analysis.tracers or not analysis.suites else run_covariance)(analysis)
+    """Fit; or with only suites to work on, go as far as their covariances."""
+    (run_covariance if analysis.suites and not analysis.tracers else run_fit)(analysis)
 
 
-def load_likelihood(path: str | os.PathLike[str], overrides: tuple[str, ...] = ()) -> Likelihood:
-    """The likelihood of a parameter file, with an emulator that has passed its test on the posterior.
+def load_likelihood(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Likelihood:
+    """The likelihood of a parameter file's data, with an emulator that has passed its test on the posterior.
 
     Whatever is missing from the file's `output` is computed first, by all ranks together. `overrides` are as `--set`.
     """
     analysis = on_root(lambda: load_analysis(Path(path), overrides))
-    on_root(lambda: check_analysis(analysis))
-    key = on_root(lambda: analysis_key(analysis))
-    with open_workspace(analysis.output) as workspace:
-        exact, inputs = model_and_inputs(analysis, workspace)
-        datasets = fitted_data(analysis, inputs, calibrate_tracers(exact, workspace, inputs))
-        if key in (proven := on_root(lambda: workspace.finished("proven"))):
-            return emulated_likelihood(exact, Surface(**proven[key]), datasets)
-        return fit(exact, workspace, datasets, analysis.sampler.model_copy(update={"name": None})).likelihood
+    likelihoods = []
+    with _problems(analysis) as (workspace, problems):
+        key, proven = on_root(lambda: (analysis_key(analysis), workspace.finished("proven")))
+        for number, problem in enumerate(problems):
+            if key_of(key, number) in proven:
+                emulator = Surface(**proven[key_of(key, number)])
+                errors = settle(problem, workspace, emulator, calibrate_tracers(problem, workspace))
+                likelihoods.append(emulated_likelihood(problem, emulator, errors))
+            else:
+                likelihoods.append(
+                    fit(problem, workspace, analysis.sampler.model_copy(update={"name": None})).likelihood
+                )
+    if len(likelihoods) == 1:
+        return likelihoods[0]
+    shared = {name: prior for problem in problems for name, prior in problem.exact.priors.items()}
+    return Likelihood([block for each in likelihoods for block in each.blocks], shared, analysis.model.jeffreys)

@@ -1,9 +1,8 @@
-"""The finished results in an output folder: whether they are current, and how they are shown."""
+"""The finished results in an output folder: whether they are current."""
 
 import json
 from collections.abc import Iterator
 from itertools import count
-from math import floor, log10
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +10,11 @@ from pydantic import BaseModel
 
 from hpclss.config.analysis import Analysis
 from hpclss.core import Record
+from hpclss.errors import InputError
 from hpclss.store.keys import file_hash
 
 FORMAT_VERSION = 1
-POSTERIOR, SUMMARY = "posterior.h5", "summary.json"
+POSTERIOR, SUMMARY, THEORY_ERROR = "posterior.h5", "summary.json", "theory_error.json"
 
 
 def _paths(value: Any) -> Iterator[Path]:
@@ -26,8 +26,9 @@ def _paths(value: Any) -> Iterator[Path]:
 
 
 def input_files(analysis: Analysis) -> list[Path]:
-    """The files that the tracers name."""
-    return list(dict.fromkeys(_paths(analysis.tracers)))
+    """The files that the analysis names, apart from those of suites."""
+    sections = analysis.tracers, analysis.external, analysis.theory_error
+    return list(dict.fromkeys(path for section in sections for path in _paths(section)))
 
 
 def current_summary(output: Path, key: str) -> Record | None:
@@ -53,41 +54,9 @@ def set_aside(output: Path) -> Path | None:
     return folder
 
 
-def _row(name: str, numbers: Record, fiducial: float | None) -> list[str]:
-    decimals = max(0, 1 - floor(log10(numbers["std"]))) if numbers["std"] > 1e-7 else 5
-    row = [name, *(f"{numbers[column]:.{decimals}f}" for column in ("mean", "std", "best_fit"))]
-    if fiducial is None or numbers["std"] <= 1e-7:
-        return [*row, "", ""]
-    return [*row, f"{fiducial:.{decimals}f}", f"{(numbers['mean'] - fiducial) / numbers['std']:+.2f}"]
-
-
-def table(rows: list[list[str]]) -> str:
-    """Aligned columns: the first to the left, the others to the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows)
-    return "\n".join("  ".join(line).rstrip() for line in lines)
-
-
-def describe(analysis: Analysis, summary: Record) -> str:
-    """The summary as text."""
-    made_here = all(
-        tracer.data.suite
-        and analysis.suites[tracer.data.suite].generate
-        and not analysis.suites[tracer.data.suite].cosmology
-        for tracer in analysis.tracers.values()
-    )
-    rows = [["parameter", "mean", "std", "best fit", "truth" if made_here else "fiducial", "shift/std"]]
-    rows += [_row(name, numbers, summary["fiducial"].get(name)) for name, numbers in summary["parameters"].items()]
-    lines = [
-        table(rows),
-        "",
-        f"chi2 {summary['chi2']:.2f} for {summary['n_data']} data and {summary['n_parameters']} parameters",
-        f"ln Z {summary['log_evidence']:.2f} +/- {summary['log_evidence_error']:.2f}"
-        f" (importance sampling: {summary['importance_log_evidence']:.2f})",
-        f"{summary['sampler']}: {summary['effective_samples']:.0f} effective samples;"
-        f" emulator chi2 {summary['emulator_chi2']:.2g}",
-    ]
-    for name, found in (summary["theory_error"] or {}).items():
-        source = "the fitted data, which flatters it" if found["calibrated_on_fitted_data"] else "other mocks"
-        lines.append(f"{name}: theoretical error from k_fid = {found['k_fid']:g}, calibrated on {source}")
-    return "\n".join(lines)
+def read_summary(output: Path) -> Record:
+    """The summary of a finished run, whatever its settings were."""
+    try:
+        return json.loads((output / SUMMARY).read_bytes())
+    except (OSError, ValueError):
+        raise InputError(f"{output}: holds no readable {SUMMARY}; is it the output of a finished run?") from None

@@ -1,20 +1,26 @@
-"""Turn a fit into `posterior.h5` and `summary.json`."""
+"""Turn fits into `posterior.h5`, `summary.json` and `theory_error.json`."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from importlib.metadata import version
+from pathlib import Path
 
 import numpy as np
 
+from hpclss.config.analysis import Analysis
 from hpclss.core import Array, Record
-from hpclss.inference.calibration import Calibration
+from hpclss.inference.chain import resample
 from hpclss.inference.optimiser import best_fit
+from hpclss.inference.region import confined
 from hpclss.inference.summary import summarise
-from hpclss.inference.target import Target
-from hpclss.stages.exact import DERIVED, ExactModel
+from hpclss.likelihood.dataset import flatten
+from hpclss.stages.calibrate import TheoryError, iterated_tracers
+from hpclss.stages.exact import exact_terms
 from hpclss.stages.fit import Fit
-from hpclss.stages.inputs import TracerInputs
-from hpclss.stages.published import FORMAT_VERSION, POSTERIOR, SUMMARY, input_files
+from hpclss.stages.problems import DERIVED, DERIVED_NAMES, Problem
+from hpclss.stages.published import FORMAT_VERSION, POSTERIOR, SUMMARY, THEORY_ERROR, input_files
+from hpclss.stages.stored_error import conditions
 from hpclss.stages.workspace import Workspace
 from hpclss.store.files import to_hdf5, write_atomically
 from hpclss.store.keys import file_hash, key_of
@@ -23,94 +29,182 @@ _PACKAGES = ("hpclss", "classy", "emcee", "h5py", "mpi4py", "numba", "numpy", "p
 _OPTIMISER_STARTS = 8
 
 
-def _all_parameters(exact: ExactModel, fit: Fit, points: Array, random: np.random.Generator | None) -> dict[str, Array]:
-    """Cosmological, derived, then each tracer's parameters, at each row of `points`."""
-    values = fit.likelihood.complete(points, random)
-    emulator = fit.emulator.with_coefficients(exact.split(fit.emulator.coefficients)[1])
-    derived = dict(zip(DERIVED, emulator(points[:, : len(exact.names)]).T, strict=True))
-    derived["S8"] = derived["sigma8"] * np.sqrt(derived["Omega_m"] / 0.3)
-    nuisance = [block.full_name(name) for block in fit.likelihood.blocks for name in block.priors]
-    return {name: values[name] for name in exact.names} | derived | {name: values[name] for name in nuisance}
+@dataclass(frozen=True, eq=False)
+class _Outcome:
+    """One fit with every parameter by name."""
+
+    fit: Fit
+    samples: dict[str, Array]
+    best: dict[str, float]
+    parameters: dict[str, Record]
 
 
-def _best_values(exact: ExactModel, fit: Fit, points: Array) -> dict[str, float]:
-    likely = np.argsort(fit.likelihood.profile(points))[::-1][: len(points) // 10]
-    starts = points[likely[:: -(-len(likely) // _OPTIMISER_STARTS)]]
-    scales = np.sqrt(fit.chain.weights @ (points - fit.chain.weights @ points) ** 2)
-    best = best_fit(Target(fit.likelihood.profile, fit.likelihood.priors), starts, scales)
-    return {name: float(column[0]) for name, column in _all_parameters(exact, fit, best[None], None).items()}
+def _with_derived(problem: Problem, inputs: Array, derived: Array | None) -> dict[str, Array]:
+    """The emulator's inputs by name, then what follows from them. Both arrays have a row a point."""
+    values = dict(zip(problem.exact.names, inputs.T, strict=True))
+    if derived is not None and problem.analysis.cosmology.vary:
+        values |= dict(zip(DERIVED_NAMES, derived[:, 0].T, strict=True))
+        values["S8"] = values["sigma8"] * np.sqrt(values["Omega_m"] / 0.3)
+    if "ln10As" in values:
+        values["A"] = np.exp(values["ln10As"] - problem.exact.base.ln10As)
+    return values
 
 
-def _fiducial_values(exact: ExactModel, fiducial_vector: Array) -> dict[str, float]:
-    values = dict(zip(exact.names + DERIVED, [*exact.fiducial_point, *exact.split(fiducial_vector)[1]], strict=True))
-    return values | {"S8": values["sigma8"] * np.sqrt(values["Omega_m"] / 0.3)}
-
-
-def _theory_error(calibration: Calibration, given: TracerInputs) -> Record:
-    return {
-        "k_fid": calibration.k_fid,
-        "calibrated_on_fitted_data": given.calibration_overlap,
-        "profile": {"k_max": calibration.cuts.tolist(), "chi2_per_dof": (calibration.chi2 / calibration.dof).tolist()},
+def _all_parameters(fit: Fit, points: Array, random: np.random.Generator | None) -> dict[str, Array]:
+    inputs, derived = (
+        points[:, : len(fit.problem.exact.names)],
+        fit.problem.exact.split(fit.emulator.coefficients).get(DERIVED),
+    )
+    values = _with_derived(
+        fit.problem, inputs, None if derived is None else fit.emulator.with_coefficients(derived)(inputs)
+    )
+    nuisance = fit.likelihood.complete(points, random)
+    return values | {
+        name: nuisance[name] for block in fit.likelihood.blocks for name in map(block.full_name, block.priors)
     }
+
+
+def _outcome(fit: Fit) -> _Outcome:
+    points, weights = fit.points, fit.chain.weights
+    target = confined(fit.likelihood.profile, fit.likelihood.priors, fit.problem.exact.base, fit.emulator)
+    likely = np.argsort(target.likelihood(points))[::-1][: len(points) // 10]
+    starts = points[likely[:: -(-len(likely) // _OPTIMISER_STARTS)]]
+    peak = best_fit(target, starts, np.sqrt(weights @ (points - weights @ points) ** 2))
+    best = {name: float(column[0]) for name, column in _all_parameters(fit, peak[None], None).items()}
+    samples = _all_parameters(fit, points, np.random.default_rng(fit.problem.analysis.sampler.seed))
+    return _Outcome(fit, samples, best, summarise(samples, weights, best))
+
+
+def fiducial_values(problem: Problem, workspace: Workspace) -> dict[str, float]:
+    """The fiducial value of each cosmological, derived or ShapeFit parameter. Collective."""
+    centre = problem.exact.centre[None]
+    values = _with_derived(problem, centre, exact_terms(problem.exact, workspace, centre).get(DERIVED))
+    return {name: float(column[0]) for name, column in values.items() if not name.endswith(".Sigma")}
+
+
+def _statistics(outcomes: Sequence[_Outcome]) -> Record:
+    """The figures of independent fits taken together."""
+    fits = [outcome.fit for outcome in outcomes]
+    chi2 = {name: value for outcome in outcomes for name, value in outcome.fit.likelihood.chi2(outcome.best).items()}
+    sizes = {block.tracer: len(block.data.values) for fit in fits for block in fit.likelihood.blocks}
+    parameters = sum(len(fit.likelihood.names + fit.likelihood.linear_names) for fit in fits)
+    evidence = np.array(
+        [(fit.chain.log_evidence, fit.chain.log_evidence_error, *(fit.evidence_check or ())) for fit in fits]
+    ).T
+    return {
+        "chi2": sum(chi2.values()),
+        "n_data": sum(sizes.values()),
+        "n_parameters": parameters,
+        "dof": sum(sizes.values()) - parameters,
+        "log_evidence": evidence[0].sum(),
+        "log_evidence_error": np.linalg.norm(evidence[1]),
+        "importance_log_evidence": evidence[2].sum(),
+        "importance_log_evidence_error": np.linalg.norm(evidence[3]),
+        "effective_samples": min(fit.chain.effective_samples for fit in fits),
+        "emulator_chi2": max(fit.emulator_chi2 for fit in fits),
+        "tracers": {name: {"chi2": chi2[name], "n_data": sizes[name]} for name in chi2},
+    }
+
+
+def _joint_samples(outcomes: Sequence[_Outcome], of_data: int) -> Record:
+    """One table. Several fits are resampled to equal weights and shuffled, so that their columns are independent."""
+    if len(outcomes) == 1:
+        rows, weights = [np.arange(len(outcomes[0].fit.chain.weights))], outcomes[0].fit.chain.weights
+    else:
+        random, count = np.random.default_rng(0), max(len(outcome.fit.chain.weights) for outcome in outcomes)
+        rows = [random.permutation(resample(outcome.fit.chain.weights, count, random)) for outcome in outcomes]
+        weights = np.full(count, 1 / count)
+    pairs = list(zip(outcomes, rows, strict=True))
+    return {
+        "samples": {name: column[chosen] for outcome, chosen in pairs for name, column in outcome.samples.items()},
+        "weights": weights,
+        "log_likelihood": sum(
+            outcome.fit.likelihood(outcome.fit.points[chosen]) for outcome, chosen in pairs[-of_data:]
+        ),
+    }
+
+
+def describe_errors(problem: Problem, errors: Mapping[str, TheoryError]) -> dict[str, Record]:
+    """Each tracer's theoretical error as plain values."""
+    described, settings = {}, problem.analysis.theory_error
+    for name, error in errors.items():
+        assert settings
+        given, found = problem.tracers[name], error.calibration
+        data = flatten(given.data, given.covariance)
+        on_data = (
+            bool(found) and settings.envelope == "calibrated" and (given.calibration_overlap or not given.calibration)
+        )
+        described[name] = conditions(problem.analysis, name, given.data) | {
+            "envelope": settings.envelope,
+            "k_fid": error.k_fid,
+            "calibrated_on_fitted_data": on_data,
+            "iterated": name in iterated_tracers(problem),
+            "stored": found is None,
+            "cosmology": error.point,
+            "profile": {"k_max": found.cuts.tolist(), "chi2_per_dof": (found.chi2 / found.dof).tolist()}
+            if found
+            else None,
+            "k_max": given.data.bins.max(),
+            "amplitudes": error.amplitudes.tolist(),
+            "ell": data.ell.tolist(),
+            "k": data.centre.tolist(),
+            "error": np.sqrt(np.diag(data.covariance)).tolist(),
+            "curves": {kind: curve.tolist() for kind, curve in error.curves.items()},
+        }
+    return described
+
+
+def write_json(path: Path, contents: Record) -> None:
+    write_atomically(path, json.dumps(contents | {"format_version": FORMAT_VERSION}, indent=1).encode())
+
+
+def write_errors(output: Path, described: Mapping[str, Record]) -> None:
+    """Keep a new calibration for other analyses."""
+    if described and not any(error["stored"] for error in described.values()):
+        write_json(output / THEORY_ERROR, {"tracers": described})
 
 
 def publish(
-    exact: ExactModel,
-    workspace: Workspace,
-    inputs: Mapping[str, TracerInputs],
-    calibrations: Mapping[str, Calibration],
-    fit: Fit,
-    fiducial_vector: Array,
-    key: str,
+    analysis: Analysis, fits: Sequence[Fit], conversion: Fit | None, fiducial: Mapping[str, float], key: str
 ) -> Record:
     """Write the results and return the summary. It is written last, so that it marks a finished run."""
-    analysis, chain, likelihood = exact.analysis, fit.chain, fit.likelihood
-    assert fit.evidence_check
-    points = Target(likelihood, likelihood.priors).points(chain.z)
-    samples = _all_parameters(exact, fit, points, np.random.default_rng(analysis.sampler.seed))
-    best = _best_values(exact, fit, points)
-    chi2 = likelihood.chi2(best)
+    of_data, converted = list(map(_outcome, fits)), [_outcome(conversion)] if conversion else []
+    errors = {name: error for fit in fits for name, error in describe_errors(fit.problem, fit.errors).items()}
+    write_errors(analysis.output, errors)
 
     tracers = {
-        block.tracer: {
-            **vars(block.data),
-            "measured": inputs[block.tracer].data.poles.ravel(),
-            "best_fit": block.model(best),
-            "theory_error": vars(calibrations[block.tracer]) if calibrations else None,
+        block.tracer: vars(block.data)
+        | {
+            "observable": given.data.observable,
+            "measured": given.data.poles.ravel(),
+            "best_fit": block.model(outcome.best),
         }
-        for block in likelihood.blocks
+        for outcome in of_data
+        for block in outcome.fit.likelihood.blocks
+        if (given := outcome.fit.problem.tracers.get(block.tracer))
     }
     hashes = {str(path): file_hash(path) for path in input_files(analysis)}
-    posterior = {
+    hashes |= {f"tracers.{name}": key_of(given) for fit in fits for name, given in fit.problem.tracers.items()}
+    posterior = _joint_samples(converted + of_data, len(of_data)) | {
         "format_version": FORMAT_VERSION,
         "settings": analysis.model_dump_json(),
-        "input_hashes": json.dumps(hashes | {f"tracers.{name}": key_of(given) for name, given in inputs.items()}),
+        "input_hashes": json.dumps(hashes),
         "package_versions": json.dumps({name: version(name) for name in _PACKAGES}),
-        "samples": {name: np.ascontiguousarray(column) for name, column in samples.items()},
-        "weights": chain.weights,
-        "log_likelihood": likelihood(points),
         "tracers": tracers,
     }
-    write_atomically(workspace.output / POSTERIOR, to_hdf5(posterior))
+    write_atomically(analysis.output / POSTERIOR, to_hdf5(posterior))
 
+    brief = ("envelope", "k_fid", "calibrated_on_fitted_data", "iterated", "stored", "cosmology", "profile")
     summary = {
-        "parameters": summarise(samples, chain.weights, best),
-        "fiducial": _fiducial_values(exact, fiducial_vector),
-        "chi2": sum(chi2.values()),
-        "n_data": sum(len(block.data.values) for block in likelihood.blocks),
-        "n_parameters": len(likelihood.names + likelihood.linear_names),
-        "log_evidence": chain.log_evidence,
-        "log_evidence_error": chain.log_evidence_error,
-        "importance_log_evidence": fit.evidence_check[0],
-        "importance_log_evidence_error": fit.evidence_check[1],
-        "effective_samples": chain.effective_samples,
-        "emulator_chi2": fit.emulator_chi2,
+        "parameters": {name: found for outcome in converted + of_data for name, found in outcome.parameters.items()},
+        "fiducial": fiducial,
+        **_statistics(of_data),
+        "emulator_chi2": max(outcome.fit.emulator_chi2 for outcome in converted + of_data),
         "sampler": analysis.sampler.name,
-        "tracers": {name: {"chi2": value, "n_data": inputs[name].data.poles.size} for name, value in chi2.items()},
-        "theory_error": {name: _theory_error(found, inputs[name]) for name, found in calibrations.items()} or None,
-        "format_version": FORMAT_VERSION,
-        "posterior_sha256": file_hash(workspace.output / POSTERIOR),
+        "conversion": _statistics(converted) if converted else None,
+        "theory_error": {name: {key: error[key] for key in brief} for name, error in errors.items()} or None,
+        "posterior_sha256": file_hash(analysis.output / POSTERIOR),
         "key": key,
     }
-    write_atomically(workspace.output / SUMMARY, json.dumps(summary, indent=2).encode())
+    write_json(analysis.output / SUMMARY, summary)
     return summary

@@ -70,6 +70,8 @@ def sample(
             break
         if abs(chain.log_evidence - value) <= max(EVIDENCE_TOLERANCE, 3 * np.hypot(chain.log_evidence_error, error)):
             return chain, (value, error)
-        workspace.say(f"ln Z is {chain.log_evidence:.2f}, but {value:.2f} by importance sampling; widening the ellipsoids")
+        workspace.say(
+            f"ln Z is {chain.log_evidence:.2f}, but {value:.2f} by importance sampling; widening the ellipsoids"
+        )
         pilot, settings = chain, settings.model_copy(update={"efficiency": settings.efficiency / 4})
     return replace(chain, log_evidence=value, log_evidence_error=error), (value, error)

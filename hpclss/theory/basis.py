@@ -45,7 +45,9 @@ def clustering(observable: str, biases: Sequence[Polynomial]) -> Polynomial:
     """Tree level and loops, for the loop engine's (b1, b2, b3, b4) written in a basis's own parameters."""
 
     def auto(values: Sequence[Polynomial | float]) -> Polynomial:
-        spectrum = (values[0] + f * mu2) ** 2 * P + one_loop().substitute(dict(zip(["b1", "b2", "b3", "b4"], values, strict=True)))
+        spectrum = (values[0] + f * mu2) ** 2 * P + one_loop().substitute(
+            dict(zip(["b1", "b2", "b3", "b4"], values, strict=True))
+        )
         return spectrum.substitute({"f": 0.0}) if observable in REAL_SPACE else spectrum
 
     if observable == "Pgm":  # in real space the spectrum is a quadratic form in the biases

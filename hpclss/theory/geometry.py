@@ -20,7 +20,7 @@ class Bands:
 
     Attributes:
         k, weights: Each band is a weighted sum over wavenumbers, shape (bands, points).
-        matrix: Mixes P0, P2 and P4 of the bands into the outputs, shape (ells, outputs, 3, bands). None: they are those.
+        matrix: From the bands' P0, P2 and P4 to the outputs, shape (ells, outputs, 3, bands). None for no mixing.
     """
 
     k: Array
@@ -52,7 +52,15 @@ def in_bins(bins: Array, mean_k: Array | None = None) -> Bands:
 
 @kernel
 def _observation_matrix(
-    nodes: Array, multipoles: int, k: Array, weights: Array, q_par: float, q_perp: float, smearing: float, mu: Array, project: Array
+    nodes: Array,
+    multipoles: int,
+    k: Array,
+    weights: Array,
+    q_par: float,
+    q_perp: float,
+    smearing: float,
+    mu: Array,
+    project: Array,
 ) -> Array:
     matrix = np.zeros((len(project), len(k), multipoles, len(nodes)))
     stencil, legendre = np.empty(6), np.ones(2 * multipoles)
@@ -75,7 +83,14 @@ def _observation_matrix(
 
 
 def observe(
-    poles: Array, shot: Array, k: Array, bands: Bands, ells: tuple[int, ...], q_par: float, q_perp: float, smearing: float
+    poles: Array,
+    shot: Array,
+    k: Array,
+    bands: Bands,
+    ells: tuple[int, ...],
+    q_par: float,
+    q_perp: float,
+    smearing: float,
 ) -> Array:
     """Damp, distort, project and bin (Lai et al. 2024, eqs. 3.5-3.12).
 
@@ -90,7 +105,9 @@ def observe(
     terms, multipoles, _ = poles.shape
     rows = [ell // 2 for ell in ells] if bands.matrix is None else [0, 1, 2]
     mu, project = half_gauss(_MU_NODES)[0], projector(3, _MU_NODES)[rows]
-    matrix = _observation_matrix(k, multipoles, bands.k, bands.weights, float(q_par), float(q_perp), float(smearing), mu, project)
+    matrix = _observation_matrix(
+        k, multipoles, bands.k, bands.weights, float(q_par), float(q_perp), float(smearing), mu, project
+    )
     observed = (poles.reshape(terms, -1) @ matrix.reshape(-1, multipoles * len(k)).T).reshape(terms, len(rows), -1)
     observed[:, np.equal(rows, 0)] += shot[:, None, None]
-    return observed if bands.matrix is None else np.tensordot(observed, bands.matrix, axes=[(1, 2), (2, 3)])
+    return observed if bands.matrix is None else np.tensordot(observed, bands.matrix, axes=((1, 2), (2, 3)))

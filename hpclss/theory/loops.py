@@ -101,7 +101,9 @@ def loop_integrals(power: Array, other: Array | None = None) -> Array:
     legs = fft.irfft(modes * leg_factors, _PADDED, norm="forward")
     pairs = np.mean(legs[:, _POWERS[:, 0] + 2] * legs[::-1, _POWERS[:, 1] + 2], axis=0)
     scale_22 = GRID.k ** (3 + 2 * _BIAS)
-    loops_22 = scale_22 * fft.irfft(fft.rfft(pairs, norm="forward")[:, : modes.shape[-1]] * product_factors, norm="forward")
+    loops_22 = scale_22 * fft.irfft(
+        fft.rfft(pairs, norm="forward")[:, : modes.shape[-1]] * product_factors, norm="forward"
+    )
     squared = np.log(GRID.period) / (2 * np.pi**2) * np.mean(weighted[0] * weighted[-1] * scale_22)  # ∫ d³q/(2π)³ P²
     loops_22[_WITH_CONSTANT] -= squared / (1 - GRID.period ** (3 + 2 * _BIAS))  # with its periodic images
 

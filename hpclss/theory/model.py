@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hpclss.config.base import check_choice
+from hpclss.config.fitting import ModelSettings
 from hpclss.core import Array, LinearSpectrum, Observable
 from hpclss.errors import InputError
 from hpclss.numerics.legendre import multipoles_of_powers
@@ -16,7 +17,7 @@ from hpclss.numerics.polynomial import Monomial, Polynomial
 from hpclss.theory.bases import BASES
 from hpclss.theory.basis import REAL_SPACE
 from hpclss.theory.correlation import in_separations
-from hpclss.theory.geometry import Bands, at_points, observe
+from hpclss.theory.geometry import Bands, at_points, in_bins, observe
 from hpclss.theory.resummations import RESUMMATIONS
 from hpclss.theory.shapes import CLUSTERING, IS_LOOP, MU_POWERS, SHAPES, STOCHASTIC, nodes_spanning
 
@@ -26,7 +27,7 @@ DAMPING = "Sigma"  # the one parameter that is no factor of a term: it multiplie
 
 
 def _tabulate(spectrum: Polynomial) -> tuple[tuple[Monomial, ...], Array]:
-    """The products of parameters in `spectrum`, and their weights with axes (product, power of μ², shape, power of f)."""
+    """The products of parameters in `spectrum`, and their weights by product, power of μ², shape and power of f."""
     weights: dict[Monomial, Array] = {}
     f_powers = 1 + max(factors.count("f") for factors in spectrum.terms)
     for factors, coefficient in spectrum.terms.items():
@@ -52,6 +53,7 @@ class Model:
 
     Attributes:
         parameters: The names that a call accepts.
+        fixed: The values of the parameters that are tied to numbers.
         monomials: The product of parameters that multiplies each of `terms`.
     """
 
@@ -76,14 +78,31 @@ class Model:
 
         if not isinstance(k, Bands):
             points = np.asarray(k, float).ravel()
-            k = in_separations(np.column_stack([points, points]), self.ells) if observable == "xi" else at_points(points)
+            k = (
+                in_separations(np.column_stack([points, points]), self.ells)
+                if observable == "xi"
+                else at_points(points)
+            )
         self.bands, self._k_span = k, (k.k.min(initial=np.inf), k.k.max(initial=0))
         if not K_LIMITS[0] <= self._k_span[0] <= self._k_span[1] <= K_LIMITS[1]:
             raise InputError(f"the model needs wavenumbers between {K_LIMITS[0]} and {K_LIMITS[1]} h/Mpc")
 
+        self.fixed = {name: value for name, value in (tied or {}).items() if not isinstance(value, Polynomial)}
         self.parameters = tuple(name for name in BASES[basis].parameters if name not in (tied or {}))
         contact = dict.fromkeys(STOCHASTIC if observable == "xi" else (), 0.0)  # these touch ξ only at s = 0
-        self.monomials, self._weights = _tabulate(BASES[basis].spectrum(observable, km, kr).substitute({**(tied or {}), **contact}))
+        self.monomials, self._weights = _tabulate(
+            BASES[basis].spectrum(observable, km, kr).substitute({**(tied or {}), **contact})
+        )
+
+    @property
+    def size(self) -> int:
+        """How many values the model predicts."""
+        return len(self.ells) * (len(self.bands.k) if self.bands.matrix is None else self.bands.matrix.shape[1])
+
+    @property
+    def identity(self) -> object:
+        """Everything that `terms` depends on besides its arguments."""
+        return self.observable, self.ells, self._resum.__module__, self.bands, self.monomials, self._weights
 
     def __call__(
         self, linear: LinearSpectrum, parameters: Mapping[str, float], q_par: float = 1.0, q_perp: float = 1.0
@@ -126,7 +145,11 @@ class Model:
             linear = replace(linear, f=0.0)
         nodes = nodes_spanning(self._k_span[0] / max(q_par, q_perp), self._k_span[1] / min(q_par, q_perp))
         k, weights = nodes.k, weights @ linear.f ** np.arange(weights.shape[-1])
-        clustering, stochastic, shot = weights[..., : len(CLUSTERING)], weights[..., len(CLUSTERING) : -1], weights[:, 0, -1]
+        clustering, stochastic, shot = (
+            weights[..., : len(CLUSTERING)],
+            weights[..., len(CLUSTERING) : -1],
+            weights[:, 0, -1],
+        )
 
         if rescaling is None:
             poles = self._resum(linear, clustering, nodes, np.ones_like(k))
@@ -136,3 +159,21 @@ class Model:
             poles = ratio * first + ratio**2 * second
         poles[:, :3] += multipoles_of_powers(MU_POWERS)[:3] @ stochastic @ [np.ones_like(k), k**2]
         return observe(poles, shot, k, self.bands, self.ells, q_par, q_perp, linear.f * damping)
+
+
+def resummation_of(settings: ModelSettings) -> str | None:
+    check_choice("model.basis", settings.basis, BASES)
+    return BASES[settings.basis].resummation if settings.resummation == "auto" else settings.resummation
+
+
+def model_in_bins(
+    settings: ModelSettings,
+    observable: str,
+    ells: Sequence[int],
+    bins: Array,
+    mean_k: Array | None = None,
+    tied: Mapping[str, Polynomial | float] | None = None,
+) -> Model:
+    """The model that a parameter file describes, averaged between the (n, 2) edges `bins`."""
+    bands = in_separations(bins, ells) if observable == "xi" else in_bins(bins, mean_k)
+    return Model(bands, ells, settings.basis, resummation_of(settings), settings.km, settings.kr, observable, tied)

@@ -58,6 +58,10 @@ def eisenstein_hu(cosmology: CosmologyParameters, k: Array) -> Array:
     baryons, k = cosmology.omega_b / matter, k * cosmology.h
     horizon = 44.5 * np.log(9.83 / matter) / np.sqrt(1 + 10 * cosmology.omega_b**0.75)
     suppression = 1 - 0.328 * np.log(431 * matter) * baryons + 0.38 * np.log(22.3 * matter) * baryons**2
-    q = k * (_CMB_TEMPERATURE / 2.7) ** 2 / (matter * (suppression + (1 - suppression) / (1 + (0.43 * k * horizon) ** 4)))
+    q = (
+        k
+        * (_CMB_TEMPERATURE / 2.7) ** 2
+        / (matter * (suppression + (1 - suppression) / (1 + (0.43 * k * horizon) ** 4)))
+    )
     logarithm = np.log(2 * np.e + 1.8 * q)
     return (k / PIVOT) ** cosmology.n_s * (logarithm / (logarithm + (14.2 + 731 / (1 + 62.5 * q)) * q**2)) ** 2

@@ -8,7 +8,7 @@ import numpy as np
 
 from hpclss.config.cosmology import CosmologyParameters
 from hpclss.core import Array, LinearSpectrum
-from hpclss.cosmology.linear import LinearTheory, top_hat_rms
+from hpclss.cosmology.linear import LinearTheory
 from hpclss.numerics.interpolation import interpolate
 from hpclss.theory import no_wiggle
 from hpclss.theory.loops import GRID, on_log_grid
@@ -24,9 +24,16 @@ def tilt(k: Array, m: float, n: float) -> Array:
     return np.exp(m / _SHARPNESS * np.tanh(_SHARPNESS * x) + n * x)
 
 
-def template_terms(model: Model, template: LinearSpectrum, values: Mapping[str, float], recompute_loops: bool) -> Array:
+def template_sigma8(template: LinearTheory, z: float) -> float:
+    """σ8 of all matter at `z`, which turns fsigma8 into f."""
+    return template.sigma8 * float(template.growth_factor[template.redshifts.tolist().index(z)])
+
+
+def template_terms(
+    model: Model, template: LinearTheory, z: float, values: Mapping[str, float], recompute_loops: bool
+) -> Array:
     """`model.terms` at alpha_par, alpha_perp, fsigma8, m and n. The amplitude stays the template's, and f varies."""
-    linear = replace(template, f=values["fsigma8"] / top_hat_rms(template.k, template.p))
+    linear = replace(template.spectrum(z), f=values["fsigma8"] / template_sigma8(template, z))
     ratio = partial(tilt, m=values["m"], n=values.get("n", 0.0))
     geometry = values["alpha_par"], values["alpha_perp"], values.get(DAMPING, 0.0)
     if recompute_loops:
@@ -46,7 +53,9 @@ def _slope(cosmology: CosmologyParameters, linear: LinearSpectrum, pivot: float,
     return float(np.diff(ln_power)[0] / np.diff(ln_k)[0])
 
 
-def compress(theory: LinearTheory, fiducial: LinearTheory, template: LinearTheory, z: float, dewiggle: str) -> dict[str, float]:
+def compress(
+    theory: LinearTheory, fiducial: LinearTheory, template: LinearTheory, z: float, dewiggle: str
+) -> dict[str, float]:
     """The ShapeFit parameters of a cosmology (eqs. 3.16-3.22), and `df`, which is fsigma8 over the template's.
 
     Distances are relative to `fiducial`; the sound horizon, amplitude and slope to `template`.
@@ -63,6 +72,7 @@ def compress(theory: LinearTheory, fiducial: LinearTheory, template: LinearTheor
         "alpha_par": q_par / s,
         "alpha_perp": q_perp / s,
         "df": df,
-        "fsigma8": df * reference.f * top_hat_rms(reference.k, reference.p),
-        "m": _slope(theory.cosmology, linear, PIVOT / s, dewiggle) - _slope(template.cosmology, reference, PIVOT, dewiggle),
+        "fsigma8": df * reference.f * template_sigma8(template, z),
+        "m": _slope(theory.cosmology, linear, PIVOT / s, dewiggle)
+        - _slope(template.cosmology, reference, PIVOT, dewiggle),
     }

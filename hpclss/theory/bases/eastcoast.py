@@ -30,7 +30,7 @@ def spectrum(observable: str, km: float, kr: float) -> Polynomial:
 
 def _counterterms(sample: Sample) -> dict[str, Rule]:
     """Flat priors on b4, and on c_ℓ of each fitted multipole."""
-    return {"b4": _FLAT} | {f"c{ell}": _FLAT if ell in sample.ells else 0.0 for ell in (0, 2, 4)}
+    return dict.fromkeys(["b4", *(f"c{ell}" for ell in sample.ells)], _FLAT)
 
 
 def galaxies(sample: Sample) -> dict[str, Rule]:

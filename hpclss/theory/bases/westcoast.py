@@ -43,7 +43,8 @@ def boss_maxf(sample: Sample) -> dict[str, Rule]:
 def maxf(sample: Sample) -> dict[str, Rule]:
     """Free biases, and no prior on the counterterms and stochastic terms."""
     biases = {"b1": Prior(uniform=(0, 4)), "b2": _WIDE, "b3": Prior(normal=(0, 10)), "b4": _WIDE}
-    return dict.fromkeys(["cct", "cr1", "N0", "N_quad"], _FLAT) | biases | {"cr2": _FLAT if 4 in sample.ells else 0.0}
+    unbounded = ["cct", "cr1", "N0", "N_quad", *["cr2"] * (4 in sample.ells)]
+    return {**biases, **dict.fromkeys(unbounded, _FLAT)}
 
 
 def boss_minf(sample: Sample) -> dict[str, Rule]:
@@ -62,4 +63,9 @@ def coevolution(sample: Sample) -> dict[str, Rule]:
     return minf(sample) | {"b3": 1.0}
 
 
-BASIS = Basis(tuple(_PARAMETERS.split()), spectrum, "lagrangian", (boss_maxf, boss_minf, maxf, minf, boss_coevolution, coevolution))
+BASIS = Basis(
+    tuple(_PARAMETERS.split()),
+    spectrum,
+    "lagrangian",
+    (boss_maxf, boss_minf, maxf, minf, boss_coevolution, coevolution),
+)

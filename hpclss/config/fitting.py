@@ -1,0 +1,118 @@
+"""The sections of the parameter file that say how to fit."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Discriminator, Field, PositiveFloat, Tag, model_validator
+
+from hpclss.config.base import InputPath, Section, check_choice
+from hpclss.config.cosmology import CosmologyParameters, Prior
+
+PriorOrValue = Annotated[
+    Annotated[Prior, Tag("prior")] | Annotated[float, Tag("value")],
+    Discriminator(lambda given: "prior" if isinstance(given, dict | Prior) else "value"),
+]
+SHAPEFIT_PRIORS = {
+    "alpha_par": Prior(uniform=(0.9, 1.1)),
+    "alpha_perp": Prior(uniform=(0.9, 1.1)),
+    "fsigma8": Prior(uniform=(0, 1)),
+    "m": Prior(uniform=(-0.4, 0.4)),
+}
+
+
+class ModelSettings(Section):
+    """The one-loop model and the priors on its nuisance parameters."""
+
+    basis: str = "westcoast"
+    """The bias basis: westcoast or eastcoast."""
+    resummation: str | None = "auto"
+    """lagrangian, wiggle, or null for none. `auto` is lagrangian for westcoast and wiggle for eastcoast."""
+    priors: str | None = None
+    """A set of priors on the nuisance parameters. Left out: boss_maxf for westcoast, galaxies for eastcoast."""
+    nuisance: dict[str, PriorOrValue] = Field(default_factory=dict)
+    """A prior or a fixed value for any nuisance parameter, in place of the set's."""
+    km: PositiveFloat = 0.7
+    """The scale k_M of c_ct and of the stochastic terms, h/Mpc."""
+    kr: PositiveFloat = 0.7
+    """The scale k_r of c_r1 and c_r2, h/Mpc."""
+    marginalise: bool = True
+    """Integrate the linear parameters out analytically. false samples them."""
+    jeffreys: bool = False
+    """Multiply the linear parameters' priors by a Jeffreys prior, which cancels the marginalisation's determinant."""
+
+
+class ShapeFitSettings(Section):
+    """ShapeFit, and its conversion to the parameters of `cosmology.vary`."""
+
+    template: CosmologyParameters | None = None
+    """The template's cosmology. Left out: `cosmology.fiducial`."""
+    vary: dict[str, Prior] = Field(default_factory=dict)
+    """Priors on alpha_par, alpha_perp, fsigma8 and m, in place of the paper's; and on n, to fit it too."""
+    loops: Literal["rescaled", "exact"] = "rescaled"
+    """Rescale the template's loops, as the paper does, or compute them again from the tilted spectrum."""
+    conversion: Literal["gaussian", "samples"] = "gaussian"
+    """Take each tracer's ShapeFit posterior as a Gaussian, or follow the shape of its samples."""
+    dewiggle: Literal["eisenstein_hu", "polynomial", "spectral"] = "eisenstein_hu"
+    """How the smooth spectrum, whose slope gives m, is found."""
+
+    @model_validator(mode="after")
+    def _known_parameters(self) -> Self:
+        for name, prior in self.vary.items():
+            check_choice("vary", name, [*SHAPEFIT_PRIORS, "n"])
+            if prior.flat or (name.startswith("alpha") and not 0.5 <= prior.span[0] < prior.span[1] <= 2):
+                raise ValueError(f"vary.{name}: the prior must be bounded, and an alpha's must lie within [0.5, 2]")
+        return self
+
+
+class External(Section):
+    """Gaussian information on cosmological quantities: a `file`, or `quantities` with their `mean`."""
+
+    file: InputPath | None = None
+    """Rows of redshift, value and quantity, such as published BAO or ShapeFit results."""
+    quantities: tuple[str, ...] = ()
+    """Names such as omega_b, S8 or DM_over_rd(0.51), with any redshift in brackets."""
+    mean: tuple[float, ...] = ()
+    """One value for each quantity."""
+    sigma: tuple[PositiveFloat, ...] = ()
+    """Independent errors, in place of a covariance."""
+    covariance: tuple[tuple[float, ...], ...] | InputPath | None = None
+    """A matrix, or the file that holds it."""
+    fiducial: CosmologyParameters | None = None
+    """The cosmology to which qiso, df and the like are relative. Left out: `cosmology.fiducial`."""
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if bool(self.file) == bool(self.quantities) or len(self.quantities) != len(self.mean):
+            raise ValueError("give either 'file', or 'quantities' and a 'mean' of the same length")
+        if bool(self.sigma) == bool(self.covariance):
+            raise ValueError("give exactly one of 'sigma' and 'covariance'")
+        return self
+
+
+class TheoryErrorSettings(Section):
+    """Theoretical error, as in Chudaykin, Ivanov & Simonović (2021), section 2."""
+
+    envelope: Literal["calibrated", "envelope1", "envelope2"] = "calibrated"
+    """`calibrated` measures the error's mean and envelope. The others are appendix A's estimates, with zero mean."""
+    k_fid: PositiveFloat | dict[str, PositiveFloat] | None = None
+    """Where the model is still trusted, h/Mpc: one value, or one a tracer. Found from the χ² profile unless given."""
+    cosmology: dict[str, float] = Field(default_factory=dict)
+    """Values of varied parameters at which to calibrate, or to start iterating, in place of the fiducial ones."""
+    file: InputPath | None = None
+    """The `theory_error.json` of an earlier run on the same tracers, in place of calibrating."""
+    delta_k: PositiveFloat = 0.1
+    """Coherence length in k, h/Mpc."""
+    delta_ell: PositiveFloat = 2.0
+    """Coherence length between multipoles."""
+
+    def k_fid_of(self, tracer: str) -> float | None:
+        return self.k_fid.get(tracer) if isinstance(self.k_fid, dict) else self.k_fid
+
+
+class GridSettings(Section):
+    """The exact models from which the emulator is made."""
+
+    design: Literal["auto", "full", "none"] = "auto"
+    """`auto` computes only the points needed. `full` computes 9 a parameter and their third-order Taylor series.
+    `none` samples the exact model, and uses an emulator only to aim the sampler and to summarise its samples."""
+    steps: dict[str, PositiveFloat] = Field(default_factory=dict)
+    """Steps of the full grid by parameter, in place of those of Lai et al. (2024)."""

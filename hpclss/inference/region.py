@@ -1,0 +1,70 @@
+"""Where a sampler may go: cosmologies that CLASS accepts, within reach of the emulator.
+
+Each limit is a steep smooth wall, not a rejection: MultiNest renormalises the prior over what is rejected.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from hpclss.config.cosmology import CosmologyParameters, Prior
+from hpclss.core import Array
+from hpclss.inference.target import Target
+from hpclss.numerics.jit import kernel
+from hpclss.numerics.surface import Surface
+
+REACH = 2.0  # in the emulator's coordinates, where nine tenths of an accepted posterior lie within 1
+_STEEPNESS = 1e6
+
+
+@kernel
+def _wall_height(point: Array, affine: Array) -> float:
+    """The last row of `affine` gives w0 + wa, and the others the emulator's coordinates."""
+    radius2 = value = 0.0
+    for row in range(len(affine)):
+        radius2 += value**2
+        value = affine[row, 0]
+        for column in range(1, affine.shape[1]):
+            value += affine[row, column] * point[column - 1]
+    return _STEEPNESS * (max(value, 0.0) ** 2 + max(np.sqrt(radius2) - REACH, 0.0) ** 2)
+
+
+@kernel
+def _wall_heights(points: Array, affine: Array) -> Array:
+    heights = np.empty(len(points))
+    for n in range(len(points)):
+        heights[n] = _wall_height(points[n], affine)
+    return heights
+
+
+def _allowed_share(base: CosmologyParameters, priors: Mapping[str, Prior]) -> float:
+    """The share of the prior in which matter dominates early on, w0 + wa < 0."""
+    from scipy.stats import norm, uniform
+
+    def distribution(prior: Prior) -> Any:
+        return norm(*prior.normal) if prior.normal else uniform(prior.span[0], np.ptp(prior.span))
+
+    first, second = ("w0", "wa") if "wa" in priors else ("wa", "w0")
+    others = (
+        distribution(priors[first]).ppf((np.arange(2000) + 0.5) / 2000) if first in priors else getattr(base, first)
+    )
+    return float(np.mean(distribution(priors[second]).cdf(-others)))
+
+
+def confined(
+    likelihood: Callable[[Array], Any], priors: Mapping[str, Prior], base: CosmologyParameters, emulator: Surface
+) -> Target:
+    """The target for `likelihood`, whose first parameters are the emulator's inputs."""
+    names = list(priors)[: len(emulator.centre)]
+    dark_energy = [
+        sum(getattr(base, name) for name in ("w0", "wa") if name not in names),
+        *np.isin(names, ["w0", "wa"]),
+    ]
+    affine = np.vstack([np.column_stack([-emulator.scaling @ emulator.centre, emulator.scaling]), dark_energy])
+    log_share = np.log(_allowed_share(base, priors)) if any(dark_energy[1:]) else 0.0
+
+    def with_walls(x: Array) -> Any:
+        return likelihood(x) - log_share - (_wall_height if x.ndim == 1 else _wall_heights)(x, affine)
+
+    return Target(with_walls, priors)

@@ -1,0 +1,1 @@
+"""Figures, from the plain results that the stages leave."""

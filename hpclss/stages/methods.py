@@ -1,0 +1,62 @@
+"""The fits that each method takes: one for full modelling; for ShapeFit one a tracer, and then the conversion."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from hpclss.config.analysis import Analysis
+from hpclss.config.fitting import SHAPEFIT_PRIORS
+from hpclss.likelihood.dataset import DataSet, of_quantities
+from hpclss.likelihood.mixture import Mixture, fit_mixture
+from hpclss.stages.exact import linear_theories
+from hpclss.stages.fit import Fit, fit
+from hpclss.stages.inputs import TracerInputs
+from hpclss.stages.problems import (
+    Problem,
+    all_redshifts,
+    compressed_part,
+    cosmology_problem,
+    shapefit_cosmologies,
+    shapefit_problem,
+)
+from hpclss.stages.workspace import Workspace
+from hpclss.store.keys import key_of
+
+
+def spectrum_problems(analysis: Analysis, workspace: Workspace, inputs: Mapping[str, TracerInputs]) -> list[Problem]:
+    """The problems that fit the tracers' own data. Collective."""
+    if analysis.method == "full" or not inputs:
+        return [cosmology_problem(analysis, inputs, {})]
+    redshifts = all_redshifts(analysis)
+    return [
+        shapefit_problem(
+            analysis, name, given, linear_theories(workspace, shapefit_cosmologies(analysis, name), redshifts)
+        )
+        for name, given in inputs.items()
+    ]
+
+
+def _compressed_data(analysis: Analysis, workspace: Workspace, shapefit: Fit) -> DataSet:
+    """A tracer's ShapeFit posterior as data (Lai et al. 2024, eq. 3.21)."""
+    samples, weights = shapefit.points[:, : len(SHAPEFIT_PRIORS)], shapefit.chain.weights
+    mixture = None
+    if analysis.shapefit.conversion == "samples":
+        mixture = Mixture(
+            **workspace.compute("mixture", key_of(samples, weights), lambda: vars(fit_mixture(samples, weights)))
+        )
+    return of_quantities(weights @ samples, np.cov(samples.T, aweights=weights, ddof=0), mixture)
+
+
+def run_method(
+    analysis: Analysis, workspace: Workspace, inputs: Mapping[str, TracerInputs]
+) -> tuple[list[Fit], Fit | None]:
+    """The fits to the data, which are independent of each other, and any conversion of them. Collective."""
+    fits = [fit(problem, workspace, analysis.sampler) for problem in spectrum_problems(analysis, workspace, inputs)]
+    if analysis.method == "full" or not inputs or not analysis.cosmology.vary:
+        return fits, None
+    workspace.say(f"Converting to {', '.join(analysis.cosmology.vary)}")
+    compressed = {
+        name: (compressed_part(analysis, name), _compressed_data(analysis, workspace, each))
+        for name, each in zip(inputs, fits, strict=True)
+    }
+    return fits, fit(cosmology_problem(analysis, {}, compressed), workspace, analysis.sampler)

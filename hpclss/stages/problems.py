@@ -1,0 +1,149 @@
+"""From settings and inputs to what is fitted. Nothing here is costly."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from hpclss.config.analysis import Analysis
+from hpclss.config.cosmology import Prior
+from hpclss.config.fitting import SHAPEFIT_PRIORS, GridSettings
+from hpclss.core import Measurement
+from hpclss.cosmology import LinearTheory
+from hpclss.emulator.exact import ExactModel
+from hpclss.emulator.parts import Part, Quantities, Spectrum
+from hpclss.errors import InputError
+from hpclss.likelihood.block import Block, marginalisable
+from hpclss.likelihood.dataset import DataSet
+from hpclss.numerics.surface import Surface
+from hpclss.stages.external import read_external
+from hpclss.stages.inputs import TracerInputs
+from hpclss.stages.mock_sets import under
+from hpclss.theory.basis import REAL_SPACE, Sample
+from hpclss.theory.model import DAMPING, model_in_bins
+from hpclss.theory.priors import nuisance_rules
+from hpclss.theory.shapefit import compress
+
+DERIVED = "/derived"  # the name of a part without data; no tracer's name has a slash
+DERIVED_NAMES = ("Omega_m", "sigma8")
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """One posterior. Full modelling has one; ShapeFit has one a tracer, and another for the conversion.
+
+    Attributes:
+        tracers: The inputs of the parts that are spectra.
+        gaussians: The data of the parts that are quantities.
+    """
+
+    analysis: Analysis
+    exact: ExactModel
+    grid: GridSettings
+    tracers: Mapping[str, TracerInputs] = field(default_factory=dict)
+    gaussians: Mapping[str, DataSet] = field(default_factory=dict)
+
+    def block(self, name: str, data: DataSet, terms: Surface, marginalise: bool = True) -> Block:
+        """The part `name` with `terms`: the emulator's, or constant ones."""
+        part = self.exact.parts[name]
+        linear = marginalisable(part.monomials, part.nuisance) if marginalise else ()
+        return Block(name, data, self.exact.names[: len(terms.centre)], terms, part.monomials, part.nuisance, linear)
+
+
+def all_redshifts(analysis: Analysis) -> tuple[float, ...]:
+    """One list for every fit of an analysis, so that they share their CLASS runs."""
+    external = {z for part, _ in read_external(analysis).values() for _, z in part.entries if z is not None}
+    return tuple(sorted(external | {tracer.z for tracer in analysis.tracers.values()})) or (0.0,)
+
+
+def _spectrum(analysis: Analysis, name: str, data: Measurement) -> tuple[Spectrum, dict[str, Prior]]:
+    """A tracer's part, and the prior of its damping scale if that varies."""
+    tracer, settings, shapefit = analysis.tracers[name], analysis.model, analysis.method == "shapefit"
+    with under(f"tracers.{name}"):
+        if shapefit and data.observable in REAL_SPACE:
+            raise ValueError("ShapeFit needs data in redshift space")
+        rules = nuisance_rules(settings, Sample(data.observable, data.ells, tracer.nbar), tracer.nuisance)
+        damping = rules.pop(DAMPING, 0.0)
+        tied = {key: rule for key, rule in rules.items() if not isinstance(rule, Prior)}
+        mean_k = data.scale if tracer.mode_averaged else None
+        model = model_in_bins(settings, data.observable, data.ells, data.bins, mean_k, tied)
+        free = {
+            key: rule
+            for key, rule in rules.items()
+            if isinstance(rule, Prior) and any(key in m for m in model.monomials)
+        }
+        linear = marginalisable(model.monomials, free) if settings.marginalise else ()
+        for key, prior in (free | {DAMPING: damping}).items():
+            if isinstance(prior, Prior) and prior.flat and key not in linear:
+                raise ValueError(f"{key} is sampled, so needs a uniform or normal prior in 'nuisance', not a flat one")
+        if len(free) >= data.poles.size:
+            raise ValueError(f"range: {data.poles.size} values are too few for {len(free)} nuisance parameters")
+    references = () if shapefit else (tracer.fiducial or analysis.cosmology.fiducial,)
+    part = Spectrum(
+        model,
+        tracer.z,
+        free,
+        references,
+        {DAMPING: damping} if isinstance(damping, float) else {},
+        analysis.shapefit.loops if shapefit else None,
+    )
+    return part, {f"{name}.{DAMPING}": damping} if isinstance(damping, Prior) else {}
+
+
+def cosmology_problem(
+    analysis: Analysis, tracers: Mapping[str, TracerInputs], compressed: Mapping[str, tuple[Quantities, DataSet]]
+) -> Problem:
+    """The fit of `cosmology.vary` to the spectra of `tracers`, to `compressed` results, and to external information."""
+    fiducial, priors = analysis.cosmology.fiducial, dict(analysis.cosmology.vary)
+    parts: dict[str, Part] = {}
+    for name, given in tracers.items():
+        parts[name], damping = _spectrum(analysis, name, given.data)
+        priors |= damping
+    gaussians = {**compressed, **read_external(analysis)}
+    parts |= {name: part for name, (part, _) in gaussians.items()}
+    parts[DERIVED] = Quantities(tuple((name, None) for name in DERIVED_NAMES))
+    centre = np.array([getattr(fiducial, name, np.mean(prior.span)) for name, prior in priors.items()])
+    exact = ExactModel(fiducial, priors, centre, parts, all_redshifts(analysis))
+    return Problem(analysis, exact, analysis.grid, tracers, {name: data for name, (_, data) in gaussians.items()})
+
+
+def shapefit_problem(
+    analysis: Analysis, name: str, given: TracerInputs, theories: list[LinearTheory] | None
+) -> Problem:
+    """One tracer's ShapeFit. `theories` are those of `shapefit_cosmologies`; without them, the centre is rough."""
+    part, damping = _spectrum(analysis, name, given.data)
+    shape = SHAPEFIT_PRIORS | analysis.shapefit.vary
+    fiducial = {"n": 0.0} | (
+        compress(theories[0], theories[1], theories[2], part.z, analysis.shapefit.dewiggle) if theories else {}
+    )
+    priors = {f"{name}.{key}": prior for key, prior in shape.items()} | damping
+    centre = np.array([fiducial.get(key.rpartition(".")[2], np.mean(prior.span)) for key, prior in priors.items()])
+    exact = ExactModel(shapefit_cosmologies(analysis, name)[-1], priors, centre, {name: part}, all_redshifts(analysis))
+    return Problem(analysis, exact, analysis.grid if analysis.grid.design == "none" else GridSettings(), {name: given})
+
+
+def shapefit_cosmologies(analysis: Analysis, name: str) -> list:
+    """The fiducial cosmology, that of the tracer's distances, and the template's."""
+    fiducial = analysis.cosmology.fiducial
+    return [fiducial, analysis.tracers[name].fiducial or fiducial, analysis.shapefit.template or fiducial]
+
+
+def compressed_part(analysis: Analysis, name: str) -> Quantities:
+    """What a cosmology predicts for a tracer's ShapeFit parameters. The tilt n, if fitted, is marginalised."""
+    entries = tuple((key, analysis.tracers[name].z) for key in SHAPEFIT_PRIORS)
+    return Quantities(entries, tuple(shapefit_cosmologies(analysis, name)[1:]), analysis.shapefit.dewiggle)
+
+
+def outline(analysis: Analysis, inputs: Mapping[str, TracerInputs]) -> list[Problem]:
+    """The problems of an analysis as far as they are known before any work, for checks and plans."""
+    if analysis.method == "full":
+        return [cosmology_problem(analysis, inputs, {})]
+    problems = [shapefit_problem(analysis, name, given, None) for name, given in inputs.items()]
+    if analysis.cosmology.vary:
+        unknown = DataSet(*[np.zeros(0)] * 4)  # type: ignore[arg-type]
+        problems.append(
+            cosmology_problem(analysis, {}, {name: (compressed_part(analysis, name), unknown) for name in inputs})
+        )
+    elif analysis.external:
+        raise InputError("external: with nothing in cosmology.vary, there is no conversion for it to enter")
+    return problems

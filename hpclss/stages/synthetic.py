@@ -1,0 +1,38 @@
+"""Data from the model itself."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from hpclss.config.analysis import Analysis, Tracer
+from hpclss.config.cosmology import CosmologyParameters
+from hpclss.config.inputs import Synthetic
+from hpclss.config.suites import MOST_BINS
+from hpclss.core import Measurement
+from hpclss.cosmology import LinearTheory, solve
+from hpclss.formats.binning import rows_inside
+from hpclss.theory.basis import REAL_SPACE
+from hpclss.theory.model import model_in_bins
+
+
+@lru_cache(maxsize=16)
+def linear_theory(cosmology: CosmologyParameters, z: float) -> LinearTheory:
+    """Inputs are read more than once, and CLASS need not be run each time."""
+    return solve(cosmology, [z])
+
+
+def synthesise(analysis: Analysis, tracer: Tracer, source: Synthetic) -> Measurement:
+    """The noiseless model over the tracer's range, distorted as a survey would see it."""
+    if (count := np.ceil(tracer.range[1] / source.bin_width) + 1) > MOST_BINS:
+        raise ValueError(f"bin_width gives more than {MOST_BINS} bins")
+    bins = source.bin_width * (np.arange(count)[:, None] + [0, 1])
+    if not (bins := bins[rows_inside(bins, tracer.range)]).size:
+        raise ValueError(f"no bin has its centre in {list(tracer.range)}")
+    model = model_in_bins(analysis.model, source.observable, (0, 2, 4), bins)
+    truth = linear_theory(analysis.cosmology.fiducial.replacing(source.cosmology), tracer.z)
+    fiducial = linear_theory(tracer.fiducial or analysis.cosmology.fiducial, tracer.z)
+    distortion = () if source.observable in REAL_SPACE else truth.distortion(fiducial, tracer.z)
+    mean_scale = 0.75 * np.diff(bins**4)[:, 0] / np.diff(bins**3)[:, 0]
+    return Measurement(
+        source.observable, model.ells, bins, mean_scale, model(truth.spectrum(tracer.z), source.parameters, *distortion)
+    )

@@ -1,0 +1,121 @@
+"""Results as text for the terminal."""
+
+from math import floor, log10
+
+from hpclss.config.analysis import Analysis
+from hpclss.core import Record
+
+_CONSTANT = 1e-7  # a derived parameter that does not depend on any that vary has no more spread than this
+
+
+def table(rows: list[list[str]]) -> str:
+    """Aligned columns: the first to the left, the others to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows)
+    return "\n".join("  ".join(line).rstrip() for line in lines)
+
+
+def _rounded(value: float, std: float) -> str:
+    """To the second digit of `std`."""
+    return f"{value:.{max(0, 1 - floor(log10(std))) if std > _CONSTANT else 5}f}"
+
+
+def _row(name: str, found: Record, fiducial: float | None) -> list[str]:
+    std = found["std"]
+    row = [name, *(_rounded(found[column], std) for column in ("mean", "std", "best_fit"))]
+    if std <= _CONSTANT:
+        return [*row, "", "", ""]
+    row.append(f"{found['projection']:+.2f}")
+    return row + (
+        ["", ""] if fiducial is None else [_rounded(fiducial, std), f"{(found['mean'] - fiducial) / std:+.2f}"]
+    )
+
+
+def _truth_is_fiducial(analysis: Analysis) -> bool:
+    """Whether hpclss made all the data itself, at the fiducial cosmology."""
+    sources = [tracer.data for tracer in analysis.tracers.values()]
+    makers = [
+        s.synthetic or (s.suite and analysis.suites[s.suite].generate and analysis.suites[s.suite]) for s in sources
+    ]
+    return bool(makers) and all(maker and not maker.cosmology for maker in makers)
+
+
+def _quality(figures: Record) -> list[str]:
+    return [
+        f"chi2 {figures['chi2']:.2f} for {figures['n_data']} data and {figures['dof']} degrees of freedom",
+        f"ln Z {figures['log_evidence']:.2f} +/- {figures['log_evidence_error']:.2f}"
+        f" (importance sampling: {figures['importance_log_evidence']:.2f})",
+    ]
+
+
+def _origin(error: Record) -> str:
+    if error["envelope"] != "calibrated":
+        return f"from {error['envelope']}, with zero mean"
+    if error["stored"]:
+        return "from a stored calibration"
+    if error["iterated"]:
+        return "calibrated on the fitted data, at its own best fit"
+    return "calibrated on " + (
+        "the fitted data, which flatters it" if error["calibrated_on_fitted_data"] else "other mocks"
+    )
+
+
+def describe(analysis: Analysis, summary: Record) -> str:
+    """One run. The two ratios are (mean − best fit) and (mean − truth), over the standard deviation."""
+    truth = "truth" if _truth_is_fiducial(analysis) else "fiducial"
+    rows = [["parameter", "mean", "std", "best fit", "mean-best/std", truth, f"mean-{truth}/std"]]
+    rows += [_row(name, found, summary["fiducial"].get(name)) for name, found in summary["parameters"].items()]
+    lines = [table(rows), "", *_quality(summary)]
+    lines += [f"conversion: {line}" for line in _quality(summary["conversion"])] if summary["conversion"] else []
+    lines.append(
+        f"{summary['sampler']}: {summary['effective_samples']:.0f} effective samples;"
+        f" emulator chi2 {summary['emulator_chi2']:.2g}"
+    )
+    errors = (summary["theory_error"] or {}).items()
+    return "\n".join(
+        lines + [f"{name}: theoretical error {_origin(error)}; k_fid = {error['k_fid']:g}" for name, error in errors]
+    )
+
+
+def calibration_table(error: Record) -> str:
+    """At each cut: χ²/dof, and the envelopes of the last bin below it in percent of the tree level."""
+    ells, kinds, curves = sorted(set(error["ell"])), ("calibrated", "envelope1", "envelope2"), error["curves"]
+    rows = [["k_max", "chi2/dof", *(f"{kind} P{ell} %" for ell in ells for kind in kinds)]]
+    for cut, reduced in zip(*error["profile"].values(), strict=True):
+        last = {ell: n for n, (ell, k) in enumerate(zip(error["ell"], error["k"], strict=True)) if k <= cut}
+        shares = [100 * curves[kind][last[ell]] / curves["tree"][last[ell]] for ell in ells for kind in kinds]
+        rows.append([f"{cut:.2f}", *(f"{number:.2f}" for number in (reduced, *shares))])
+    return table(rows)
+
+
+def scan_table(scan: Record) -> str:
+    """A row for each fit: each parameter's mean and width, and its shift from the fiducial in widths."""
+    fits = scan["fits"]
+    names = [
+        n
+        for n in next(iter(fits.values()))["fiducial"]
+        if all(n in f["fiducial"] and f["parameters"][n]["std"] > _CONSTANT for f in fits.values())
+    ]
+    rows = [[scan["setting"], *names, "chi2/dof"]]
+    for label, summary in fits.items():
+        cells = [_row(name, summary["parameters"][name], summary["fiducial"][name]) for name in names]
+        rows.append(
+            [
+                label,
+                *(f"{cell[1]} +/- {cell[2]} ({cell[-1]})" for cell in cells),
+                f"{summary['chi2']:.1f}/{summary['dof']}",
+            ]
+        )
+    return table(rows)
+
+
+def comparison_table(first: Record, second: Record) -> str:
+    """Two runs' common parameters, with their differences in the mean of their two standard deviations."""
+    rows = [["parameter", "first", "second", "means/std", "best fits/std", "ratio of widths"]]
+    for name, one in first["parameters"].items():
+        if (other := second["parameters"].get(name)) and min(one["std"], other["std"]) > _CONSTANT:
+            std = (one["std"] + other["std"]) / 2
+            values = [f"{_rounded(each['mean'], std)} +/- {_rounded(each['std'], std)}" for each in (one, other)]
+            shifts = [f"{(other[column] - one[column]) / std:+.2f}" for column in ("mean", "best_fit")]
+            rows.append([name, *values, *shifts, f"{other['std'] / one['std']:.2f}"])
+    return table(rows)

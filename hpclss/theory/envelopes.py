@@ -1,0 +1,35 @@
+"""Estimates of the two-loop term from perturbation theory (Chudaykin, Ivanov & Simonović 2021, eq. A.3)."""
+
+import numpy as np
+
+from hpclss.core import Array, LinearSpectrum
+from hpclss.measure.covariance import kaiser_multipoles
+
+_K_NONLINEAR = 0.45  # h/Mpc
+
+
+def tree_level(observable: str, ell: Array, k: Array, linear: LinearSpectrum, b1: float) -> Array:
+    """The linear prediction for each entry (ℓ, k) of a data vector."""
+    power = np.exp(np.interp(np.log(k), np.log(linear.k), np.log(linear.p)))
+    if observable == "multipoles":
+        return kaiser_multipoles(power, b1, linear.f)[ell // 2, np.arange(len(k))]
+    return b1 ** observable.count("g") * power
+
+
+def envelope1(k: Array, tree: Array, growth_factor: float) -> Array:
+    """A fit to the two-loop matter spectrum. `tree` is at the tracer's redshift, so holds D² of the D⁶."""
+    return growth_factor**4 * (k / _K_NONLINEAR) ** 3.3 * tree
+
+
+def envelope2(ell: Array, k: Array, tree: Array, one_loop_model: Array) -> Array:
+    """The square of the one-loop term, counterterms included, over the tree level.
+
+    Their ratio is smoothed with a quartic that vanishes at k = 0, since an envelope with wiggles would absorb the BAO.
+    """
+    ratio = one_loop_model / tree - 1
+    for multipole in np.unique(ell):
+        rows = ell == multipole
+        ratio[rows] = np.polynomial.Polynomial.fit(k[rows], ratio[rows], [1, 2, 3, 4], domain=[-k.max(), k.max()])(
+            k[rows]
+        )
+    return ratio**2 * tree

@@ -1,0 +1,25 @@
+# Galaxies in redshift space: Table 4 of Chudaykin, Ivanov & Simonović (2021).
+# The LasDamas spectra are not public, so the data are the model itself at the paper's values. Give `seed` for noise.
+output: runs/te_galaxies_rsd
+
+cosmology:
+  fiducial: {h: 0.7, omega_b: 0.0196, omega_cdm: 0.1029, ln10As: 3.1001, n_s: 1.0}
+  vary:
+    omega_cdm: {uniform: [0.07, 0.14]}
+    h: {uniform: [0.6, 0.8]}
+    n_s: {uniform: [0.8, 1.2]}
+    ln10As: {uniform: [2.6, 3.6]}
+
+model: {basis: eastcoast, priors: galaxies}
+
+tracers:
+  LRG:
+    z: 0.342
+    nbar: 9.4423e-5
+    data:
+      synthetic:
+        observable: multipoles
+        bin_width: 0.0025
+        parameters: {b1: 2.17, b2: -0.96, bG2: -0.35, bGamma3: 0.66, c0: 0.77, c2: 36.22, b4: 1400}
+    covariance: {gaussian: {volume: 1.0e+11, kaiser: true, b1: 2.17}}
+    range: [0.01, 0.18]
