@@ -5,10 +5,10 @@ import pytest
 from scipy.stats import multivariate_normal
 
 from hpclss.config.cosmology import Prior
-from hpclss.likelihood.block import Block
+from hpclss.likelihood.block import Block, marginalisable
 from hpclss.likelihood.dataset import DataSet, allow_for_mocks
 from hpclss.likelihood.gaussian import Likelihood
-from hpclss.likelihood.theory_error import smooth_residual, two_loop_scale, with_theory_error
+from hpclss.likelihood.theory_error import smooth_curve, smooth_residual, two_loop_scale, with_theory_error
 from hpclss.numerics.surface import Surface, monomial_factors
 
 SHARED = {"h": Prior(uniform=(0, 1)), "A": Prior(normal=(1, 1))}
@@ -29,7 +29,7 @@ def random_block(random, tracer, size, linear):
     priors = {"b1": Prior(normal=(2, 1))} | {
         name: Prior(normal=(random.normal(), random.uniform(0.5, 2))) for name in linear
     }
-    return Block(tracer, random_data(random, size), ("A", "h"), terms, monomials, priors)
+    return Block(tracer, random_data(random, size), ("A", "h"), terms, monomials, priors, marginalisable(monomials, priors))
 
 
 def offset_and_design(block, values):
@@ -104,6 +104,7 @@ def test_fully_coherent_theory_error_marginalises_one_amplitude():
         terms=block.terms.with_coefficients(np.concatenate([block.terms.coefficients, extra], axis=1)),
         monomials=(*block.monomials, ("alpha",)),
         priors=block.priors | {"alpha": Prior(normal=(1, 1))},
+        linear=("c", "alpha"),
     )
     points = random.uniform(size=(5, 3))
     np.testing.assert_allclose(Likelihood([with_error], SHARED)(points), Likelihood([with_amplitude], SHARED)(points))
@@ -125,8 +126,9 @@ def test_an_infinite_diagonal_envelope_is_a_sharp_cut():
 def test_the_smooth_curve_keeps_theory_and_drops_large_scale_noise():
     data = random_data(np.random.default_rng(3), 60)
     theory = (1 + data.ell) * (data.centre**2 - 30 * data.centre**6) * 1e3
-    np.testing.assert_allclose(smooth_residual(replace(data, values=theory + 5), np.full(60, 5.0)), theory, atol=1e-8)
-    offset = smooth_residual(replace(data, values=np.ones(60)), np.zeros(60))
+    amplitudes = smooth_residual(replace(data, values=theory + 5), np.full(60, 5.0))
+    np.testing.assert_allclose(smooth_curve(data, amplitudes), theory, atol=1e-8)
+    offset = smooth_curve(data, smooth_residual(replace(data, values=np.ones(60)), np.zeros(60)))
     assert abs(offset[data.centre < 0.03]).max() < 0.1
 
 

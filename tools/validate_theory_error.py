@@ -1,6 +1,7 @@
 """The analyses of Chudaykin, Ivanov & Simonović (2021). All but `widths` and `fog_synthetic` need HPCLSS_DATA."""
 
 import json
+from itertools import pairwise
 from math import log
 
 import h5py
@@ -65,7 +66,7 @@ def matter(v, file, cuts):
         )
         print(f"{label:<5} {cells}  truth at {levels[label]:.1f}%  chi2/dof {fit['chi2']:.0f}/{fit['dof']}")
     print("k_fid", from_above["theory_error"]["matter"]["k_fid"])
-    unbiased = next((a for a, b in zip(cuts, cuts[1:], strict=False) if levels[b] > 95), cuts[-1])
+    unbiased = next((a for a, b in pairwise(cuts) if levels[b] > 95), cuts[-1])
     v.hold("TE: credible level of the truth, percent", levels["TE"], upper=95)
     v.hold(
         f"TE: largest width over that of the cut at {unbiased}",

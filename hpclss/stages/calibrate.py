@@ -85,7 +85,7 @@ def iterated_tracers(problem: Problem) -> list[str]:
 
 def fitted_data(problem: Problem, errors: Mapping[str, TheoryError]) -> dict[str, DataSet]:
     """The data sets with the Hartlap and Percival factors, and after those the theoretical error."""
-    datasets = {}
+    datasets, iterated = {}, iterated_tracers(problem)
     for name, given in problem.tracers.items():
         inputs = sum(key.rpartition(".")[0] in ("", name) for key in problem.exact.names)
         parameters = inputs + len(problem.exact.parts[name].nuisance)
@@ -97,6 +97,11 @@ def fitted_data(problem: Problem, errors: Mapping[str, TheoryError]) -> dict[str
             envelope = errors[name].curves[settings.envelope]
             mean = envelope * (settings.envelope == "calibrated")
             datasets[name] = with_theory_error(data, mean, envelope, settings.delta_k, settings.delta_ell)
+        if name in iterated:
+            # The best fit absorbs some of the error, which shrinks the calibrated envelope, which lets it absorb more:
+            # left alone, that ends as a sharp cut at the highest k. Perturbation theory's envelope cannot shrink.
+            floor = errors[name].curves["envelope1"]
+            datasets[name] = with_theory_error(datasets[name], 0 * floor, floor, settings.delta_k, settings.delta_ell)
     return datasets | dict(problem.gaussians)
 
 
@@ -222,7 +227,8 @@ def _settle(problem: Problem, emulator: Surface, errors: Mapping[str, TheoryErro
         terms, moved = terms_at(point), dict(errors)
         for name in names:
             block, mocks = _mock_block(problem, name, terms[name]), problem.tracers[name].covariance_mocks
-            moved[name] = _as_error(problem, name, recalibrate(block, mocks, found[name]), point)
+            error = _as_error(problem, name, recalibrate(block, mocks, found[name]), point)
+            moved[name] = replace(error, curves=errors[name].curves | error.curves)
         likelihood = emulated_likelihood(problem, emulator, moved, marginalise=True)
         target = Target(likelihood.profile, likelihood.priors)
         start = np.array([[*point, *(nuisance[key] for key in likelihood.names[len(point) :])]])
