@@ -8,7 +8,7 @@ from hpclss.parallel.stopping import stop_on_signals
 BAD_INPUT, STOPPED = 2, 75
 
 
-def run_job(work: Callable[[], None], time_limit=None) -> None:
+def run_job(work: Callable[[], None], time_limit: str | None = None) -> None:
     """Run `work` on every rank, and give each way of ending its exit status."""
     stop_on_signals()
     from hpclss.parallel import world  # starts MPI
