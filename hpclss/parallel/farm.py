@@ -1,76 +1,64 @@
 """The task farm. Every rank works, taking the next task from a shared counter, so load balances itself."""
 
+import time
 from collections.abc import Callable
 
-import numpy as np
-from mpi4py import MPI
-
 from hpclss.errors import InputError, StopRequested
+from hpclss.parallel.counters import shared_counters
 from hpclss.parallel.progress import Progress
 from hpclss.parallel.stopping import check_stop
-from hpclss.parallel.world import IS_ROOT, WORLD, from_all, wait_for_all
+from hpclss.parallel.world import IS_ROOT, RANK, SECONDS_TO_END, SIZE, abort, from_all, wait_for_all
 
-_TAKEN, _FINISHED = 0, 1
+# Rank r starts on task r, and the nth task to finish is followed by task SIZE + n, so one operation serves a task.
+_FINISHED, _FAILED = 0, 1
+_STOP = 1 << 40  # added to _FINISHED, it leaves no task to take
 _MOST_ERRORS_SHOWN = 10
-
-
-class _Counters:
-    """Two integers on rank 0 that any rank can add to atomically, without rank 0 having to answer."""
-
-    def __init__(self) -> None:
-        self._window = MPI.Win.Allocate(16 if IS_ROOT else 0, disp_unit=8, comm=WORLD)
-        self._window.Lock_all()
-        if IS_ROOT:
-            self._window.Put(np.zeros(2, np.int64), 0)
-            self._window.Flush(0)
-        wait_for_all()
-
-    def add(self, counter: int, amount: int) -> int:
-        """Add `amount`, and return the value before."""
-        increment, before = np.array([amount], np.int64), np.zeros(1, np.int64)
-        self._window.Fetch_and_op(increment, before, 0, counter)
-        self._window.Flush(0)
-        return int(before[0])
-
-    def free(self) -> None:
-        self._window.Unlock_all()
-        self._window.Free()
 
 
 def farm(label: str, count: int, work: Callable[[int], None], finish: Callable[[], None] = lambda: None) -> None:
     """Call `work(i)` once for each i below `count`, on whichever rank is free. Collective.
 
-    Each rank calls `finish()` after its last task, also when stopping early.
+    Each rank calls `finish()` after its last task, also when stopping early. Any exception but those below ends a job
+    of several ranks at once.
 
     Raises:
         InputError: On every rank, after all other tasks have run, if any task raised one.
         StopRequested: On every rank, if any was asked to stop with tasks left.
     """
-    counters, progress = _Counters(), Progress(label, count)
     errors: dict[int, str] = {}
     stopped = False
 
-    while (index := counters.add(_TAKEN, 1)) < count:
+    with shared_counters(2) as add:
+        progress, index = Progress(label, count), RANK
         try:
-            check_stop()
-            work(index)
-        except InputError as error:
-            errors[index] = str(error)
-        except StopRequested:
-            stopped = True
-            counters.add(_TAKEN, count)  # leaves nothing for the others to take
-            break
-        progress.update(counters.add(_FINISHED, 1) + 1)
-    finish()
+            while index < count:
+                try:
+                    check_stop()
+                    work(index)
+                except InputError as error:
+                    errors[index] = str(error)
+                except StopRequested:
+                    stopped = True
+                    add(_FINISHED, _STOP)
+                    break
+                earlier = add(_FINISHED, 1)
+                progress.update(earlier % _STOP + 1)
+                index = SIZE + earlier
+            finish()
+        except Exception as error:
+            if SIZE == 1:
+                raise
+            if add(_FAILED, 1):
+                time.sleep(SECONDS_TO_END)  # the first rank to fail reports it, and ends this one
+            abort(error)
 
-    def show_progress() -> None:
-        if IS_ROOT:
-            progress.update(counters.add(_FINISHED, 0))
+        def show_progress() -> None:
+            if IS_ROOT:
+                progress.update(add(_FINISHED, 0) % _STOP)
 
-    wait_for_all(show_progress)
-    show_progress()
-    outcomes = from_all((errors, stopped))
-    counters.free()
+        wait_for_all(show_progress)
+        show_progress()
+        outcomes = from_all((errors, stopped))
 
     in_order = sorted(item for found, _ in outcomes for item in found.items())
     if messages := list(dict.fromkeys(message for _, message in in_order)):

@@ -1,10 +1,12 @@
 """The ranks of this job, and how they share values and failures. One rank is a valid size."""
 
+import errno
 import os
 import sys
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import NoReturn, TypeVar
 
@@ -19,7 +21,9 @@ RANK = WORLD.Get_rank()
 SIZE = WORLD.Get_size()
 IS_ROOT = RANK == 0
 _ENDING = WORLD.Dup()  # so that a rank that ends alone cannot match the others' barriers
-_SECONDS_TO_END = 10
+SECONDS_TO_END = 10
+SECONDS_TO_FORWARD = 0.1  # a launcher drops the output that it has not forwarded when the job ends
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 # How many tasks each launcher started, most direct first: mpirun inside an allocation sees Slurm's variables too.
 _TASK_COUNTS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
@@ -48,6 +52,10 @@ def on_root(function: Callable[[], T]) -> T:
             outcome = function()
         except InputError as error:
             outcome = error
+        except Exception as error:
+            if SIZE == 1:
+                raise
+            abort(error)
     wait_for_all()
     shared = WORLD.bcast(outcome)
     if isinstance(shared, InputError):
@@ -55,25 +63,36 @@ def on_root(function: Callable[[], T]) -> T:
     return shared
 
 
+def give_way_to_lower_ranks() -> None:
+    """Wait a moment, so that when all ranks are about to end the job for one reason, only one says so."""
+    time.sleep(min(RANK, 2))
+
+
 def abort(error: BaseException) -> NoReturn:
     """Print one traceback and end every rank, so that none waits for this one."""
-    sys.stdout.flush()
-    print(f"hpclss failed on rank {RANK}:\n" + "".join(traceback.format_exception(error)), file=sys.stderr, flush=True)
+    if isinstance(error, OSError) and error.errno in _NO_ROOM:
+        cause = f"cannot write {error.filename or 'the output'}: {error.strerror}"
+        message = f"hpclss: {cause}. Finished work is kept; make room, and the same command continues"
+    else:
+        message = f"hpclss failed on rank {RANK}:\n" + "".join(traceback.format_exception(error))
+    with suppress(OSError):  # the log may be on the full disk too
+        print(message, file=sys.stderr, flush=True)
+        sys.stdout.flush()
     if SIZE > 1:
-        time.sleep(0.1)  # the launcher drops output that it has not forwarded yet
+        time.sleep(SECONDS_TO_FORWARD)
         WORLD.Abort(1)
     os._exit(1)
 
 
 def end_together(message: str, status: int) -> NoReturn:
     """Print `message` once and exit with `status`. If the others do not end too, abort them after a while."""
-    request, deadline = _ENDING.Ibarrier(), time.monotonic() + _SECONDS_TO_END
+    request, deadline = _ENDING.Ibarrier(), time.monotonic() + SECONDS_TO_END
     while not (together := request.Test()) and time.monotonic() < deadline:
         time.sleep(0.005)
     if IS_ROOT or not together:
         print(message, file=sys.stderr, flush=True)
     if not together:
-        time.sleep(0.1)
+        time.sleep(SECONDS_TO_FORWARD)
         WORLD.Abort(status)
     sys.exit(status)
 
@@ -94,5 +113,5 @@ def cores_per_rank() -> int:
     mine = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
     host = MPI.Get_processor_name()
     sharing = sum(other == host and bool(cores & mine) for other, cores in from_all((host, mine)))
-    granted = os.environ.get("OMP_NUM_THREADS") or os.environ.get("SLURM_CPUS_PER_TASK") or str(len(mine))
-    return max(1, min(len(mine) // sharing, int(granted.split(",")[0])))
+    limits = (os.environ.get(name, "").split(",")[0].strip() for name in ("OMP_NUM_THREADS", "SLURM_CPUS_PER_TASK"))
+    return max(1, min([len(mine) // sharing, *(int(limit) for limit in limits if limit.isdecimal())]))

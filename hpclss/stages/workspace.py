@@ -2,26 +2,28 @@
 
 import os
 import time
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from filelock import FileLock, Timeout
 from threadpoolctl import threadpool_limits
 
 from hpclss.core import Record
 from hpclss.errors import InputError, StopRequested
 from hpclss.parallel.farm import farm
 from hpclss.parallel.progress import say
-from hpclss.parallel.world import IS_ROOT, SIZE, cores_per_rank, on_root
+from hpclss.parallel.world import RANK, SIZE, cores_per_rank, from_all, on_root
 from hpclss.store.files import PARTIAL_SUFFIX
-from hpclss.store.shelf import Shelf, add_to_shelf, open_shelf
+from hpclss.store.lock import is_locked, take_lock
+from hpclss.store.shelf import Shelf, add_to_shelf, homes_in, open_shelf, shelf_files
 
 T = TypeVar("T")
 
 SECONDS_BETWEEN_SAVES = 3.0
+_LOCK = "lock"
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Task:
 @dataclass(frozen=True)
 class Workspace:
     """Results for users go in `output`, and finished tasks under `output/work`.
+
+    Only `once`, `gather`, `spread` and `say` reach the other ranks.
 
     Attributes:
         threads: How many threads one task may use.
@@ -54,6 +58,14 @@ class Workspace:
         """Call `function` on one rank, and give every rank its result. Collective."""
         return on_root(function)
 
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value. Collective."""
+        return from_all(value)
+
+    def spread(self, label: str, count: int, work: Callable[[int], None], finish: Callable[[], None]) -> None:
+        """See `farm`. Collective."""
+        farm(label, count, work, finish)
+
     def say(self, message: str) -> None:
         """Print once."""
         say(message)
@@ -62,19 +74,25 @@ class Workspace:
         """The stored results of one kind of task. Not collective."""
         return open_shelf(self.work / label)
 
+    def _pooled(self, homes: dict[str, Path]) -> dict[str, Path]:
+        return {key: path for part in self.gather(homes) for key, path in part.items()}
+
     def complete(self, label: str, tasks: Sequence[Task]) -> Mapping[str, Record]:
         """Run the tasks that are not stored yet, spread over the ranks; return all results by key. Collective."""
-        shelf = on_root(lambda: self.finished(label))
-        missing = list({task.key: task for task in tasks if task.key not in shelf}.values())
+        files = self.once(lambda: shelf_files(self.work / label))
+        mine = [path for path in files if (zlib.crc32(path.name.encode()) - RANK) % self.ranks == 0]
+        stored = self._pooled(homes_in(mine))  # each rank verifies its share
+        missing = list({task.key: task for task in tasks if task.key not in stored}.values())
         if not missing:
-            return shelf
+            return Shelf(stored)
+        saved: dict[str, Path] = {}
         unsaved: dict[str, Record] = {}
         saved_at = time.monotonic()
 
         def save() -> None:
             nonlocal saved_at
             if unsaved:
-                add_to_shelf(self.work / label, unsaved)
+                saved.update(dict.fromkeys(unsaved, add_to_shelf(self.work / label, unsaved)))
             unsaved.clear()
             saved_at = time.monotonic()
 
@@ -91,53 +109,39 @@ class Workspace:
             if time.monotonic() - saved_at > SECONDS_BETWEEN_SAVES:
                 save()
 
-        farm(label, len(missing), work, finish=save)
-        return on_root(lambda: self.finished(label))
+        self.spread(label, len(missing), work, save)
+        return Shelf(stored | self._pooled(saved))  # a listing on NFS can lag behind other nodes' writes
 
     def compute(self, label: str, key: str, function: Callable[[], Record]) -> Record:
         """One stored result, computed by one rank if it is missing. Collective."""
         return self.complete(label, [Task(key, label, function)])[key]
 
 
-def _lock(workspace: Workspace) -> FileLock:
-    """The operating system releases this lock when its holder dies, so a dead job never blocks the next."""
-    return FileLock(workspace.work / "lock", timeout=1)
-
-
 def is_running(workspace: Workspace) -> bool:
     """Whether a job holds the output folder."""
-    if not workspace.work.is_dir():
-        return False
-    try:
-        with _lock(workspace).acquire(timeout=0):
-            return False
-    except Timeout:
-        return True
+    return is_locked(workspace.work / _LOCK)
 
 
 @contextmanager
 def open_workspace(output: Path) -> Iterator[Workspace]:
     """Take the output folder for this job alone, with threads matched to the cores given. Collective."""
     workspace = Workspace(output.absolute(), cores_per_rank(), SIZE)
-    lock = _lock(workspace)
+    held = ExitStack()
 
     def take() -> None:
         try:
             workspace.work.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except Timeout:
-            raise InputError(f"output: another job is running in {output}") from None
+            lock = take_lock(workspace.work / _LOCK)
         except OSError as error:
             raise InputError(f"output: cannot write to {output}: {error.strerror}") from None
+        if lock is None:
+            raise InputError(f"output: another job is running in {output}")
+        held.enter_context(lock)
         for leftover in [*output.glob(f".*{PARTIAL_SUFFIX}"), *workspace.work.rglob(f".*{PARTIAL_SUFFIX}")]:
             leftover.unlink()
 
     on_root(take)
     os.environ["OMP_NUM_THREADS"] = str(workspace.threads)  # CLASS otherwise starts one a hardware thread in each rank
-    try:
-        # Our matrices are small, and one BLAS thread gives the same bits on any number of ranks.
-        with threadpool_limits(1, user_api="blas"):
-            yield workspace
-    finally:
-        if IS_ROOT:
-            lock.release()
+    # Our matrices are small, and one BLAS thread gives the same bits on any number of ranks.
+    with held, threadpool_limits(1, user_api="blas"):
+        yield workspace

@@ -1,8 +1,9 @@
 """Results by key, many to a file. A file is named after its own hash, so damage is always seen."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import h5py
@@ -14,15 +15,39 @@ from hpclss.store.keys import file_hash
 _HASH_LENGTH = 32
 
 
-def add_to_shelf(folder: Path, records: Mapping[str, Record], prefix: str = "") -> None:
-    """Store `records` by key in one new file."""
+def add_to_shelf(folder: Path, records: Mapping[str, Record], prefix: str = "") -> Path:
+    """Store `records` by key in one new file, and return it."""
     contents = to_hdf5(records)
-    write_atomically(folder / f"{prefix}{hashlib.sha256(contents).hexdigest()[:_HASH_LENGTH]}.h5", contents)
+    path = folder / f"{prefix}{hashlib.sha256(contents).hexdigest()[:_HASH_LENGTH]}.h5"
+    write_atomically(path, contents)
+    return path
 
 
-def intact_files(folder: Path) -> list[Path]:
-    """The files whose contents still match their name, in order of name."""
-    return [path for path in sorted(folder.glob("*.h5")) if path.stem.endswith(file_hash(path)[:_HASH_LENGTH])]
+def shelf_files(folder: Path) -> list[Path]:
+    """The files in `folder`, intact or not, in order of name."""
+    return sorted(folder.glob("*.h5"))
+
+
+def is_intact(path: Path) -> bool:
+    """Whether the file can be read, and its contents still match its name."""
+    try:
+        return path.stem.endswith(file_hash(path)[:_HASH_LENGTH])
+    except OSError:
+        return False
+
+
+@cache
+def _keys_in(path: Path, _changed_at: int) -> list[str]:
+    """A fit opens the same shelf many times, and a full grid is gigabytes, so each file is verified once."""
+    if not is_intact(path):
+        return []
+    with h5py.File(path, "r", locking=False) as file:
+        return list(file)
+
+
+def homes_in(paths: Iterable[Path]) -> dict[str, Path]:
+    """The file of each key. The results in a damaged file count as missing."""
+    return {key: path for path in paths for key in _keys_in(path, path.stat().st_ctime_ns)}
 
 
 @dataclass(frozen=True)
@@ -45,9 +70,5 @@ class Shelf(Mapping[str, Record]):
 
 
 def open_shelf(folder: Path) -> Shelf:
-    """What `folder` holds. The results in a damaged file count as missing."""
-    homes = {}
-    for path in intact_files(folder):
-        with h5py.File(path, "r", locking=False) as file:
-            homes.update(dict.fromkeys(file, path))
-    return Shelf(homes)
+    """What `folder` holds intact."""
+    return Shelf(homes_in(shelf_files(folder)))
