@@ -18,21 +18,30 @@ from hpclss.store.checkpoints import latest_checkpoint, save_checkpoint
 from hpclss.store.keys import key_of
 
 FEWEST_RUNS = 4
+MOST_RUNS = 64  # by default; they give 10⁵ effective samples, and every rank holds the merged chain
 EVIDENCE_TOLERANCE = 0.4  # between nested and importance sampling, in ln Z
 _MOST_ATTEMPTS = 3
+_SEED_STRIDE = 7919  # a prime, so that no two runs start alike although MultiNest's seeds wrap
 
 
 def run_count(settings: SamplerSettings, ranks: int) -> int:
-    return settings.runs or max(FEWEST_RUNS, ranks)
+    """How many independent runs a fit makes that starts sampling on `ranks` ranks."""
+    return settings.runs or min(max(FEWEST_RUNS, ranks), MOST_RUNS)
+
+
+def _with_runs(workspace: Workspace, settings: SamplerSettings, key: str) -> SamplerSettings:
+    """The first job to sample fixes the number of runs, so that a restart on other ranks gives the same posterior."""
+    first = workspace.compute("runs", key_of(key, settings), lambda: {"runs": run_count(settings, workspace.ranks)})
+    return settings.model_copy(update=first)
 
 
 def _sample_runs(workspace: Workspace, target: Target, pilot: Chain, settings: SamplerSettings, key: str) -> Chain:
-    assert settings.name
+    assert settings.name and settings.runs
     sampler, checkpoints = SAMPLERS[settings.name], workspace.work / "checkpoints"
 
     def run(number: int, run_key: str) -> Record:
         step, state = latest_checkpoint(checkpoints / run_key)
-        first_seed = int(np.random.default_rng([settings.seed, number]).integers(2**31))
+        first_seed = int(np.random.default_rng(settings.seed).integers(2**31)) + _SEED_STRIDE * number
         # Each step has its own seed, so a resumed run is the run that was interrupted.
         while not isinstance(result := sampler.advance(target, pilot, settings, first_seed + step, state), Chain):
             step, state = step + 1, result
@@ -40,8 +49,7 @@ def _sample_runs(workspace: Workspace, target: Target, pilot: Chain, settings: S
             check_stop()
         return vars(result)
 
-    count = run_count(settings, workspace.ranks)
-    keys = [key_of(key, settings.model_copy(update={"runs": None}), number) for number in range(count)]
+    keys = [key_of(key, settings.model_copy(update={"runs": None}), number) for number in range(settings.runs)]
     tasks = [Task(k, f"{settings.name} run {n + 1}", partial(run, n, k)) for n, k in enumerate(keys)]
     shelf = workspace.complete(settings.name, tasks)
     workspace.once(lambda: [shutil.rmtree(checkpoints / run_key, ignore_errors=True) for run_key in keys])
@@ -63,6 +71,7 @@ def sample(
     A nested-sampling evidence that fails this check means that the ellipsoids clipped the posterior, so the runs are
     repeated with wider ones. If they still fail, or the sampler gives no evidence, the chain takes the check's.
     """
+    settings = _with_runs(workspace, settings, key)
     for _ in range(_MOST_ATTEMPTS):
         chain = _sample_runs(workspace, target, pilot, settings, key)
         value, error = _check_evidence(workspace, target, chain, settings.seed, key)
@@ -70,8 +79,6 @@ def sample(
             break
         if abs(chain.log_evidence - value) <= max(EVIDENCE_TOLERANCE, 3 * np.hypot(chain.log_evidence_error, error)):
             return chain, (value, error)
-        workspace.say(
-            f"ln Z is {chain.log_evidence:.2f}, but {value:.2f} by importance sampling; widening the ellipsoids"
-        )
+        workspace.say(f"ln Z is {chain.log_evidence:.2f}, but {value:.2f} by importance sampling; sampling more widely")
         pilot, settings = chain, settings.model_copy(update={"efficiency": settings.efficiency / 4})
     return replace(chain, log_evidence=value, log_evidence_error=error), (value, error)

@@ -6,11 +6,13 @@ far less volume to compress, which pays for the low sampling efficiency that an 
 """
 
 import ctypes
+import errno
 import io
 import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir, contextmanager, redirect_stdout
 from functools import cache
 from pathlib import Path
@@ -30,16 +32,24 @@ _ITERATIONS_PER_LIVE_POINT = 3  # in one advance
 _TOLERANCE = 0.5  # on ln Z; the live points left at the end are counted in
 _SEEDS = 30_000  # MultiNest's generator has no more
 _RESUME_FILES = ("resume.dat", "ev.dat", "live.points", "phys_live.points")
+_RESUME_LINES = 7  # of resume.dat, with one mode
+_NEVER = 10**8  # iterations between the library's own writes; it also writes when it returns
 
 
 @cache
 def why_missing() -> str | None:
     """pymultinest installs without MultiNest's library, and then exits on import."""
+    # Once it sees mpi4py it also demands libmultinest_mpi, which is not used and may be missing or of another MPI.
+    mpi4py = sys.modules.pop("mpi4py", None)
+    sys.modules["mpi4py"] = None  # type: ignore[assignment]
     try:
         with redirect_stdout(io.StringIO()):
             import pymultinest  # noqa: F401
     except (ImportError, SystemExit):
         return "libmultinest does not load. Install conda-forge's multinest, or build it and set LD_LIBRARY_PATH"
+    finally:
+        del sys.modules["mpi4py"]
+        sys.modules.update({"mpi4py": mpi4py} if mpi4py else {})
     return None
 
 
@@ -103,26 +113,25 @@ def _callback(target: Target, centre: Array, shape: Array, errors: list[BaseExce
     return log_likelihood
 
 
-def advance(target: Target, pilot: Chain, settings: SamplerSettings, seed: int, state: Record | None) -> Record | Chain:
-    """Take more iterations; see `Sampler`. The state is MultiNest's own resume files, at a consistent moment."""
+def run_library(target: Target, pilot: Chain, settings: SamplerSettings, seed: int, **options: Any) -> Chain | None:
+    """Call MultiNest once, with its files in the working directory. Under its own MPI, only rank 0 gets the chain."""
     if reason := why_missing():
         raise RuntimeError(reason)
     import pymultinest
 
     centre, shape = pilot.moments()
     shape *= _LOGISTIC_SCALE
-    iterations = _ITERATIONS_PER_LIVE_POINT * settings.live_points
     errors: list[BaseException] = []
     dump: Record = {}
 
     def keep_dump(_samples: int, _live: int, _size: int, _points: Array, posterior: Array, *numbers: Any) -> None:
         dump.update(posterior=posterior.copy(), log_evidence=numbers[2])
 
-    # A bare prefix in a folder of its own, because MultiNest cuts paths at 100 characters.
-    with tempfile.TemporaryDirectory(prefix="hpclss-") as folder, chdir(folder), _supervised():
-        for name in _RESUME_FILES if state else ():
-            Path(name).write_bytes(state[name].tobytes())  # type: ignore[index]
-        pymultinest.run(
+    # Signals are handled in the main thread. There pymultinest would replace the handler of Ctrl-C, and the library
+    # would swallow whatever a handler raises.
+    with _supervised(), ThreadPoolExecutor(1) as thread:
+        call = thread.submit(
+            pymultinest.run,
             _callback(target, centre, shape, errors),
             None,
             len(centre),
@@ -131,24 +140,50 @@ def advance(target: Target, pilot: Chain, settings: SamplerSettings, seed: int, 
             n_live_points=settings.live_points,
             evidence_tolerance=_TOLERANCE,
             sampling_efficiency=settings.efficiency,
-            n_iter_before_update=100 * iterations,
-            outputfiles_basename="",
+            n_iter_before_update=_NEVER,
+            outputfiles_basename="",  # MultiNest cuts paths at 100 characters
             seed=seed % _SEEDS,
-            resume=state is not None,
-            max_iter=iterations,
             dump_callback=keep_dump,
-            use_MPI=False,
+            **options,
         )
-        if errors:
-            raise errors[0]
-        files = {name: np.fromfile(name, np.uint8) for name in _RESUME_FILES}
-
-    # Stopping at `max_iter` looks just like converging, so count the iterations that were taken.
-    before = state["ev.dat"].tobytes().count(b"\n") if state else 0
-    if files["ev.dat"].tobytes().count(b"\n") - before >= iterations:
-        return files
+        try:
+            call.result()
+        except BaseException as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]
+    if not dump:
+        return None
     cube, log_likelihood, weights = dump["posterior"][:, :-2], dump["posterior"][:, -2], dump["posterior"][:, -1]
     weights = weights / weights.sum()
     information = weights @ log_likelihood - dump["log_evidence"]
-    error = np.sqrt(max(information, 0) / settings.live_points)  # Skilling (2006)
-    return Chain(centre + logit(cube) @ shape.T, weights, 1 / np.sum(weights**2), dump["log_evidence"], error)
+    evidence_error = np.sqrt(max(information, 0) / settings.live_points)  # Skilling (2006)
+    z = centre + logit(cube) @ shape.T
+    return Chain(z, weights, 1 / np.sum(weights**2), dump["log_evidence"], evidence_error)
+
+
+def _lines(contents: Array) -> int:
+    return int(np.count_nonzero(contents == ord("\n")))
+
+
+def _check_complete(files: Record, live_points: int, folder: str) -> None:
+    """The library ignores a failed write, and a run whose files were cut short would look converged."""
+    resume, dead, *live = (_lines(files[name]) for name in _RESUME_FILES)
+    whole = resume == _RESUME_LINES and live == [live_points] * 2
+    if not whole or dead + live_points != int(files["resume.dat"].tobytes().split()[1]):
+        raise OSError(errno.ENOSPC, "MultiNest's scratch files were cut short (TMPDIR chooses their place)", folder)
+
+
+def advance(target: Target, pilot: Chain, settings: SamplerSettings, seed: int, state: Record | None) -> Record | Chain:
+    """Take more iterations; see `Sampler`. The state is MultiNest's own resume files, at a consistent moment."""
+    iterations = _ITERATIONS_PER_LIVE_POINT * settings.live_points
+    with tempfile.TemporaryDirectory(prefix="hpclss-") as folder, chdir(folder):
+        for name, contents in (state or {}).items():
+            Path(name).write_bytes(contents.tobytes())
+        chain = run_library(target, pilot, settings, seed, resume=bool(state), max_iter=iterations, use_MPI=False)
+        files = {name: np.fromfile(name, np.uint8) for name in _RESUME_FILES}
+        _check_complete(files, settings.live_points, folder)
+    assert chain
+    # Stopping at `max_iter` looks just like converging, so count the iterations that were taken.
+    taken = _lines(files["ev.dat"]) - (_lines(state["ev.dat"]) if state else 0)
+    return files if taken >= iterations else chain

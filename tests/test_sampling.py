@@ -1,0 +1,147 @@
+"""Sampler runs that are stopped, resumed and checked, on a Gaussian whose evidence is known."""
+
+import os
+import resource
+import signal
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from launch import run
+
+from hpclss.config.analysis import SamplerSettings
+from hpclss.config.cosmology import Prior
+from hpclss.errors import StopRequested
+from hpclss.inference.pilot import explore
+from hpclss.inference.samplers import SAMPLERS, multinest
+from hpclss.inference.target import Target
+from hpclss.stages import sampling
+from hpclss.stages.workspace import Workspace
+
+needs_multinest = pytest.mark.skipif(SAMPLERS["multinest"].why_missing(), reason="MultiNest's library does not load")
+SETTINGS = SamplerSettings(name="multinest", live_points=100, runs=1)
+LOG_EVIDENCE = 3 * np.log(2 * np.pi / 200**2)
+
+
+def gaussian(x):
+    return -(x * x).sum(axis=-1) / 2
+
+
+TARGET = Target(gaussian, dict.fromkeys("abcdef", Prior(uniform=(-100, 100))))
+
+
+@pytest.fixture(scope="module")
+def pilot():
+    return explore(TARGET, seed=1)
+
+
+def sample(folder, pilot, settings=SETTINGS, target=TARGET, key="key"):
+    return sampling.sample(Workspace(folder), target, pilot, settings, key)[0]
+
+
+def stop():
+    raise StopRequested
+
+
+@pytest.mark.parametrize("name", [pytest.param("multinest", marks=needs_multinest), "emcee"])
+def test_a_run_stopped_at_every_checkpoint_is_the_undisturbed_run(tmp_path, monkeypatch, pilot, name):
+    settings = SETTINGS.model_copy(update={"name": name, "seed": 50_000_000})  # MultiNest itself dies of this seed
+    undisturbed, stops = sample(tmp_path / "undisturbed", pilot, settings), 0
+    monkeypatch.setattr(sampling, "check_stop", stop)
+    while True:
+        try:
+            resumed = sample(tmp_path, pilot, settings)
+            break
+        except StopRequested:
+            stops += 1
+            newest = max(tmp_path.glob("work/checkpoints/*/*.h5"))
+            newest.write_bytes(newest.read_bytes()[: -1 if stops == 1 else None])
+    assert stops >= 2
+    np.testing.assert_array_equal(resumed.z, undisturbed.z)
+    assert name == "emcee" or len(np.unique(resumed.z, axis=0)) == len(resumed.z)  # as one seed throughout would not
+    assert not list(tmp_path.glob("work/checkpoints/*"))
+
+
+@needs_multinest
+def test_a_restart_on_other_ranks_keeps_the_number_of_runs(tmp_path, monkeypatch, pilot):
+    settings = SETTINGS.model_copy(update={"runs": None})
+    with monkeypatch.context() as first_job, pytest.raises(StopRequested):
+        first_job.setattr(sampling, "FEWEST_RUNS", 2)
+        first_job.setattr(sampling, "check_stop", stop)
+        sample(tmp_path, pilot, settings)
+    sample(tmp_path, pilot, settings)
+    assert len(Workspace(tmp_path).finished("multinest")) == 2
+    assert [sampling.run_count(settings, ranks) for ranks in (1, 16, 1024)] == [4, 16, 64]
+
+
+@needs_multinest
+def test_another_likelihood_never_resumes_from_the_old_one(tmp_path, monkeypatch, pilot):
+    with monkeypatch.context() as first_job, pytest.raises(StopRequested):
+        first_job.setattr(sampling, "check_stop", stop)
+        sample(tmp_path, pilot)
+    chain = sample(tmp_path, pilot, target=replace(TARGET, likelihood=lambda x: gaussian(x) - 50), key="other")
+    assert chain.log_evidence == pytest.approx(LOG_EVIDENCE - 50, abs=3 * chain.log_evidence_error)
+
+
+@needs_multinest
+def test_a_biased_evidence_is_caught_and_sampled_again(tmp_path, monkeypatch, capsys, pilot):
+    advance = multinest.advance
+
+    def biased_at_high_efficiency(target, pilot, settings, *step):
+        offset = 3 * (settings.efficiency > 0.1)
+        return advance(replace(target, likelihood=lambda x: gaussian(x) + offset), pilot, settings, *step)
+
+    monkeypatch.setattr(multinest, "advance", biased_at_high_efficiency)
+    chain = sample(tmp_path, pilot, SETTINGS.model_copy(update={"efficiency": 0.3}))
+    assert capsys.readouterr().out.count("sampling more widely") == 1
+    assert chain.log_evidence == pytest.approx(LOG_EVIDENCE, abs=3 * chain.log_evidence_error)
+
+
+@needs_multinest
+def test_long_paths_and_three_digit_exponents_do_no_harm(tmp_path, monkeypatch, pilot):
+    deep = tmp_path / ("a b" * 60) / ("c" * 200)
+    deep.mkdir(parents=True)
+    monkeypatch.setattr(tempfile, "tempdir", str(deep))
+    chain = sample(deep, replace(pilot, z=pilot.z * 5))  # starts where weights are below 1e-99
+    assert chain.log_evidence == pytest.approx(LOG_EVIDENCE, abs=3 * chain.log_evidence_error)
+
+
+@needs_multinest
+def test_ctrl_c_inside_multinest_is_not_swallowed(pilot):
+    calls = iter(range(10**9))
+
+    def interrupted(x):
+        if next(calls) == 200:
+            os.kill(os.getpid(), signal.SIGINT)
+        return gaussian(x)
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        SAMPLERS["multinest"].advance(replace(TARGET, likelihood=interrupted), pilot, SamplerSettings(), 1, None)
+    signal.signal(signal.SIGINT, previous)
+
+
+@needs_multinest
+def test_files_that_multinest_could_not_write_do_not_pass_for_convergence():
+    script = f"""
+import resource
+from test_sampling import *
+pilot = explore(TARGET, 1)
+SAMPLERS["multinest"].advance(TARGET, pilot, SETTINGS, 1, None)
+resource.setrlimit({resource.RLIMIT_FSIZE}, (20_000, 20_000))
+SAMPLERS["multinest"].advance(TARGET, pilot, SETTINGS, 1, None)
+"""
+    result = run(sys.executable, "-c", script, cwd=Path(__file__).parent)
+    assert result.returncode == 1
+    assert "cut short" in result.stderr or "MultiNest stopped the process" in result.stderr
+
+
+def test_without_its_library_multinest_is_an_error_if_named_and_else_passed_over(tmp_path):
+    (tmp_path / "pymultinest.py").write_text("print('ERROR: Could not load MultiNest library')\nraise SystemExit(1)")
+    script = "from hpclss.inference.samplers import choose_sampler as c; print(c(None)); c('multinest')"
+    result = run(sys.executable, "-c", script, cwd=tmp_path)
+    assert result.stdout == "emcee\n"
+    assert "sampler.name: multinest cannot run" in result.stderr
