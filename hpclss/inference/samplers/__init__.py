@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from hpclss.config.analysis import SamplerSettings
+from hpclss.config.base import check_choice
 from hpclss.core import Record
 from hpclss.errors import InputError
 from hpclss.inference.chain import Chain
@@ -29,6 +30,7 @@ def choose_sampler(name: str | None) -> str:
     """The sampler named, or the first that can run here."""
     if name is None:
         return next(name for name, sampler in SAMPLERS.items() if sampler.why_missing() is None)
+    check_choice("sampler.name", name, SAMPLERS)
     if reason := SAMPLERS[name].why_missing():
         raise InputError(f"sampler.name: {name} cannot run: {reason}")
     return name
