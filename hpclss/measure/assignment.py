@@ -16,12 +16,13 @@ FRACTION_BITS = 10  # positions are rounded to 1/1024 of a cell, so that weights
 LANES = 8  # a row of the table fills one vector register, whatever the kernel's width
 
 # Width in cells, then the highest k / k_Nyquist at which aliasing is under 0.1%: on one mesh, and on two interlaced.
-# A B-spline of order w leaves about 2 (r / (2m - r))^(2w) of the shot noise at reach r on m meshes.
+# The Kaiser-Bessel reach holds even for a single point, where aliases add coherently. For a B-spline of width w on m
+# meshes, the reach r puts the first alias's amplitude, (r / (2m - r))^w, at 0.5%.
 _KERNELS = {
     "kaiser_bessel": (7, 0.83, 0.83),
-    "cic": (2, 0.2, 0.25),
-    "tsc": (3, 0.35, 0.6),
-    "pcs": (4, 0.5, 0.8),
+    "cic": (2, 0.13, 0.25),
+    "tsc": (3, 0.29, 0.58),
+    "pcs": (4, 0.42, 0.8),
 }
 
 

@@ -10,13 +10,12 @@ from dataclasses import dataclass
 
 import ducc0
 import numpy as np
-from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from hpclss.core import Array, Catalogue
 from hpclss.measure.assignment import FRACTION_BITS, LANES, tabulate
 from hpclss.measure.catalogue import total_weight
 from hpclss.measure.plan import MeshPlan
-from hpclss.measure.simd import add_product, aligned_zeros
+from hpclss.measure.simd import add_product, aligned_zeros, to_registers
 from hpclss.measure.threads import split, thread_map
 from hpclss.numerics.jit import kernel
 
@@ -159,8 +158,8 @@ def _assign(
     """Add one plane's points to `ring`. The length of `stencil` is the width, as a constant that unrolls the loops."""
     for i in range(start, stop):
         x, y, z = packed[i] >> 2 * _COORDINATE_BITS, (packed[i] >> _COORDINATE_BITS) & _COORDINATE, packed[i]
-        along_x = to_fixed_tuple(x_table[x & _FRACTION], LANES)
-        along_z = to_fixed_tuple(table[z & _FRACTION], LANES)
+        along_x = to_registers(x_table[x & _FRACTION], LANES)
+        along_z = to_registers(table[z & _FRACTION], LANES)
         corner = (y >> FRACTION_BITS) * ring.shape[1] + ((z & _COORDINATE) >> FRACTION_BITS)
         for row in range(len(stencil)):
             share = table[y & _FRACTION, row] if weights is None else table[y & _FRACTION, row] * weights[i]

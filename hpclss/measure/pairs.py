@@ -1,7 +1,7 @@
 """Exact pair counts in a periodic box, with moments of μ.
 
-Points are sorted into columns along the line of sight, called z here. A point's neighbours in another column are then one run of memory, cut to the
-chord that the search sphere makes through that column.
+Points are sorted into columns along the line of sight, called z here. A point's neighbours in another column are then
+one run of memory, cut to the chord that the search sphere makes through that column.
 """
 
 from math import ceil

@@ -85,6 +85,8 @@ def plan_mesh(
         raise InputError(f"box_size and k_max must be positive and finite; got {box_size} and {k_max}")
     threads = thread_count(threads)
     modes = k_max * box_size / (2 * np.pi)
+    if modes > 1e6:
+        raise InputError(f"k_max = {k_max:g} h/Mpc in a box of {box_size:g} Mpc/h needs a mesh too large for memory")
     usable = reach(assignment, interlaced)
     if mesh is None:
         mesh = fast_mesh(2 * modes / usable)

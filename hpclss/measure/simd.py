@@ -7,6 +7,7 @@ from llvmlite import ir
 from numba import types
 from numba.core.cgutils import unpack_tuple
 from numba.extending import intrinsic
+from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from hpclss.core import Array
 
@@ -41,6 +42,7 @@ def _add_product(typing_context: Any, target: Any, at: Any, row: Any, factors: A
 
 
 add_product: Any = intrinsic(_add_product)
+to_registers: Any = to_fixed_tuple  # in a kernel, (array, constant length) -> tuple
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:

@@ -1,0 +1,94 @@
+import h5py
+import numpy as np
+import pytest
+from scipy.special import eval_legendre
+
+from hpclss import InputError, LinearSpectrum
+from hpclss.measure.correlation import measure_correlation, plan_correlation
+from hpclss.measure.covariance import correlation_covariance
+from hpclss.mocks import Recipe, generate
+
+BOX = 200.0
+
+
+def every_pair(points, weights, edges, axis):
+    """Pair counts and multipoles from the full table of separations."""
+    first, second = np.triu_indices(len(points), 1)
+    separations = (points[first] - points[second] + BOX / 2) % BOX - BOX / 2
+    s = np.linalg.norm(separations, axis=1)
+    products, mu = weights[first] * weights[second], separations[:, axis] / s
+    counts = [np.histogram(s, edges, weights=products * eval_legendre(ell, mu))[0] for ell in (0, 2, 4)]
+    random = products.sum() * 4 * np.pi / 3 * np.diff(edges**3) / BOX**3
+    return 2 * counts[0], np.array([[1], [5], [9]]) * counts / random - [[1], [0], [0]]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_exact_counts_match_every_pair(seed):
+    rng = np.random.default_rng(seed)
+    count = int(rng.choice([2, 30, 1200]))
+    points = (rng.uniform(0, BOX, (20, 3))[rng.integers(20, size=count)] + rng.normal(0, [5, 10, 20], (count, 3))) % BOX
+    points -= BOX / 2 * (seed % 4 == 0)
+    s_max = rng.choice([10, 50, 99.9])
+    edges = np.linspace(0, s_max, 11) if seed % 3 else np.geomspace(0.01, s_max, 25)
+    weights = rng.uniform(0.5, 2, count) if seed % 2 else None
+    xi = measure_correlation(points, BOX, edges, los="xyz"[seed % 3], weights=weights, exact=True)
+    pairs, poles = every_pair(points, np.ones(count) if weights is None else weights / weights.mean(), edges, seed % 3)
+    assert xi.modes == pytest.approx(pairs, rel=1e-8)
+    assert xi.poles == pytest.approx(poles, rel=1e-6, abs=1e-6)
+
+
+def test_pairs_on_an_edge_go_to_the_upper_bin():
+    lattice = np.indices((20, 20, 20)).reshape(3, -1).T * 10.0
+    xi = measure_correlation(lattice, BOX, [0, 10, 20, 30], ells=(2,), exact=True)
+    assert (xi.modes / len(lattice)).tolist() == [0, 26, 66]
+    assert xi.poles == pytest.approx(np.zeros((1, 3)), abs=1e-10)
+
+
+@pytest.fixture(scope="module")
+def linear():
+    k = np.geomspace(1e-3, 3, 300)
+    return LinearSpectrum(k, 1.2e6 * k / (1 + (k / 0.02) ** 2) ** 1.2, f=0.8)
+
+
+def assert_close_to_exact(points, box, edges, linear, b1, **settings):
+    fast, exact = (measure_correlation(points, box, edges, exact=flag, **settings) for flag in (False, True))
+    covariance = correlation_covariance((0, 2, 4), exact.bins, linear, b1, box**3 / len(points), box**3)
+    differences = ((fast.poles - exact.poles) / np.sqrt(np.diag(covariance)).reshape(3, -1))[:, edges[:-1] >= 20]
+    assert np.count_nonzero(differences[0]) >= 4, "the mesh was not used"
+    assert np.sqrt(np.mean(differences**2, axis=1)).max() < 0.15
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_default_is_close_to_the_exact_count(linear, weighted):
+    galaxies = generate(linear, Recipe(400.0, 6e-4, 2.0), 1)
+    points = galaxies.positions + 0.01 * galaxies.velocities * [1, 0, 0]
+    weights = np.linspace(2, 3, len(points)) if weighted else None
+    assert_close_to_exact(points, 400.0, np.arange(0, 161, 4), linear, 2.0, los="x", weights=weights)
+
+
+def test_default_is_close_to_the_exact_count_for_galaxies_in_haloes(data, linear):
+    with h5py.File(data / "catalogues/F_mock_real-space.h5") as file:
+        points = np.column_stack([file["galaxies"][axis] for axis in "xyz"])
+    assert_close_to_exact(points, 1100.0, np.arange(0, 161, 10), linear, 2.0)
+
+
+def test_unclustered_points_are_counted():
+    points, edges = np.random.default_rng(0).uniform(0, 400, (30_000, 3)), np.arange(0, 161, 4)
+    assert plan_correlation(400.0, edges, len(points)).k_limits
+    fast, exact = (measure_correlation(points, 400.0, edges, exact=flag) for flag in (False, True))
+    assert np.array_equal(fast.poles, exact.poles)
+
+
+def test_threads_do_not_change_a_bit(linear):
+    points = generate(linear, Recipe(400.0, 6e-4, 2.0), 2).positions
+    one, many = (measure_correlation(points, 400.0, np.arange(0, 161, 8), threads=count) for count in (1, 3))
+    assert np.array_equal(one.poles, many.poles)
+
+
+def test_bad_input_names_its_cause():
+    with pytest.raises(InputError, match="under half of box_size"):
+        measure_correlation(np.eye(3), BOX, [0, 100])
+    with pytest.raises(InputError, match="two or more points"):
+        measure_correlation(np.ones((1, 3)), BOX, [0, 10])
+    with pytest.raises(InputError, match="too large for memory"):
+        plan_correlation(BOX, [0, 10], 10**13)
