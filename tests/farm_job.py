@@ -50,6 +50,9 @@ def work():
 
     if MODE == "stuck":
         stopping.GRACE = 0.1
+    if MODE == "SIGTERM":  # and once more as the process exits, when Python has dropped its handlers
+        libc = ctypes.CDLL(None)
+        libc["__cxa_atexit"](libc["raise"], signal.SIGTERM, None)
     if MODE == "everywhere":
         raise ZeroDivisionError
     with open_workspace(Path("out")) as workspace:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from hpclss.errors import InputError, StopRequested
-from hpclss.parallel.stopping import stop_on_signals, stop_within
+from hpclss.parallel.stopping import ignore_signals, stop_on_signals, stop_within
 from hpclss.parallel.walltime import given_seconds, slurm_seconds
 
 BAD_INPUT, STOPPED = 2, 75
@@ -46,3 +46,5 @@ def run_job(work: Callable[[], None], time_limit: str | None = None) -> None:
     except Exception as error:
         world.give_way_to_lower_ranks()
         world.abort(error)
+    finally:
+        ignore_signals()

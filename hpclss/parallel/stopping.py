@@ -11,6 +11,7 @@ from hpclss.errors import StopRequested
 
 GRACE = 10.0  # seconds that the tasks in flight get to finish
 
+_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
 _requested = threading.Event()
 
 
@@ -19,7 +20,7 @@ def stop_on_signals(give_up: Callable[[], object]) -> None:
     arrivals, announcer = os.pipe()
     os.set_blocking(announcer, False)
     signal.set_wakeup_fd(announcer)  # written to at once, while a handler waits for compiled code to return
-    for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT):
+    for number in _SIGNALS:
         signal.signal(number, lambda *_: _requested.set())
 
     def watch() -> None:
@@ -28,6 +29,12 @@ def stop_on_signals(give_up: Callable[[], object]) -> None:
         give_up()
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def ignore_signals() -> None:
+    """For the exit. Python drops its handlers then, and srun signals the ranks that are slower to leave."""
+    for number in _SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
 
 
 def stop_within(seconds: float) -> None:
