@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# A whole analysis, requeued until it is finished. Options before the script's name override the lines below.
+#
+#     sbatch [--ntasks=N --time=T --account=A] jobs/run.sbatch FILE [--output DIR] [--set a.b.c=VALUE]...
+#
+# HPCLSS_COMMAND picks another command than `run`. With Open MPI, export SLURM_MPI_TYPE=pmix.
+#SBATCH --job-name=hpclss
+#SBATCH --ntasks=32
+#SBATCH --time=1:00:00
+#SBATCH --signal=USR1@60
+#SBATCH --requeue
+#SBATCH --open-mode=append
+
+export SLURM_MPI_TYPE=${SLURM_MPI_TYPE:-pmi2} SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1}
+srun --kill-on-bad-exit hpclss "${HPCLSS_COMMAND:-run}" "$@"
+status=$?
+if [ $status = 75 ]; then
+    scontrol requeue "$SLURM_JOB_ID"
+fi
+exit $status
