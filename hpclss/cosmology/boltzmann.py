@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hpclss.config.cosmology import CosmologyParameters
-from hpclss.core import LinearSpectrum
+from hpclss.core import Array, LinearSpectrum
 from hpclss.cosmology.linear import HUBBLE_DISTANCE, LinearTheory
 from hpclss.errors import InputError
 
@@ -45,6 +45,11 @@ def class_settings(cosmology: CosmologyParameters, z_max: float) -> dict[str, An
     return settings
 
 
+def wavenumbers(Omega_k: float) -> Array:
+    """Where the linear spectrum is tabulated, h/Mpc. Curvature removes the longest modes."""
+    return np.geomspace(max(1e-4, 4 * abs(Omega_k) ** 0.5 / HUBBLE_DISTANCE), K_MAX, 700)
+
+
 def solve(cosmology: CosmologyParameters, redshifts: Sequence[float]) -> LinearTheory:
     """Run CLASS once for all `redshifts`.
 
@@ -63,8 +68,7 @@ def solve(cosmology: CosmologyParameters, redshifts: Sequence[float]) -> LinearT
         raise InputError(f"CLASS rejects the cosmology {cosmology}: {error.message.split('=>')[-1].strip()}") from None
 
     h = cosmology.h
-    k_min = max(1e-4, 4 * abs(cosmology.Omega_k) ** 0.5 / HUBBLE_DISTANCE)  # curvature removes the longest modes
-    k = np.geomspace(k_min, K_MAX, 700)
+    k = wavenumbers(cosmology.Omega_k)
 
     def power(z: float, cdm_and_baryons: bool) -> Any:
         return solver.get_pk_all(k * h, z, nonlinear=False, cdmbar=cdm_and_baryons and cosmology.m_nu > 0) * h**3

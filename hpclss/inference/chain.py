@@ -18,6 +18,7 @@ class Chain:
         weights: They sum to 1.
         effective_samples: How many independent samples these are worth.
         log_evidence, log_evidence_error: Where the sampler finds them.
+        run: In a merged chain, the number of each sample's run, from 0.
     """
 
     z: Array
@@ -25,6 +26,7 @@ class Chain:
     effective_samples: float
     log_evidence: float | None = None
     log_evidence_error: float | None = None
+    run: Array | None = None
 
     def moments(self) -> tuple[Array, Array]:
         """The mean of z, and the lower Cholesky factor of its covariance."""
@@ -43,8 +45,10 @@ def merge(runs: Sequence[Chain]) -> Chain:
     count = len(runs)
     z, weights = np.concatenate([run.z for run in runs]), np.concatenate([run.weights for run in runs]) / count
     effective = count**2 / sum(1 / run.effective_samples for run in runs)
+    numbers = np.repeat(np.arange(count), [len(run.weights) for run in runs])
     if runs[0].log_evidence is None:
-        return Chain(z, weights, effective)
+        return Chain(z, weights, effective, run=numbers)
     evidences, errors = np.array([(run.log_evidence, run.log_evidence_error) for run in runs]).T
     variance = max(np.mean(errors**2), np.var(evidences, ddof=1) if count > 1 else 0)
-    return Chain(z, weights, effective, float(logsumexp(evidences) - np.log(count)), float(np.sqrt(variance / count)))
+    evidence = float(logsumexp(evidences) - np.log(count))
+    return Chain(z, weights, effective, evidence, float(np.sqrt(variance / count)), numbers)

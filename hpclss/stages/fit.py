@@ -14,6 +14,7 @@ from hpclss.inference.chain import Chain, resample
 from hpclss.inference.pilot import explore
 from hpclss.inference.region import confined
 from hpclss.inference.target import Target
+from hpclss.likelihood.dataset import DataSet
 from hpclss.likelihood.gaussian import Likelihood
 from hpclss.numerics.surface import Surface, constant_surface
 from hpclss.stages.calibrate import TheoryError, calibrate_tracers, emulated_likelihood, settle
@@ -67,6 +68,15 @@ def _emulator_chi2(
     return float(np.percentile(chi2, 95))
 
 
+def nuisance_likelihood(problem: Problem, datasets: Mapping[str, DataSet], terms: Mapping[str, Array]) -> Likelihood:
+    """The likelihood of the nuisance parameters alone, given each part's terms at one cosmology."""
+    model = problem.analysis.model
+    blocks = [
+        problem.block(name, data, constant_surface(terms[name]), model.marginalise) for name, data in datasets.items()
+    ]
+    return Likelihood(blocks, {}, model.jeffreys)
+
+
 def _exact_likelihood(problem: Problem, workspace: Workspace, emulated: Likelihood) -> Callable[[Array], Any]:
     """The same likelihood with the exact model computed at every call."""
     exact, inputs = problem.exact, len(problem.exact.names)
@@ -76,11 +86,7 @@ def _exact_likelihood(problem: Problem, workspace: Workspace, emulated: Likeliho
     def at_point(x: Array) -> float:
         (cosmology,) = exact.class_runs(x[None, :inputs])
         terms = exact.split(exact.vector(x[:inputs], run(cosmology), references))
-        marginalise = problem.analysis.model.marginalise
-        blocks = [
-            problem.block(b.tracer, b.data, constant_surface(terms[b.tracer]), marginalise) for b in emulated.blocks
-        ]
-        return Likelihood(blocks, {}, problem.analysis.model.jeffreys)(x[inputs:])
+        return nuisance_likelihood(problem, {block.tracer: block.data for block in emulated.blocks}, terms)(x[inputs:])
 
     return lambda x: at_point(x) if x.ndim == 1 else np.array([at_point(point) for point in x])
 

@@ -8,15 +8,25 @@ from pathlib import Path
 from hpclss.config.analysis import Analysis
 from hpclss.config.load import load_analysis
 from hpclss.core import Record
+from hpclss.cosmology import LinearTheory
 from hpclss.errors import InputError
 from hpclss.inference.samplers import choose_sampler
+from hpclss.likelihood.dataset import DataSet
 from hpclss.likelihood.gaussian import Likelihood
 from hpclss.numerics.surface import Surface
 from hpclss.parallel.progress import say
 from hpclss.parallel.world import on_root
 from hpclss.stages import suites
-from hpclss.stages.calibrate import calibrate_tracers, emulated_likelihood, iterated_tracers, settle
+from hpclss.stages.calibrate import (
+    TheoryError,
+    calibrate_tracers,
+    emulated_likelihood,
+    fitted_data,
+    iterated_tracers,
+    settle,
+)
 from hpclss.stages.checks import check_analysis
+from hpclss.stages.exact import linear_theories
 from hpclss.stages.fit import fit
 from hpclss.stages.grid import build_emulator, first_design
 from hpclss.stages.inputs import TracerInputs, check_inputs, load_inputs
@@ -91,6 +101,19 @@ def run_grid(analysis: Analysis) -> None:
             say(f"The emulator is ready in {description}")
 
 
+def _final_errors(problem: Problem, workspace: Workspace) -> Mapping[str, TheoryError]:
+    if iterated_tracers(problem):
+        return fit(problem, workspace, problem.analysis.sampler.model_copy(update={"name": None})).errors
+    return calibrate_tracers(problem, workspace)
+
+
+def load_problem(analysis: Analysis) -> tuple[Problem, dict[str, DataSet], list[LinearTheory]]:
+    """For other codes' samplers: a full-modelling fit, its data sets, and its fixed cosmologies' theory. Collective."""
+    with _problems(analysis) as (workspace, (problem,)):
+        references = linear_theories(workspace, problem.exact.references, problem.exact.redshifts)
+        return problem, fitted_data(problem, _final_errors(problem, workspace)), references
+
+
 def run_calibrate(analysis: Analysis) -> dict[str, Record]:
     """Calibrate the theoretical error, store it, and show each tracer's χ² profile and envelopes."""
     if not analysis.theory_error or analysis.theory_error.file:
@@ -98,11 +121,7 @@ def run_calibrate(analysis: Analysis) -> dict[str, Record]:
     described: dict[str, Record] = {}
     with _problems(analysis) as (workspace, problems):
         for problem in problems:
-            if iterated_tracers(problem):
-                errors = fit(problem, workspace, analysis.sampler.model_copy(update={"name": None})).errors
-            else:
-                errors = calibrate_tracers(problem, workspace)
-            described |= describe_errors(problem, errors)
+            described |= describe_errors(problem, _final_errors(problem, workspace))
         on_root(lambda: write_errors(analysis.output, described))
     for name, error in described.items():
         say(f"\n{name}: k_fid = {error['k_fid']:g}\n{calibration_table(error)}")

@@ -43,10 +43,14 @@ class Problem:
     tracers: Mapping[str, TracerInputs] = field(default_factory=dict)
     gaussians: Mapping[str, DataSet] = field(default_factory=dict)
 
+    def linear(self, name: str, marginalise: bool = True) -> tuple[str, ...]:
+        """The nuisance parameters of the part `name` that are marginalised."""
+        part = self.exact.parts[name]
+        return marginalisable(part.monomials, part.nuisance) if marginalise else ()
+
     def block(self, name: str, data: DataSet, terms: Surface, marginalise: bool = True) -> Block:
         """The part `name` with `terms`: the emulator's, or constant ones."""
-        part = self.exact.parts[name]
-        linear = marginalisable(part.monomials, part.nuisance) if marginalise else ()
+        part, linear = self.exact.parts[name], self.linear(name, marginalise)
         return Block(name, data, self.exact.names[: len(terms.centre)], terms, part.monomials, part.nuisance, linear)
 
 

@@ -15,6 +15,7 @@ from hpclss.store.keys import file_hash
 
 FORMAT_VERSION = 1
 POSTERIOR, SUMMARY, THEORY_ERROR = "posterior.h5", "summary.json", "theory_error.json"
+REPORT, CHAINS = "report", "chains"  # folders
 
 
 def _paths(value: Any) -> Iterator[Path]:
@@ -44,7 +45,7 @@ def current_summary(output: Path, key: str) -> Record | None:
 
 def set_aside(output: Path) -> Path | None:
     """Move results that no longer match the settings to a numbered folder, and return it."""
-    stale = [path for path in (output / SUMMARY, output / POSTERIOR) if path.exists()]
+    stale = [path for name in (REPORT, CHAINS, SUMMARY, POSTERIOR) if (path := output / name).exists()]
     if not stale:
         return None
     folder = next(path for number in count(1) if not (path := output / "previous" / str(number)).exists())

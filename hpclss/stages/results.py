@@ -10,6 +10,7 @@ import numpy as np
 
 from hpclss.config.analysis import Analysis
 from hpclss.core import Array, Record
+from hpclss.emulator.parts import Quantities
 from hpclss.inference.chain import resample
 from hpclss.inference.optimiser import best_fit
 from hpclss.inference.region import confined
@@ -124,6 +125,29 @@ def _joint_samples(outcomes: Sequence[_Outcome], of_data: int) -> Record:
     }
 
 
+def _for_report(outcomes: Sequence[_Outcome]) -> Record:
+    """The priors, each independent run's means, and the data that are not spectra with their best fit."""
+    priors, run_means, quantities = {}, {}, {}
+    for outcome in outcomes:
+        likelihood, chain = outcome.fit.likelihood, outcome.fit.chain
+        assert chain.run is not None
+        priors |= likelihood.priors
+        for name in likelihood.names:
+            totals = np.bincount(chain.run, chain.weights * outcome.samples[name])
+            run_means[name] = totals / np.bincount(chain.run, chain.weights)
+        for block in likelihood.blocks:
+            priors |= {block.full_name(name): block.priors[name] for name in block.linear}
+            if isinstance(part := outcome.fit.problem.exact.parts[block.tracer], Quantities):
+                quantities[block.tracer] = {
+                    "names": json.dumps([name if z is None else f"{name}({z:g})" for name, z in part.entries]),
+                    "values": block.data.values,
+                    "covariance": block.data.covariance,
+                    "best_fit": block.model(outcome.best),
+                }
+    described = {name: prior.model_dump(exclude_defaults=True) for name, prior in priors.items()}
+    return {"priors": json.dumps(described), "run_means": run_means, "quantities": quantities}
+
+
 def describe_errors(problem: Problem, errors: Mapping[str, TheoryError]) -> dict[str, Record]:
     """Each tracer's theoretical error as plain values."""
     described, settings = {}, problem.analysis.theory_error
@@ -178,6 +202,8 @@ def publish(
             "observable": given.data.observable,
             "measured": given.data.poles.ravel(),
             "best_fit": block.model(outcome.best),
+            "statistical_covariance": given.covariance,
+            "envelope": np.array(error["curves"][error["envelope"]]) if (error := errors.get(block.tracer)) else None,
         }
         for outcome in of_data
         for block in outcome.fit.likelihood.blocks
@@ -191,6 +217,7 @@ def publish(
         "input_hashes": json.dumps(hashes),
         "package_versions": json.dumps({name: version(name) for name in _PACKAGES}),
         "tracers": tracers,
+        **_for_report(converted + of_data),
     }
     write_atomically(analysis.output / POSTERIOR, to_hdf5(posterior))
 

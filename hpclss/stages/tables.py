@@ -1,11 +1,8 @@
 """Results as text for the terminal."""
 
-from math import floor, log10
-
 from hpclss.config.analysis import Analysis
 from hpclss.core import Record
-
-_CONSTANT = 1e-7  # a derived parameter that does not depend on any that vary has no more spread than this
+from hpclss.inference.wording import CONSTANT, origin, rounded
 
 
 def table(rows: list[list[str]]) -> str:
@@ -15,19 +12,14 @@ def table(rows: list[list[str]]) -> str:
     return "\n".join("  ".join(line).rstrip() for line in lines)
 
 
-def _rounded(value: float, std: float) -> str:
-    """To the second digit of `std`."""
-    return f"{value:.{max(0, 1 - floor(log10(std))) if std > _CONSTANT else 5}f}"
-
-
 def _row(name: str, found: Record, fiducial: float | None) -> list[str]:
     std = found["std"]
-    row = [name, *(_rounded(found[column], std) for column in ("mean", "std", "best_fit"))]
-    if std <= _CONSTANT:
+    row = [name, *(rounded(found[column], std) for column in ("mean", "std", "best_fit"))]
+    if std <= CONSTANT:
         return [*row, "", "", ""]
     row.append(f"{found['projection']:+.2f}")
     return row + (
-        ["", ""] if fiducial is None else [_rounded(fiducial, std), f"{(found['mean'] - fiducial) / std:+.2f}"]
+        ["", ""] if fiducial is None else [rounded(fiducial, std), f"{(found['mean'] - fiducial) / std:+.2f}"]
     )
 
 
@@ -48,18 +40,6 @@ def _quality(figures: Record) -> list[str]:
     ]
 
 
-def _origin(error: Record) -> str:
-    if error["envelope"] != "calibrated":
-        return f"from {error['envelope']}, with zero mean"
-    if error["stored"]:
-        return "from a stored calibration"
-    if error["iterated"]:
-        return "calibrated on the fitted data, at its own best fit"
-    return "calibrated on " + (
-        "the fitted data, which flatters it" if error["calibrated_on_fitted_data"] else "other mocks"
-    )
-
-
 def describe(analysis: Analysis, summary: Record) -> str:
     """One run. The two ratios are (mean − best fit) and (mean − truth), over the standard deviation."""
     truth = "truth" if _truth_is_fiducial(analysis) else "fiducial"
@@ -73,7 +53,7 @@ def describe(analysis: Analysis, summary: Record) -> str:
     )
     errors = (summary["theory_error"] or {}).items()
     return "\n".join(
-        lines + [f"{name}: theoretical error {_origin(error)}; k_fid = {error['k_fid']:g}" for name, error in errors]
+        lines + [f"{name}: theoretical error {origin(error)}; k_fid = {error['k_fid']:g}" for name, error in errors]
     )
 
 
@@ -94,7 +74,7 @@ def scan_table(scan: Record) -> str:
     names = [
         n
         for n in next(iter(fits.values()))["fiducial"]
-        if all(n in f["fiducial"] and f["parameters"][n]["std"] > _CONSTANT for f in fits.values())
+        if all(n in f["fiducial"] and f["parameters"][n]["std"] > CONSTANT for f in fits.values())
     ]
     rows = [[scan["setting"], *names, "chi2/dof"]]
     for label, summary in fits.items():
@@ -113,9 +93,9 @@ def comparison_table(first: Record, second: Record) -> str:
     """Two runs' common parameters, with their differences in the mean of their two standard deviations."""
     rows = [["parameter", "first", "second", "means/std", "best fits/std", "ratio of widths"]]
     for name, one in first["parameters"].items():
-        if (other := second["parameters"].get(name)) and min(one["std"], other["std"]) > _CONSTANT:
+        if (other := second["parameters"].get(name)) and min(one["std"], other["std"]) > CONSTANT:
             std = (one["std"] + other["std"]) / 2
-            values = [f"{_rounded(each['mean'], std)} +/- {_rounded(each['std'], std)}" for each in (one, other)]
+            values = [f"{rounded(each['mean'], std)} +/- {rounded(each['std'], std)}" for each in (one, other)]
             shifts = [f"{(other[column] - one[column]) / std:+.2f}" for column in ("mean", "best_fit")]
             rows.append([name, *values, *shifts, f"{other['std'] / one['std']:.2f}"])
     return table(rows)

@@ -1,0 +1,25 @@
+"""How the terminal and the report both put a summary into words."""
+
+from math import floor, log10
+
+from hpclss.core import Record
+
+CONSTANT = 1e-7  # a derived parameter that does not depend on any that vary has no more spread than this
+
+
+def rounded(value: float, std: float) -> str:
+    """To the second digit of `std`."""
+    return f"{value:.{max(0, 1 - floor(log10(std))) if std > CONSTANT else 5}f}"
+
+
+def origin(error: Record) -> str:
+    """Where a tracer's theoretical error came from."""
+    if error["envelope"] != "calibrated":
+        return f"from {error['envelope']}, with zero mean"
+    if error["stored"]:
+        return "from a stored calibration"
+    if error["iterated"]:
+        return "calibrated on the fitted data, at its own best fit"
+    return "calibrated on " + (
+        "the fitted data, which flatters it" if error["calibrated_on_fitted_data"] else "other mocks"
+    )
