@@ -32,6 +32,8 @@ def compute(number, rank):
         case "stuck", 7:
             os.kill(os.getpid(), signal.SIGTERM)
             time.sleep(1000)
+        case "full", _:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
         case "slow", _:
             time.sleep(1)
         case "busy", 0:
@@ -56,8 +58,6 @@ def work():
     if MODE == "everywhere":
         raise ZeroDivisionError
     with open_workspace(Path("out")) as workspace:
-        if MODE == "full":
-            resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
         if MODE == "root":
             workspace.once(lambda: 1 / 0)
         tasks = [Task(str(n), f"square {n}", partial(compute, n, world.RANK)) for n in range(COUNT)]
