@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,6 +13,7 @@ from hpclss.parallel.job import run_job
 
 if TYPE_CHECKING:
     from hpclss.config.analysis import Analysis
+    from hpclss.report.run import Run
 
 app = typer.Typer(
     help="Full-shape galaxy clustering under MPI. Exit status: 0 finished, 2 bad input, 75 stopped with work left.",
@@ -65,6 +66,51 @@ def _draw(figure: str, results: Any, path: Path) -> None:
     progress.say(f"\nThe plot is {path.with_suffix('.pdf')}")
 
 
+def _read_runs(folders: Sequence[Path]) -> list["Run"]:
+    """Finished runs, each named by as much of its path as tells it from the others."""
+    from hpclss.report.run import read_run
+    from hpclss.stages.published import POSTERIOR, read_summary
+
+    shared = os.path.commonpath([folder.resolve().parent for folder in folders])
+    return [read_run(os.path.relpath(f.resolve(), shared), read_summary(f), f / POSTERIOR) for f in folders]
+
+
+def _write_report(output: Path, overlays: Sequence[Path] = ()) -> None:
+    from hpclss.parallel import progress, world
+    from hpclss.report import folders
+    from hpclss.stages.published import CHAINS, REPORT
+    from hpclss.stages.workspace import open_workspace
+
+    def write() -> None:
+        run, *others = _read_runs([output, *overlays])
+        folders.write_chains(output / CHAINS, run)
+        folders.write_report(output / REPORT, run, others)
+
+    with open_workspace(output):
+        world.on_root(write)
+    progress.say(f"\nThe report is {output / REPORT / folders.PAGE}, and the chains are in {output / CHAINS}")
+
+
+@app.command()
+def run(file: File, output: Output = None, overrides: Overrides = None, time_limit: TimeLimit = None) -> None:
+    """Run every stage that FILE needs, to the report. Resumes, and redoes only what is stale."""
+
+    def work(analysis: "Analysis") -> None:
+        from hpclss.parallel.world import on_root
+        from hpclss.report.folders import is_current
+        from hpclss.stages import pipeline
+        from hpclss.stages.published import CHAINS, REPORT, read_summary
+
+        if analysis.suites and not analysis.tracers:  # there is nothing to fit
+            return pipeline.run_covariance(analysis)
+        pipeline.run_fit(analysis)
+        folder = analysis.output
+        if not on_root(lambda: all(is_current(folder / name, read_summary(folder)) for name in (REPORT, CHAINS))):
+            _write_report(folder)
+
+    _on_all_ranks(work, file, output, overrides, time_limit)
+
+
 def _stage_command(name: str, function: str, description: str) -> None:
     @app.command(name, help=description)
     def command(file: File, output: Output = None, overrides: Overrides = None, time_limit: TimeLimit = None) -> None:
@@ -78,7 +124,6 @@ def _stage_command(name: str, function: str, description: str) -> None:
         _on_all_ranks(work, file, output, overrides, time_limit)
 
 
-_stage_command("run", "run_all", "Run every stage that FILE needs. Resumes, and redoes only what is stale.")
 _stage_command("mocks", "run_measure", "Generate the mocks, each measured as it is made.")
 _stage_command("measure", "run_measure", "Measure every mock, and write the spectra.")
 _stage_command("covariance", "run_covariance", "Estimate the covariances, and write them.")
@@ -86,6 +131,30 @@ _stage_command("grid", "run_grid", "Compute the grid of one-loop models and its 
 _stage_command("calibrate", "run_calibrate", "Calibrate the theoretical error; tabulate and plot it.")
 _stage_command("fit", "run_fit", "Sample the posterior.")
 _stage_command("convert", "run_convert", "Convert ShapeFit's results, or published ones, to cosmology.")
+
+
+@app.command()
+def report(
+    file: File,
+    overlay: Annotated[
+        list[Path] | None, typer.Option(metavar="DIR", help="Another run's output, to show beside this one.")
+    ] = None,
+    output: Output = None,
+    overrides: Overrides = None,
+    time_limit: TimeLimit = None,
+) -> None:
+    """Write the HTML report, its figures as PDF, its table as LaTeX, and chains for GetDist and anesthetic."""
+
+    def work(analysis: "Analysis") -> None:
+        from hpclss.parallel.world import on_root
+        from hpclss.stages.pipeline import run_fit
+
+        if overlay:
+            on_root(lambda: len(_read_runs(overlay)))  # refuse a wrong folder before any fitting
+        run_fit(analysis)
+        _write_report(analysis.output, overlay or ())
+
+    _on_all_ranks(work, file, output, overrides, time_limit)
 
 
 @app.command(context_settings={"ignore_unknown_options": True})

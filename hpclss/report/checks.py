@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from hpclss.core import Record
+from hpclss.report.style import WAVENUMBER
 
-_WAVENUMBER = "$k$ [$h$/Mpc]"
 _ENVELOPES = {"calibrated": "calibrated", "envelope1": "envelope 1", "envelope2": "envelope 2"}
 
 
@@ -31,7 +31,7 @@ def calibration_figure(errors: Mapping[str, Record]) -> Figure:
             panel.fill_between(k[rows], 0, (error["error"] / tree)[rows], color="0.88", label="statistical error")
             for kind, label in _ENVELOPES.items():
                 panel.plot(k[rows], np.abs(error["curves"][kind] / tree)[rows], label=label)
-            panel.set(xlabel=_WAVENUMBER, ylabel=rf"$|E_{ell}|$ / tree level", yscale="log", ylim=(1e-4, None))
+            panel.set(xlabel=WAVENUMBER, ylabel=rf"$|E_{ell}|$ / tree level", yscale="log", ylim=(1e-4, None))
         panels[0].legend(fontsize="small")
     return figure
 

@@ -160,11 +160,6 @@ def run_convert(analysis: Analysis) -> None:
     run_fit(analysis)
 
 
-def run_all(analysis: Analysis) -> None:
-    """Fit; or with only suites to work on, go as far as their covariances."""
-    (run_covariance if analysis.suites and not analysis.tracers else run_fit)(analysis)
-
-
 def load_likelihood(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Likelihood:
     """The likelihood of a parameter file's data, with an emulator that has passed its test on the posterior.
 

@@ -1,0 +1,121 @@
+"""Figures of the data: the best fit and its residuals, the errors, and their correlations. A panel a data set."""
+
+import json
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import NullLocator
+
+from hpclss.core import Array, Record
+from hpclss.report.run import correlation_of
+from hpclss.report.style import COLOURS, WAVENUMBER, panels
+
+# The symbol of each observable; {} takes ℓ.
+_SYMBOLS = {
+    "multipoles": "P_{}",
+    "xi": r"\xi_{}",
+    "Pmm": r"P_\mathrm{{mm}}",
+    "Pgm": r"P_\mathrm{{gm}}",
+    "Pgg": r"P_\mathrm{{gg}}",
+}
+
+
+def _multipoles(tracer: Record) -> Iterator[tuple[Array, str, str]]:
+    """The rows, label and colour of each."""
+    for ell in np.unique(tracer["ell"]):
+        yield tracer["ell"] == ell, f"${_SYMBOLS[tracer['observable']].format(ell)}$", COLOURS[ell // 2]
+
+
+def _errors(tracer: Record) -> tuple[Array, Array]:
+    """The statistical error, and the one that the likelihood uses."""
+    return np.sqrt(tracer["statistical_covariance"].diagonal()), np.sqrt(tracer["covariance"].diagonal())
+
+
+def _frame_residuals(axes: Axes, residuals: Array) -> None:
+    reach = max(3.3, 1.15 * np.abs(residuals).max())
+    axes.axhspan(-1, 1, color="0.92", zorder=0)
+    axes.axhline(0, color="0.5", linewidth=0.6, zorder=1)
+    axes.set(ylim=(-reach, reach), ylabel=r"residual / $\sigma$")
+
+
+def fit_figure(tracers: Mapping[str, Record]) -> Figure:
+    """The measurements and the best fit, to which the theoretical error's mean is added back."""
+    figure, stacks = panels(len(tracers), (2.1, 0.95))
+    for (name, tracer), (top, bottom) in zip(tracers.items(), stacks, strict=True):
+        x, is_xi, (statistical, total) = tracer["centre"], tracer["observable"] == "xi", _errors(tracer)
+        weight, residuals = x**2 if is_xi else x, (tracer["values"] - tracer["best_fit"]) / total
+        model = tracer["best_fit"] + tracer["measured"] - tracer["values"]
+        for rows, symbol, colour in _multipoles(tracer):
+            points = {"color": colour, "marker": "o", "markersize": 1.8, "linestyle": "none"}
+            measured, error = (weight * tracer["measured"])[rows], (weight * statistical)[rows]
+            top.errorbar(x[rows], measured, error, elinewidth=0.6, label=symbol, **points)
+            top.plot(x[rows], (weight * model)[rows], color=colour, linewidth=0.9)
+            if "envelope" in tracer:
+                band = [(weight * (model + sign * total))[rows] for sign in (-1, 1)]
+                top.fill_between(x[rows], *band, color=colour, alpha=0.18, linewidth=0)
+            bottom.plot(x[rows], residuals[rows], **points)
+        top.set_title(name, parse_math=False)
+        top.set_ylabel(r"$s^2\,\xi(s)$ [(Mpc/$h$)$^2$]" if is_xi else "$k\\,P(k)$ [(Mpc/$h$)$^2$]")
+        top.legend(ncols=3, columnspacing=0.8, handletextpad=0)
+        bottom.set_xlabel("$s$ [Mpc/$h$]" if is_xi else WAVENUMBER)
+        _frame_residuals(bottom, residuals)
+    return figure
+
+
+def quantities_figure(quantities: Mapping[str, Record]) -> Figure:
+    """The residuals of external and compressed data."""
+    longest = max(len(each["values"]) for each in quantities.values())
+    width = min(9.0, max(2.65, 0.24 * longest))
+    figure, stacks = panels(len(quantities), (1.5,), width, int(10.5 // (width + 0.8)), bottom=1.3)
+    for (name, each), (axes,) in zip(quantities.items(), stacks, strict=True):
+        residuals = (each["values"] - each["best_fit"]) / np.sqrt(each["covariance"].diagonal())
+        axes.plot(residuals, "o", color=COLOURS[0], markersize=4)
+        axes.set_xticks(range(len(residuals)), json.loads(each["names"]), rotation=90, fontsize=7.5)
+        axes.set_xlim(-0.6, len(residuals) - 0.4)
+        axes.set_title(name, parse_math=False)
+        _frame_residuals(axes, residuals)
+    return figure
+
+
+def envelope_figure(tracers: Mapping[str, Record], errors: Mapping[str, Record]) -> Figure:
+    """Each multipole's envelope of theoretical error, against its statistical and total errors."""
+    figure, stacks = panels(len(errors), bottom=0.7)
+    for (name, error), (axes,) in zip(errors.items(), stacks, strict=True):
+        tracer = tracers[name]
+        k, (statistical, total) = tracer["centre"], _errors(tracer)
+        for rows, symbol, colour in _multipoles(tracer):
+            axes.plot(k[rows], np.abs(tracer["envelope"][rows]), color=colour, linewidth=1.6, label=symbol)
+            axes.plot(k[rows], statistical[rows], "--", k[rows], total[rows], ":", color=colour, linewidth=1)
+        axes.axvline(error["k_fid"], color="0.5", linewidth=0.7)
+        axes.set(yscale="log", ylim=(statistical.min() / 10, 3 * total.max()))
+        axes.set(xlabel=WAVENUMBER, ylabel="error [(Mpc/$h$)$^3$]")
+        axes.yaxis.set_minor_locator(NullLocator())
+        axes.set_title(name, parse_math=False)
+        axes.legend(ncols=3, columnspacing=0.8, handlelength=1.2, loc="upper right")
+    keys = [Line2D([], [], color="0.3", linestyle=line) for line in ("-", "--", ":")]
+    figure.legend(keys, ["envelope", "statistical", "total"], ncols=3, loc="lower center", borderpad=0)
+    return figure
+
+
+def draw_correlation(axes: Axes, matrix: Array, colour_bar: bool = True) -> None:
+    """A correlation matrix, on the one scale of colours that the report uses."""
+    image = axes.imshow(matrix, cmap="RdBu_r", vmin=-1, vmax=1, origin="lower", interpolation="none")
+    axes.tick_params(length=0)
+    if colour_bar:
+        axes.figure.colorbar(image, axes.inset_axes((1.03, 0, 0.04, 1)), ticks=[-1, 0, 1])
+
+
+def covariance_figure(tracers: Mapping[str, Record]) -> Figure:
+    """The data's correlations: as the likelihood has them above the diagonal, and statistical alone below."""
+    figure, stacks = panels(len(tracers), (2.6,), 2.6, left=0.4, right=0.48, bottom=0.3)
+    for (name, tracer), (axes,) in zip(tracers.items(), stacks, strict=True):
+        used, statistical = correlation_of(tracer["covariance"]), correlation_of(tracer["statistical_covariance"])
+        draw_correlation(axes, np.tril(used) + np.triu(statistical, 1), colour_bar=axes is stacks[-1][0])
+        middles = {symbol: np.flatnonzero(rows).mean() for rows, symbol, _ in _multipoles(tracer)}
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_ticks(list(middles.values()), list(middles))
+        axes.set_title(name, parse_math=False)
+    return figure

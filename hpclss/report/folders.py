@@ -1,0 +1,50 @@
+"""The report's and the chains' folders: write them, and tell whether they are current."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from hpclss.core import Record
+from hpclss.report.chains import chain_files
+from hpclss.report.run import Run
+from hpclss.store.files import PARTIAL_SUFFIX, write_atomically
+from hpclss.store.keys import key_of
+
+PAGE = "report.html"
+_CONTENTS = ".contents.json"
+
+
+def _contents(folder: Path) -> Record:
+    """The key of the summary from which `folder` was written, and the files that were."""
+    try:
+        return json.loads((folder / _CONTENTS).read_bytes())
+    except (OSError, ValueError):
+        return {"summary": None, "files": []}
+
+
+def is_current(folder: Path, summary: Record) -> bool:
+    """Whether `folder` was written from `summary`, and is whole."""
+    contents = _contents(folder)
+    return contents["summary"] == key_of(summary) and all((folder / name).is_file() for name in contents["files"])
+
+
+def _write(folder: Path, files: dict[str, bytes], summary: Record) -> None:
+    """Replace what hpclss wrote there before. The list of contents comes last, so that it marks a whole folder."""
+    ours = {_CONTENTS, *_contents(folder)["files"]}
+    for path in sorted(folder.glob("*")):
+        if path.name in ours or path.suffix == PARTIAL_SUFFIX:
+            path.unlink()
+    for name, contents in files.items():
+        write_atomically(folder / name, contents)
+    write_atomically(folder / _CONTENTS, json.dumps({"summary": key_of(summary), "files": list(files)}).encode())
+
+
+def write_chains(folder: Path, run: Run) -> None:
+    _write(folder, chain_files(run), run.summary)
+
+
+def write_report(folder: Path, run: Run, overlays: Sequence[Run] = ()) -> None:
+    from hpclss.report.page import report_files
+
+    page, beside = report_files(run, overlays)
+    _write(folder, beside | {PAGE: page}, run.summary)
