@@ -1,4 +1,5 @@
 # Theoretical error out of sample: calibrated on 12 Abacus LRG boxes, and applied to the mean of the other 13.
+# For coverage over single boxes: hpclss scan params/abacus_out_of_sample.yaml mock 1-25
 output: runs/abacus_out_of_sample
 
 cosmology:

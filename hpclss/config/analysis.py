@@ -15,7 +15,7 @@ from hpclss.config.fitting import (
     ShapeFitSettings,
     TheoryErrorSettings,
 )
-from hpclss.config.inputs import CovarianceSource, DataSource
+from hpclss.config.inputs import CovarianceSource, DataSource, WindowSource
 from hpclss.config.suites import Suite
 
 MOST_TRACERS = 64
@@ -39,6 +39,8 @@ class Tracer(Section):
     """The multipoles to fit."""
     range: tuple[NonNegativeFloat, PositiveFloat]
     """Fit the bins whose centres lie inside, ends included."""
+    window: WindowSource | None = None
+    """The survey's window. Left out: a periodic box."""
     mode_averaged: bool = False
     """Match each bin of the model to the data's mean k. A small box's few modes matter at sub-percent errors."""
     fiducial: CosmologyParameters | None = None
@@ -94,6 +96,8 @@ class Analysis(Section):
     """Gaussian information from elsewhere, by name. With no tracers, it alone is fitted."""
     theory_error: TheoryErrorSettings | None = None
     """Left out or null: a sharp cut at the end of each tracer's range."""
+    profile: tuple[str, ...] = ()
+    """Sampled parameters, such as w0 or LRG.m, for which to find profile-likelihood intervals."""
     grid: GridSettings = GridSettings()
     """The design of the emulator."""
     sampler: SamplerSettings = SamplerSettings()

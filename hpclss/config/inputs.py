@@ -187,3 +187,25 @@ class CovarianceSource(Section):
         if self.file and self.volume and not self.mock_volume:
             raise ValueError("to rescale a file to 'volume', give the 'mock_volume' that it describes")
         return self
+
+
+class WindowSource(Section):
+    """A survey's window: exactly one of `matrix` and `multipoles`."""
+
+    matrix: InputPath | None = None
+    """Text, `.npy` or lsstypes HDF5. Rows are the data's, as in a covariance; columns are P0, P2, P4 at each of `k`."""
+    k: InputPath | None = None
+    """The file of the theory's wavenumbers. An lsstypes matrix brings its own."""
+    ells: Multipoles | None = None
+    """The multipoles of the matrix's rows, where they are not those of the data."""
+    range: tuple[NonNegativeFloat, PositiveFloat] | None = None
+    """The matrix has rows only for the data's bins whose centres lie inside. Left out: every bin."""
+    multipoles: InputPath | None = None
+    """A table of separation, W0, W2, W4, …, with W0 near 1 at small separations."""
+    r_span: tuple[PositiveFloat, PositiveFloat] | None = None
+    """For a table without separations: the first and the last, between which they are log-spaced."""
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        check_one_kind(self, {"matrix": ("k", "ells", "range"), "multipoles": ("r_span",)})
+        return self

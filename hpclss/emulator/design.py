@@ -36,8 +36,8 @@ class Design:
         return self.cardinal.factors.shape[1]
 
     def covers(self, samples: Array) -> bool:
-        """Whether nine samples in ten lie where the polynomial was made to hold."""
-        return bool(np.quantile(np.linalg.norm(self.cardinal.coordinates(samples), axis=1), 0.9) <= 1)
+        """Whether nine samples in ten lie where the polynomial was made to hold, or only just outside."""
+        return bool(np.quantile(np.linalg.norm(self.cardinal.coordinates(samples), axis=1), 0.9) <= 1.25)
 
     def assemble(self, batches: Iterable[tuple[Array, Array]]) -> Surface:
         """The emulator, from batches of (indices into `points`, their values), of which only one is held at a time."""

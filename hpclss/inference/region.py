@@ -14,7 +14,7 @@ from hpclss.inference.target import Target
 from hpclss.numerics.jit import kernel
 from hpclss.numerics.surface import Surface
 
-REACH = 2.0  # in the emulator's coordinates, where nine tenths of an accepted posterior lie within 1
+REACH = 2.5  # in the emulator's coordinates, where nine tenths of an accepted posterior lie within 1.25
 _STEEPNESS = 1e6
 
 

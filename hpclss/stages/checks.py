@@ -1,8 +1,10 @@
 """Everything that can be refused before any costly work."""
 
 from hpclss.config.analysis import Analysis
+from hpclss.config.base import check_choice
 from hpclss.config.cosmology import CosmologyParameters
 from hpclss.errors import InputError
+from hpclss.likelihood.block import marginalisable
 from hpclss.stages.calibrate import check_calibration
 from hpclss.stages.grid import first_design
 from hpclss.stages.inputs import check_inputs
@@ -22,16 +24,27 @@ def _check_grid(problem: Problem) -> None:
             raise ValueError("the grid would reach w0 + wa ≥ 1/3, which CLASS rejects")
 
 
+def _sampled(problem: Problem) -> list[str]:
+    names = list(problem.exact.names)
+    for name, part in problem.exact.parts.items():
+        linear = marginalisable(part.monomials, part.nuisance) if problem.analysis.model.marginalise else ()
+        names += [f"{name}.{parameter}" for parameter in part.nuisance if parameter not in linear]
+    return names
+
+
 def check_analysis(analysis: Analysis) -> list[Problem]:
     """Raise InputError for anything wrong with the settings or the files; else outline the fits. Not collective."""
     inputs = check_inputs(analysis)
     if not inputs and not (analysis.external and analysis.cosmology.vary):
         raise InputError("there is nothing to fit: give 'tracers', or 'external' data and parameters in cosmology.vary")
     problems = outline(analysis, inputs)
+    sampled = []
     for problem in problems:
-        nuisance = [prior for part in problem.exact.parts.values() for prior in part.nuisance.values()]
-        if not problem.exact.priors and analysis.model.marginalise and not any(prior.uniform for prior in nuisance):
+        if not (own := _sampled(problem)):
             raise InputError("there is nothing to sample: give cosmology.vary a parameter")
+        sampled += own
         check_calibration(problem)
         _check_grid(problem)
+    for name in analysis.profile:
+        check_choice("profile", name, sampled)
     return problems

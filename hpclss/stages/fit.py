@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,10 @@ import numpy as np
 from hpclss.config.analysis import SamplerSettings
 from hpclss.core import Array
 from hpclss.cosmology import solve
+from hpclss.emulator.design import needs_class
+from hpclss.emulator.exact import ExactModel
 from hpclss.inference.chain import Chain, resample
+from hpclss.inference.optimiser import best_fit
 from hpclss.inference.pilot import explore
 from hpclss.inference.region import confined
 from hpclss.inference.target import Target
@@ -28,6 +31,7 @@ from hpclss.store.keys import key_of
 EMULATOR_TOLERANCE = 0.1  # on the 95th percentile of the χ² between emulator and exact model
 TEST_SAMPLES = 24
 _MOST_ROUNDS = 12
+_OPTIMISER_STARTS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,10 +50,36 @@ class Fit:
     emulator_chi2: float
     evidence_check: tuple[float, float] | None
 
-    @property
+    @cached_property
     def points(self) -> Array:
         """The chain's samples of `likelihood.names`."""
         return Target(self.likelihood, self.likelihood.priors).points(self.chain.z)
+
+    @cached_property
+    def widths(self) -> Array:
+        """Their standard deviations."""
+        return np.sqrt(self.chain.weights @ (self.points - self.chain.weights @ self.points) ** 2)
+
+    @cached_property
+    def peak(self) -> Array:
+        """The best fit, from starts across the most likely tenth of the samples."""
+        target = confined(self.likelihood.profile, self.likelihood.priors, self.problem.exact.base, self.emulator)
+        likely = np.argsort(target.likelihood(self.points))[::-1][: len(self.points) // 10]
+        return best_fit(target, self.points[likely[:: -(-len(likely) // _OPTIMISER_STARTS)]], self.widths)
+
+
+def _test_points(exact: ExactModel, points: Array, weights: Array, random: np.random.Generator) -> Array:
+    """Posterior samples, with what CLASS needs rounded to under one conditional σ, so that similar fits share runs."""
+    chosen, costly = points[resample(weights, TEST_SAMPLES, random)], np.flatnonzero(needs_class(exact.names))
+    if not costly.size:
+        return chosen
+    covariance = np.atleast_2d(np.cov(points[:, : len(exact.names)].T, aweights=weights))
+    conditional = np.diag(np.linalg.inv(covariance)) ** -0.5
+    for column in costly:
+        step, (lower, upper) = 2 ** np.floor(np.log2(conditional[column])), exact.priors[exact.names[column]].span
+        rounded = np.round(chosen[:, column] / step) * step
+        chosen[:, column] = np.where((lower < rounded) & (rounded < upper), rounded, chosen[:, column])
+    return chosen
 
 
 def _emulator_chi2(
@@ -57,7 +87,7 @@ def _emulator_chi2(
 ) -> float:
     """The 95th percentile, over posterior samples of all parameters, of the χ² of exact model less emulator."""
     random = np.random.default_rng(0)
-    points = points[resample(weights, TEST_SAMPLES, random)]
+    points = _test_points(problem.exact, points, weights, random)
     samples = likelihood.complete(points, random)
     terms = exact_terms(problem.exact, workspace, points[:, : len(problem.exact.names)])
     chi2 = np.zeros(len(points))

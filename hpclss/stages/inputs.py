@@ -17,7 +17,9 @@ from hpclss.measure.covariance import gaussian_covariance, sample_covariance
 from hpclss.parallel.world import on_root
 from hpclss.stages.mock_sets import Mocks, MockSet, mean_of, measure_suites, plan_suites, under
 from hpclss.stages.synthetic import linear_theory, synthesise
+from hpclss.stages.windows import read_window
 from hpclss.stages.workspace import Workspace
+from hpclss.theory.geometry import Bands
 
 _MOCKS_BEYOND_DATA = 4  # the Percival factor divides by N_mocks − N_data − 4
 _ASYMMETRY = 1e-4  # of a correlation coefficient: what rounding in a text file leaves
@@ -32,6 +34,7 @@ class TracerInputs:
         data: What is fitted.
         covariance: Ell-major and scaled, with no Hartlap or Percival factor, shape (n, n).
         covariance_mocks: How many mocks it was estimated from; None if it is exact.
+        window: How the true spectrum appears in the data, unless it is just averaged in bins.
         calibration: The mean of the calibration mocks.
         calibration_covariance: The covariance of that mean, shape (n, n).
         calibration_overlap: Whether the calibration is, or includes, the fitted data.
@@ -40,6 +43,7 @@ class TracerInputs:
     data: Measurement
     covariance: Array
     covariance_mocks: int | None
+    window: Bands | None = None
     calibration: Measurement | None = None
     calibration_covariance: Array | None = None
     calibration_overlap: bool = False
@@ -186,6 +190,11 @@ def _tracer_inputs(name: str, analysis: Analysis, suites: _Suites) -> TracerInpu
         fitted = _cut_like(replace(whole, ells=ells, bins=whole.bins[rows]), tracer.data, suites)
         data = mean_of(fitted)
 
+    with under(f"tracers.{name}.window"):
+        if tracer.window and tracer.data.synthetic:
+            raise ValueError("synthetic data are those of a periodic box")
+        window = read_window(tracer.window, whole, data) if tracer.window else None
+
     with under(f"tracers.{name}.covariance"):
         matrix, count = _covariance(tracer, analysis.cosmology.fiducial, whole, data, suites)
         # One mock's covariance, and the volume that it describes. A file may need `scale` to become that.
@@ -201,7 +210,7 @@ def _tracer_inputs(name: str, analysis: Analysis, suites: _Suites) -> TracerInpu
         data = replace(data, poles=data.poles + (np.linalg.cholesky(covariance) @ noise).reshape(data.poles.shape))
         fitted = [data]
     if not tracer.calibration:
-        return TracerInputs(data, covariance, count)
+        return TracerInputs(data, covariance, count, window)
 
     with under(f"tracers.{name}.calibration"):
         if tracer.calibration.synthetic and tracer.calibration.synthetic.seed is not None:
@@ -210,7 +219,7 @@ def _tracer_inputs(name: str, analysis: Analysis, suites: _Suites) -> TracerInpu
     calibration_volume = suites.volume(tracer.calibration) or source.mock_volume
     in_mock_volumes = calibration_volume / volume if calibration_volume and volume else 1
     of_mean = one_mock / (in_mock_volumes * (tracer.calibration.mocks or len(members)))
-    return TracerInputs(data, covariance, count, mean_of(members), of_mean, _overlap(fitted, members))
+    return TracerInputs(data, covariance, count, window, mean_of(members), of_mean, _overlap(fitted, members))
 
 
 def tracer_inputs(
@@ -233,9 +242,14 @@ def check_inputs(analysis: Analysis) -> dict[str, TracerInputs]:
     return tracer_inputs(analysis, sets, {name: each.tabulated for name, each in sets.items() if each.tabulated})
 
 
-def load_inputs(analysis: Analysis, workspace: Workspace) -> dict[str, TracerInputs]:
-    """Each tracer's inputs, the same on every rank, after measuring the mocks that they need. Collective."""
+def load_mocks(analysis: Analysis, workspace: Workspace) -> tuple[dict[str, MockSet], dict[str, Mocks]]:
+    """Measure the mocks that the tracers need, and return what `tracer_inputs` takes. Collective."""
     planned = on_root(lambda: plan_suites(analysis, workspace.threads))
     sets = {name: each for name, each in planned.items() if each.used}
-    measured = measure_suites(sets, workspace)
-    return on_root(lambda: tracer_inputs(analysis, sets, measured))
+    return sets, measure_suites(sets, workspace)
+
+
+def load_inputs(analysis: Analysis, workspace: Workspace) -> dict[str, TracerInputs]:
+    """Each tracer's inputs, the same on every rank, after measuring the mocks that they need. Collective."""
+    mocks = load_mocks(analysis, workspace)
+    return on_root(lambda: tracer_inputs(analysis, *mocks))

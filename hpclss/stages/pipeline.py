@@ -32,6 +32,7 @@ from hpclss.stages.grid import build_emulator, first_design
 from hpclss.stages.inputs import TracerInputs, check_inputs, load_inputs
 from hpclss.stages.methods import run_method, spectrum_problems
 from hpclss.stages.problems import Problem, outline
+from hpclss.stages.profiles import profiles
 from hpclss.stages.published import current_summary, input_files, set_aside
 from hpclss.stages.results import describe_errors, fiducial_values, publish, write_errors
 from hpclss.stages.tables import calibration_table, describe
@@ -134,10 +135,12 @@ def fit_and_publish(analysis: Analysis, workspace: Workspace, inputs: Mapping[st
         workspace.say(f"The results here do not match these settings and inputs, and have moved to {folder}")
     fits, conversion = run_method(analysis, workspace, inputs)
     fiducial: dict[str, float] = {}
+    profiled: Record = {}
     for number, each in enumerate([*fits, conversion] if conversion else fits):
         workspace.compute("proven", key_of(key, number), lambda each=each: vars(each.emulator))  # type: ignore[misc]
         fiducial |= fiducial_values(each.problem, workspace)
-    return workspace.once(lambda: publish(analysis, fits, conversion, fiducial, key))
+        profiled |= profiles(each, workspace)
+    return workspace.once(lambda: publish(analysis, fits, conversion, fiducial, profiled, key))
 
 
 def run_fit(analysis: Analysis) -> None:

@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hpclss.config.analysis import Analysis
-from hpclss.config.cosmology import Prior
+from hpclss.config.cosmology import CosmologyParameters, Prior
 from hpclss.config.fitting import SHAPEFIT_PRIORS, GridSettings
-from hpclss.core import Measurement
 from hpclss.cosmology import LinearTheory
 from hpclss.emulator.exact import ExactModel
 from hpclss.emulator.parts import Part, Quantities, Spectrum
@@ -20,7 +19,7 @@ from hpclss.stages.external import read_external
 from hpclss.stages.inputs import TracerInputs
 from hpclss.stages.mock_sets import under
 from hpclss.theory.basis import REAL_SPACE, Sample
-from hpclss.theory.model import DAMPING, model_in_bins
+from hpclss.theory.model import DAMPING, box_bands, model_of
 from hpclss.theory.priors import nuisance_rules
 from hpclss.theory.shapefit import compress
 
@@ -60,17 +59,20 @@ def all_redshifts(analysis: Analysis) -> tuple[float, ...]:
     return tuple(sorted(external | {tracer.z for tracer in analysis.tracers.values()})) or (0.0,)
 
 
-def _spectrum(analysis: Analysis, name: str, data: Measurement) -> tuple[Spectrum, dict[str, Prior]]:
+def _spectrum(analysis: Analysis, name: str, given: TracerInputs) -> tuple[Spectrum, dict[str, Prior]]:
     """A tracer's part, and the prior of its damping scale if that varies."""
     tracer, settings, shapefit = analysis.tracers[name], analysis.model, analysis.method == "shapefit"
+    data = given.data
     with under(f"tracers.{name}"):
         if shapefit and data.observable in REAL_SPACE:
             raise ValueError("ShapeFit needs data in redshift space")
         rules = nuisance_rules(settings, Sample(data.observable, data.ells, tracer.nbar), tracer.nuisance)
         damping = rules.pop(DAMPING, 0.0)
         tied = {key: rule for key, rule in rules.items() if not isinstance(rule, Prior)}
-        mean_k = data.scale if tracer.mode_averaged else None
-        model = model_in_bins(settings, data.observable, data.ells, data.bins, mean_k, tied)
+        bands = given.window or box_bands(
+            data.observable, data.ells, data.bins, data.scale if tracer.mode_averaged else None
+        )
+        model = model_of(settings, data.observable, data.ells, bands, tied)
         free = {
             key: rule
             for key, rule in rules.items()
@@ -101,7 +103,7 @@ def cosmology_problem(
     fiducial, priors = analysis.cosmology.fiducial, dict(analysis.cosmology.vary)
     parts: dict[str, Part] = {}
     for name, given in tracers.items():
-        parts[name], damping = _spectrum(analysis, name, given.data)
+        parts[name], damping = _spectrum(analysis, name, given)
         priors |= damping
     gaussians = {**compressed, **read_external(analysis)}
     parts |= {name: part for name, (part, _) in gaussians.items()}
@@ -115,7 +117,7 @@ def shapefit_problem(
     analysis: Analysis, name: str, given: TracerInputs, theories: list[LinearTheory] | None
 ) -> Problem:
     """One tracer's ShapeFit. `theories` are those of `shapefit_cosmologies`; without them, the centre is rough."""
-    part, damping = _spectrum(analysis, name, given.data)
+    part, damping = _spectrum(analysis, name, given)
     shape = SHAPEFIT_PRIORS | analysis.shapefit.vary
     fiducial = {"n": 0.0} | (
         compress(theories[0], theories[1], theories[2], part.z, analysis.shapefit.dewiggle) if theories else {}
@@ -126,7 +128,7 @@ def shapefit_problem(
     return Problem(analysis, exact, analysis.grid if analysis.grid.design == "none" else GridSettings(), {name: given})
 
 
-def shapefit_cosmologies(analysis: Analysis, name: str) -> list:
+def shapefit_cosmologies(analysis: Analysis, name: str) -> list[CosmologyParameters]:
     """The fiducial cosmology, that of the tracer's distances, and the template's."""
     fiducial = analysis.cosmology.fiducial
     return [fiducial, analysis.tracers[name].fiducial or fiducial, analysis.shapefit.template or fiducial]

@@ -12,8 +12,6 @@ from hpclss.config.analysis import Analysis
 from hpclss.core import Array, Record
 from hpclss.emulator.parts import Quantities
 from hpclss.inference.chain import resample
-from hpclss.inference.optimiser import best_fit
-from hpclss.inference.region import confined
 from hpclss.inference.summary import summarise
 from hpclss.likelihood.dataset import flatten
 from hpclss.stages.calibrate import TheoryError, iterated_tracers
@@ -27,7 +25,6 @@ from hpclss.store.files import to_hdf5, write_atomically
 from hpclss.store.keys import file_hash, key_of
 
 _PACKAGES = ("hpclss", "classy", "emcee", "h5py", "mpi4py", "numba", "numpy", "pymultinest", "scipy")
-_OPTIMISER_STARTS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,11 +64,7 @@ def _all_parameters(fit: Fit, points: Array, random: np.random.Generator | None)
 
 def _outcome(fit: Fit) -> _Outcome:
     points, weights = fit.points, fit.chain.weights
-    target = confined(fit.likelihood.profile, fit.likelihood.priors, fit.problem.exact.base, fit.emulator)
-    likely = np.argsort(target.likelihood(points))[::-1][: len(points) // 10]
-    starts = points[likely[:: -(-len(likely) // _OPTIMISER_STARTS)]]
-    peak = best_fit(target, starts, np.sqrt(weights @ (points - weights @ points) ** 2))
-    best = {name: float(column[0]) for name, column in _all_parameters(fit, peak[None], None).items()}
+    best = {name: float(column[0]) for name, column in _all_parameters(fit, fit.peak[None], None).items()}
     samples = _all_parameters(fit, points, np.random.default_rng(fit.problem.analysis.sampler.seed))
     return _Outcome(fit, samples, best, summarise(samples, weights, best))
 
@@ -189,7 +182,12 @@ def write_errors(output: Path, described: Mapping[str, Record]) -> None:
 
 
 def publish(
-    analysis: Analysis, fits: Sequence[Fit], conversion: Fit | None, fiducial: Mapping[str, float], key: str
+    analysis: Analysis,
+    fits: Sequence[Fit],
+    conversion: Fit | None,
+    fiducial: Mapping[str, float],
+    profiles: Record,
+    key: str,
 ) -> Record:
     """Write the results and return the summary. It is written last, so that it marks a finished run."""
     of_data, converted = list(map(_outcome, fits)), [_outcome(conversion)] if conversion else []
@@ -225,6 +223,7 @@ def publish(
     summary = {
         "parameters": {name: found for outcome in converted + of_data for name, found in outcome.parameters.items()},
         "fiducial": fiducial,
+        "profiles": profiles,
         **_statistics(of_data),
         "emulator_chi2": max(outcome.fit.emulator_chi2 for outcome in converted + of_data),
         "sampler": analysis.sampler.name,

@@ -16,17 +16,22 @@ from hpclss.config.inputs import mock_numbers
 from hpclss.config.load import load_analysis
 from hpclss.core import Record
 from hpclss.errors import InputError
+from hpclss.inference.coverage import coverage
 from hpclss.parallel.farm import farm
 from hpclss.parallel.progress import say
 from hpclss.parallel.stopping import check_stop
 from hpclss.parallel.world import on_root
-from hpclss.stages.inputs import TracerInputs, load_inputs
+from hpclss.stages.calibrate import calibrate_tracers
+from hpclss.stages.inputs import TracerInputs, load_inputs, load_mocks, tracer_inputs
+from hpclss.stages.methods import spectrum_problems
+from hpclss.stages.mock_sets import MockSet
 from hpclss.stages.pipeline import build_grids, checked_key, fit_and_publish, run_fit, with_sampler
 from hpclss.stages.published import POSTERIOR, current_summary, read_summary
 from hpclss.stages.results import write_json
-from hpclss.stages.tables import scan_table
+from hpclss.stages.tables import coverage_table, scan_table
 from hpclss.stages.workspace import Task, Workspace, open_workspace
 from hpclss.store.files import read_record
+from hpclss.store.keys import key_of
 from hpclss.store.shelf import add_to_shelf
 
 T = TypeVar("T")
@@ -38,7 +43,6 @@ SHORTHANDS = {
     "s_min": ("tracers.*.range.0={}",),
     "k_fid": ("theory_error.k_fid={}",),
     "priors": ("model.priors={}",),
-    "mock": ("tracers.*.data.select={}",),
 }
 
 
@@ -46,7 +50,7 @@ SHORTHANDS = {
 class _OneRank(Workspace):
     """The workspace inside one task: it reads what the job has stored, and of its own results keeps the CLASS runs."""
 
-    stored: dict[str, Mapping[str, Record]] = field(default_factory=dict)  # shared by the tasks of one rank
+    stored: dict[str, ChainMap[str, Record]] = field(default_factory=dict)  # shared by the tasks of one rank
     own: dict[str, Record] = field(default_factory=dict)
 
     def once(self, function: Callable[[], T]) -> T:
@@ -57,77 +61,129 @@ class _OneRank(Workspace):
 
     def complete(self, label: str, tasks: Sequence[Task]) -> Mapping[str, Record]:
         if label not in self.stored:
-            self.stored[label] = self.finished(label)
-        results = ChainMap(self.own, self.stored[label])  # type: ignore[arg-type]
+            self.stored[label] = ChainMap({}, self.finished(label))  # type: ignore[arg-type]
+        results = self.stored[label] if label == "linear" else self.stored[label].new_child(self.own)
         missing = [task for task in tasks if task.key not in results]
         for task in missing:
             check_stop()
-            self.own[task.key] = task.compute()
+            results[task.key] = task.compute()
         if label == "linear" and missing:
-            add_to_shelf(self.work / label, {task.key: self.own[task.key] for task in missing})
+            add_to_shelf(self.work / label, {task.key: results[task.key] for task in missing})
         return results
 
 
-def _variants(setting: str, values: Sequence[str], base: Analysis) -> dict[str, list[str]]:
-    """The overrides of each variant, by label."""
-    if setting == "mock":
+@dataclass(frozen=True)
+class _Variant:
+    """One fit of a scan. `inputs` is not collective."""
+
+    analysis: Analysis
+    key: str
+    inputs: Callable[[], Mapping[str, TracerInputs]]
+
+
+def _folder(output: Path, name: str, label: str = "") -> Path:
+    """Where a scan goes, or one of its fits."""
+    return output / "scans" / quote(name, safe="") / (f"={quote(label, safe='')}" if label else "")
+
+
+def _fit_variants(workspace: Workspace, name: str, variants: Mapping[str, _Variant]) -> Record:
+    """Fit each variant that is stale into a folder of its own, and write the summaries of them all."""
+    labels = on_root(
+        lambda: [label for label, each in variants.items() if not current_summary(each.analysis.output, each.key)]
+    )
+    stale = [variants[label] for label in labels]
+    stored: dict[str, ChainMap[str, Record]] = {}
+
+    def fit_alone(index: int) -> None:
+        variant, alone = stale[index], _OneRank(workspace.output, workspace.threads, stored=stored)
         try:
-            values = [str(number) for number in mock_numbers(list(values))]
-        except ValueError as error:
-            raise InputError(f"scan mock: {error}") from None
-    if not 0 < len(values) <= MOST_VARIANTS:
-        raise InputError(f"scan: give between 1 and {MOST_VARIANTS} values")
-    templates = SHORTHANDS.get(setting, (setting + "={}",))
-    variants = {value: [template.replace("{}", value) for template in templates] for value in values}
-    return variants | ({"TE": []} if setting == "k_max" and base.theory_error else {})
+            fit_and_publish(variant.analysis, alone, variant.inputs(), variant.key)
+        except Exception as error:
+            error.add_note(f"in the fit for {name} = {labels[index]}")
+            raise
+
+    if stale:  # all ranks together compute what every fit is likely to need
+        first, inputs = stale[0].analysis, on_root(stale[0].inputs)
+        build_grids(first, workspace, inputs)
+        for problem in spectrum_problems(first, workspace, inputs):
+            calibrate_tracers(problem, workspace)
+        farm("fits", len(stale), fit_alone)
+    fits = on_root(lambda: {label: read_summary(each.analysis.output) for label, each in variants.items()})
+    scan: Record = {"setting": name, "folder": str(_folder(workspace.output, name)), "fits": fits}
+    scan["coverage"] = coverage(list(fits.values())) if name == "mock" else None
+    on_root(lambda: write_json(_folder(workspace.output, name) / "scan.json", scan))
+    say(f"\n{coverage_table(scan) if scan['coverage'] else scan_table(scan)}")
+    return scan
 
 
-def _fit_variants(
-    file: Path, overrides: Sequence[str], output: Path, name: str, variants: Mapping[str, list[str]]
+def _scan_overrides(
+    file: Path, overrides: Sequence[str], output: Path, name: str, changes: Mapping[str, list[str]]
 ) -> Record:
-    """Fit each variant into a folder of its own, then write and show the table of them all."""
-    folder = output / "scans" / quote(name, safe="")
+    """One fit for each list of further overrides. All are checked before any is fitted."""
 
-    def prepare() -> dict[str, tuple[Analysis, str]]:
+    def check_all() -> dict[str, tuple[Analysis, str]]:
         loaded = {
-            label: load_analysis(file, [*overrides, *own], folder / f"={quote(label, safe='')}")
-            for label, own in variants.items()
+            label: load_analysis(file, [*overrides, *own], _folder(output, name, label))
+            for label, own in changes.items()
         }
         return {label: (analysis, checked_key(analysis)) for label, analysis in loaded.items()}
 
-    planned = on_root(prepare)
+    planned = {label: (with_sampler(analysis), key) for label, (analysis, key) in on_root(check_all).items()}
     with open_workspace(output) as workspace:
-        stale = on_root(
-            lambda: [label for label, (analysis, key) in planned.items() if not current_summary(analysis.output, key)]
-        )
-        stored: dict[str, Mapping[str, Record]] = {}
+        variants = {
+            label: _Variant(analysis, key, load_inputs(analysis, workspace).copy)
+            for label, (analysis, key) in planned.items()
+        }
+        return _fit_variants(workspace, name, variants)
 
-        def fit_alone(analysis: Analysis, inputs: Mapping[str, TracerInputs], key: str) -> None:
-            try:
-                fit_and_publish(analysis, _OneRank(workspace.output, workspace.threads, stored=stored), inputs, key)
-            except Exception as error:
-                error.add_note(f"in the fit for {analysis.output}")
-                raise
 
-        tasks = []
-        for label in stale:
-            analysis, key = with_sampler(planned[label][0]), planned[label][1]
-            inputs = load_inputs(analysis, workspace)
-            if label == stale[0]:
-                build_grids(analysis, workspace, inputs)  # all ranks share the CLASS runs that every fit will need
-            tasks.append(partial(fit_alone, analysis, inputs, key))
-        if tasks:
-            farm("fits", len(tasks), lambda index: tasks[index]())
-        summaries = on_root(lambda: {label: read_summary(analysis.output) for label, (analysis, _) in planned.items()})
-        scan = {"setting": name, "folder": str(folder), "fits": summaries}
-        on_root(lambda: write_json(folder / "scan.json", scan))
-    say(f"\n{scan_table(scan)}")
-    return scan
+def _fitting(analysis: Analysis, numbers: Sequence[int], sets: Mapping[str, MockSet]) -> Analysis:
+    """The analysis of the mocks `numbers`. Given `sets`, they are also taken out of calibration and covariance."""
+    tracers = {}
+    for name, tracer in analysis.tracers.items():
+        changes: Record = {"data": tracer.data.model_copy(update={"select": tuple(numbers)})}
+        for key in ("calibration", "covariance"):
+            if (source := getattr(tracer, key)) and source.suite == tracer.data.suite and source.suite in sets:
+                others = tuple(number for number in sets[source.suite].numbers(source) if number not in numbers)
+                changes[key] = source.model_copy(update={"select": others})
+        tracers[name] = tracer.model_copy(update=changes)
+    return analysis.model_copy(update={"tracers": tracers})
+
+
+def _scan_mocks(analysis: Analysis, values: Sequence[str]) -> Record:
+    """Fit each mock on its own. One sampler run is enough for a mean and an interval."""
+    try:
+        numbers = mock_numbers(list(values))
+    except ValueError as error:
+        raise InputError(f"scan mock: {error}") from None
+    if len(numbers) > MOST_VARIANTS or not all(tracer.data.suite for tracer in analysis.tracers.values()):
+        raise InputError(f"scan mock: every tracer's data must come from a suite, and at most {MOST_VARIANTS} mocks")
+    analysis = analysis.model_copy(
+        update={"sampler": analysis.sampler.model_copy(update={"runs": analysis.sampler.runs or 1})}
+    )
+    together = _fitting(analysis, numbers, {})
+    key, analysis = on_root(lambda: checked_key(together)), with_sampler(analysis)
+    with open_workspace(analysis.output) as workspace:
+        sets, measured = load_mocks(together, workspace)
+        variants = {}
+        for number in numbers:
+            one = _fitting(analysis, [number], sets).model_copy(
+                update={"output": _folder(analysis.output, "mock", str(number))}
+            )
+            variants[str(number)] = _Variant(one, key_of(key, number), partial(tracer_inputs, one, sets, measured))
+        return _fit_variants(workspace, "mock", variants)
 
 
 def run_scan(file: Path, overrides: Sequence[str], analysis: Analysis, setting: str, values: Sequence[str]) -> Record:
     """One fit for each of `values`. A scan of k_max has sharp cuts, and ends with the file's theoretical error."""
-    return _fit_variants(file, overrides, analysis.output, setting, _variants(setting, values, analysis))
+    if setting == "mock":
+        return _scan_mocks(analysis, values)
+    if len(values) > MOST_VARIANTS or not all(0 < len(quote(value, safe="")) < 200 for value in values):
+        raise InputError(f"scan: give at most {MOST_VARIANTS} values, each short enough to name a folder")
+    templates = SHORTHANDS.get(setting, (setting + "={}",))
+    changes = {value: [template.replace("{}", value) for template in templates] for value in values}
+    changes |= {"TE": []} if setting == "k_max" and analysis.theory_error else {}
+    return _scan_overrides(file, overrides, analysis.output, setting, changes)
 
 
 def _other_cosmologies(analysis: Analysis) -> list[dict[str, float]]:
@@ -169,4 +225,4 @@ def run_stability(file: Path, overrides: Sequence[str], analysis: Analysis) -> R
         "k_fid -0.02": [k_fids(-0.02)],
         "k_fid +0.02": [k_fids(0.02)],
     }
-    return _fit_variants(file, overrides, analysis.output, "stability", variants)
+    return _scan_overrides(file, overrides, analysis.output, "stability", variants)

@@ -12,7 +12,7 @@ from hpclss.core import Measurement
 from hpclss.cosmology import LinearTheory, solve
 from hpclss.formats.binning import rows_inside
 from hpclss.theory.basis import REAL_SPACE
-from hpclss.theory.model import model_in_bins
+from hpclss.theory.model import box_bands, model_of
 
 
 @lru_cache(maxsize=16)
@@ -28,7 +28,7 @@ def synthesise(analysis: Analysis, tracer: Tracer, source: Synthetic) -> Measure
     bins = source.bin_width * (np.arange(count)[:, None] + [0, 1])
     if not (bins := bins[rows_inside(bins, tracer.range)]).size:
         raise ValueError(f"no bin has its centre in {list(tracer.range)}")
-    model = model_in_bins(analysis.model, source.observable, (0, 2, 4), bins)
+    model = model_of(analysis.model, source.observable, (0, 2, 4), box_bands(source.observable, (0, 2, 4), bins))
     truth = linear_theory(analysis.cosmology.fiducial.replacing(source.cosmology), tracer.z)
     fiducial = linear_theory(tracer.fiducial or analysis.cosmology.fiducial, tracer.z)
     distortion = () if source.observable in REAL_SPACE else truth.distortion(fiducial, tracer.z)

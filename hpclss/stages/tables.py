@@ -51,6 +51,15 @@ def describe(analysis: Analysis, summary: Record) -> str:
         f"{summary['sampler']}: {summary['effective_samples']:.0f} effective samples;"
         f" emulator chi2 {summary['emulator_chi2']:.2g}"
     )
+    for name, found in summary["profiles"].items():
+        ends = {
+            label: " to ".join(
+                "open" if end is None else rounded(end, summary["parameters"][name]["std"])
+                for end in found[f"interval_{label}"]
+            )
+            for label in ("68", "95")
+        }
+        lines.append(f"{name}: the profile likelihood gives {ends['68']} (68%) and {ends['95']} (95%)")
     errors = (summary["theory_error"] or {}).items()
     return "\n".join(
         lines + [f"{name}: theoretical error {origin(error)}; k_fid = {error['k_fid']:g}" for name, error in errors]
@@ -86,6 +95,15 @@ def scan_table(scan: Record) -> str:
                 f"{summary['chi2']:.1f}/{summary['dof']}",
             ]
         )
+    return table(rows)
+
+
+def coverage_table(scan: Record) -> str:
+    """Each parameter over the mocks of a scan. Bias and scatter are in the quoted standard deviation."""
+    rows = [[f"{len(scan['fits'])} mocks", "bias", "scatter", "in 68% interval", "in 95% interval"]]
+    for name, found in scan["coverage"].items():
+        covered = (f"{100 * found[f'covered_{level}']:.0f}%" for level in (68, 95))
+        rows.append([name, f"{found['bias']:+.2f} +/- {found['bias_error']:.2f}", f"{found['scatter']:.2f}", *covered])
     return table(rows)
 
 

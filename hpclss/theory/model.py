@@ -166,14 +166,17 @@ def resummation_of(settings: ModelSettings) -> str | None:
     return BASES[settings.basis].resummation if settings.resummation == "auto" else settings.resummation
 
 
-def model_in_bins(
+def box_bands(observable: str, ells: Sequence[int], bins: Array, mean_k: Array | None = None) -> Bands:
+    """Averages between the (n, 2) edges `bins`, as in a periodic box."""
+    return in_separations(bins, ells) if observable == "xi" else in_bins(bins, mean_k)
+
+
+def model_of(
     settings: ModelSettings,
     observable: str,
     ells: Sequence[int],
-    bins: Array,
-    mean_k: Array | None = None,
+    bands: Bands,
     tied: Mapping[str, Polynomial | float] | None = None,
 ) -> Model:
-    """The model that a parameter file describes, averaged between the (n, 2) edges `bins`."""
-    bands = in_separations(bins, ells) if observable == "xi" else in_bins(bins, mean_k)
+    """The model that a parameter file describes."""
     return Model(bands, ells, settings.basis, resummation_of(settings), settings.km, settings.kr, observable, tied)
