@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 
+from hpclss import Cosmology
 from hpclss.emulator.regression import regression_design
 from hpclss.emulator.taylor import taylor_design
+from hpclss.numerics.chart import extend_rows, make_chart
 
 
 def emulate(design, function):
@@ -36,3 +38,18 @@ def test_the_default_design_reproduces_any_cubic_from_few_class_runs(names, clas
     assert len({tuple(row) for row in design.points[:, ~np.isin(names, ["ln10As", "n_s"])]}) == class_runs
     assert design.covers(cloud)
     assert not design.covers(cloud + 5 * cloud.std(axis=0))
+
+
+def test_the_chart_follows_class():
+    """Its changes from one cosmology to another are CLASS's, which is what straightens the degeneracies."""
+    names, redshifts = ["h", "w0", "wa", "Omega_k"], [1.4, 0.5]
+    points = np.array([[0.68, -1, 0, 0], [0.75, -1.3, 0.6, 0.04]])
+    fixed = {"omega_b": 0.022, "omega_cdm": 0.12, "ln10As": 3.0, "n_s": 0.96, "m_nu": 0.0}
+    exact = []
+    for point in points:
+        theory = Cosmology(**fixed, **dict(zip(names, point, strict=True))).solve(redshifts)
+        amplitude = [np.interp(0.05, theory.k * point[0], power) / point[0] ** 3 for power in theory.power]
+        rate = theory.expansion_rate * theory.r_drag
+        exact.append(np.column_stack([*np.log([amplitude, theory.distance / theory.r_drag, rate]), theory.growth_rate]))
+    ours = extend_rows(points, make_chart(names, dict.fromkeys(names, 0) | fixed, redshifts))[:, 4:-2]
+    np.testing.assert_allclose(np.diff(ours, axis=0)[0], np.diff(exact, axis=0).ravel(), atol=2e-3)

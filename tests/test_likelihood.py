@@ -29,7 +29,9 @@ def random_block(random, tracer, size, linear):
     priors = {"b1": Prior(normal=(2, 1))} | {
         name: Prior(normal=(random.normal(), random.uniform(0.5, 2))) for name in linear
     }
-    return Block(tracer, random_data(random, size), ("A", "h"), terms, monomials, priors, marginalisable(monomials, priors))
+    return Block(
+        tracer, random_data(random, size), ("A", "h"), terms, monomials, priors, marginalisable(monomials, priors)
+    )
 
 
 def offset_and_design(block, values):

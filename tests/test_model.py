@@ -10,6 +10,7 @@ from scipy.interpolate import CubicSpline
 
 from hpclss import InputError, LinearSpectrum, Model
 from hpclss.numerics.polynomial import variable
+from hpclss.theory.correlation import in_separations
 from hpclss.theory.geometry import in_bins
 
 ROOT = Path(__file__).parents[1]
@@ -34,7 +35,7 @@ def toy_spectrum(seed):
     k = np.geomspace(1e-4, 100, 1500)
     x = k / turnover
     smooth = 3e4 * x**tilt * (np.log(np.e + 0.6 * x) / (1 + 0.35 * x**2)) ** 2
-    return LinearSpectrum(k, smooth * (1 + 0.05 * np.sin(k * horizon) * np.exp(-((k / 0.2) ** 1.4))), f=f)
+    return LinearSpectrum(k, smooth * (1 + 0.05 * np.sin(k * horizon) * np.exp(-((k / 0.2) ** 1.4))), f, horizon)
 
 
 def predictions(case, linear, resummation, distorted):
@@ -141,3 +142,19 @@ def test_the_kernel_table_is_what_its_script_derives():
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+def test_the_correlation_function_matches_quadrature(case):
+    s, linear = case["s"][:], linear_of(case)
+    model = Model(s, observable="xi", km=case.attrs["km"], kr=case.attrs["kr"])
+    ours = [model(linear, dict(zip(model.parameters, row, strict=True))) for row in case["eft_params"][:]]
+    reference = case["quadrature/xi_resummed"][:] * s**2
+    assert (abs(ours * s**2 - reference) / abs(reference[:, :1]).max(axis=-1, keepdims=True)).max() < 0.01
+
+
+def test_the_correlation_function_is_distorted_and_binned_in_separation():
+    linear, bins = toy_spectrum(8), np.array([[30.0, 34], [98, 106]])
+    s = np.linspace(*bins.T, 17).T
+    points = Model(1.04 * s.ravel(), observable="xi")(linear, GALAXY).reshape(3, *s.shape)
+    binned = Model(in_separations(bins, (0, 2, 4)), observable="xi")(linear, GALAXY, 1.04, 1.04)
+    np.testing.assert_allclose(binned, simpson(points * s**2) / simpson(s**2), atol=5e-6)

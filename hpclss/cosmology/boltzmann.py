@@ -50,6 +50,20 @@ def wavenumbers(Omega_k: float) -> Array:
     return np.geomspace(max(1e-4, 4 * abs(Omega_k) ** 0.5 / HUBBLE_DISTANCE), K_MAX, 700)
 
 
+def _last_scattering(solver: Any) -> tuple[float, float]:
+    """The sound horizon and D_M in Mpc where the optical depth is 1 without reionisation, as Planck defines z*.
+
+    CLASS's own z* counts reionisation in, which moves θ* by ten times its error.
+    """
+    history, background = solver.get_thermodynamics(), solver.get_background()
+    z = np.interp(-np.exp(-1 - solver.tau_reio()), -history["exp(-kappa)"], history["z"])
+    horizon, distance = (
+        np.exp(np.interp(-np.log1p(z), -np.log1p(background["z"][:-1]), np.log(background[name][:-1])))
+        for name in ("comov.snd.hrz.", "ang.diam.dist.")
+    )
+    return float(horizon), float(distance * (1 + z))
+
+
 def solve(cosmology: CosmologyParameters, redshifts: Sequence[float]) -> LinearTheory:
     """Run CLASS once for all `redshifts`.
 
@@ -73,7 +87,7 @@ def solve(cosmology: CosmologyParameters, redshifts: Sequence[float]) -> LinearT
     def power(z: float, cdm_and_baryons: bool) -> Any:
         return solver.get_pk_all(k * h, z, nonlinear=False, cdmbar=cdm_and_baryons and cosmology.m_nu > 0) * h**3
 
-    last_scattering = solver.get_current_derived_parameters(["rs_star", "ra_star"])
+    r_star, distance_star = _last_scattering(solver)
     theory = LinearTheory(
         cosmology=cosmology,
         redshifts=np.array(redshifts, float),
@@ -85,8 +99,8 @@ def solve(cosmology: CosmologyParameters, redshifts: Sequence[float]) -> LinearT
         expansion_rate=np.array([solver.Hubble(z) * HUBBLE_DISTANCE / h for z in redshifts]),
         distance=np.array([solver.angular_distance(z) * (1 + z) * h for z in redshifts]),
         r_drag=solver.rs_drag() * h,
-        r_star=last_scattering["rs_star"] * h,
-        distance_star=last_scattering["ra_star"] * h,
+        r_star=r_star * h,
+        distance_star=distance_star * h,
         Omega_m=solver.Omega_m(),
     )
     solver.struct_cleanup()

@@ -12,6 +12,7 @@ from hpclss.core import Array
 from hpclss.cosmology import LinearTheory
 from hpclss.emulator.design import needs_class
 from hpclss.emulator.parts import Part
+from hpclss.numerics.chart import NO_CHART, make_chart
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +44,13 @@ class ExactModel:
     def identity(self) -> Any:
         """Everything but the point that the vector depends on."""
         return self.base, self.names, [(name, part.identity, part.references) for name, part in self.parts.items()]
+
+    @property
+    def chart(self) -> Array:
+        """Extra coordinates for a polynomial, where dark energy or curvature varies."""
+        if not {"w0", "wa", "Omega_k"} & set(self.names):
+            return NO_CHART
+        return make_chart(self.names, self.base.model_dump(), [z for z in self.redshifts if z > 0] or [1.0])
 
     def class_runs(self, points: Array) -> dict[CosmologyParameters, list[int]]:
         """The rows of `points` by the CLASS run that serves them, which has the base's primordial spectrum."""

@@ -11,6 +11,7 @@ import numpy as np
 from hpclss.config.cosmology import CosmologyParameters, Prior
 from hpclss.core import Array
 from hpclss.inference.target import Target
+from hpclss.numerics.chart import extend_rows
 from hpclss.numerics.jit import kernel
 from hpclss.numerics.surface import Surface
 
@@ -19,22 +20,17 @@ _STEEPNESS = 1e6
 
 
 @kernel
-def _wall_height(point: Array, affine: Array) -> float:
-    """The last row of `affine` gives w0 + wa, and the others the emulator's coordinates."""
-    radius2 = value = 0.0
-    for row in range(len(affine)):
-        radius2 += value**2
-        value = affine[row, 0]
-        for column in range(1, affine.shape[1]):
-            value += affine[row, column] * point[column - 1]
-    return _STEEPNESS * (max(value, 0.0) ** 2 + max(np.sqrt(radius2) - REACH, 0.0) ** 2)
-
-
-@kernel
-def _wall_heights(points: Array, affine: Array) -> Array:
-    heights = np.empty(len(points))
+def _wall_heights(points: Array, affine: Array, chart: Array) -> Array:
+    """At each row of the emulator's inputs. The last row of `affine` gives w0 + wa, and the others its coordinates."""
+    extended, heights = extend_rows(points, chart), np.empty(len(points))
     for n in range(len(points)):
-        heights[n] = _wall_height(points[n], affine)
+        radius2 = value = 0.0
+        for row in range(len(affine)):
+            radius2 += value**2
+            value = affine[row, 0]
+            for column in range(extended.shape[1]):
+                value += affine[row, 1 + column] * extended[n, column]
+        heights[n] = _STEEPNESS * (max(value, 0.0) ** 2 + max(np.sqrt(radius2) - REACH, 0.0) ** 2)
     return heights
 
 
@@ -56,15 +52,16 @@ def confined(
     likelihood: Callable[[Array], Any], priors: Mapping[str, Prior], base: CosmologyParameters, emulator: Surface
 ) -> Target:
     """The target for `likelihood`, whose first parameters are the emulator's inputs."""
-    names = list(priors)[: len(emulator.centre)]
-    dark_energy = [
-        sum(getattr(base, name) for name in ("w0", "wa") if name not in names),
-        *np.isin(names, ["w0", "wa"]),
-    ]
-    affine = np.vstack([np.column_stack([-emulator.scaling @ emulator.centre, emulator.scaling]), dark_energy])
-    log_share = np.log(_allowed_share(base, priors)) if any(dark_energy[1:]) else 0.0
+    inputs, chart = emulator.inputs, emulator.chart
+    varied = np.isin(list(priors)[:inputs], ["w0", "wa"])
+    affine = np.zeros((len(emulator.scaling) + 1, 1 + len(emulator.centre)))
+    affine[:-1] = np.column_stack([-emulator.scaling @ emulator.centre, emulator.scaling])
+    affine[-1, : 1 + inputs] = [sum(getattr(base, name) for name in ("w0", "wa") if name not in priors), *varied]
+    log_share = np.log(_allowed_share(base, priors)) if varied.any() else 0.0
 
     def with_walls(x: Array) -> Any:
-        return likelihood(x) - log_share - (_wall_height if x.ndim == 1 else _wall_heights)(x, affine)
+        if x.ndim == 1:
+            return likelihood(x) - log_share - _wall_heights(x[None, :inputs], affine, chart)[0]
+        return likelihood(x) - log_share - _wall_heights(np.ascontiguousarray(x[:, :inputs]), affine, chart)
 
     return Target(with_walls, priors)

@@ -50,9 +50,11 @@ def _stack(arrays: Sequence[Array], fill: float = 0, multiple: int = 1) -> Array
 
 
 def _affine(block: Block, names: Sequence[str]) -> Array:
-    affine = np.zeros((1 + len(block.inputs), 1 + len(names)))
-    affine[:, 0] = [1, *-block.terms.scaling @ block.terms.centre]
-    affine[1:, [1 + names.index(name) for name in block.inputs]] = block.terms.scaling
+    terms = block.terms
+    added = len(terms.centre) - len(block.inputs)
+    affine = np.zeros((1 + len(terms.scaling), 1 + len(names) + added))
+    affine[:, 0] = [1, *-terms.scaling @ terms.centre]
+    affine[1:, [*(1 + names.index(name) for name in block.inputs), *range(-added, 0)]] = terms.scaling
     return affine
 
 
@@ -102,6 +104,7 @@ class Likelihood:
             terms=_stack([_term_indices(block, self.names) for block in blocks]),
             data=_stack(data),
             priors=_stack(linear_priors, fill=1),
+            chart=blocks[0].terms.chart,  # blocks with a chart share their emulator, whose inputs come first
         )
         self._is_linear = _stack([np.ones(len(block.linear), bool) for block in blocks])
         self._constant = -sum(constants) / 2

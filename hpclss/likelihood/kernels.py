@@ -5,13 +5,17 @@ from typing import NamedTuple
 import numpy as np
 
 from hpclss.core import Array
+from hpclss.numerics.chart import extend_rows
 from hpclss.numerics.jit import kernel
 
 UNROLL = 4  # the count of monomials is padded to a multiple of this
 
 
 class Tables(NamedTuple):
-    """The first axis is the tracer; the others are padded to a common size. Below, x stands for (1, parameters)."""
+    """The first axis is the tracer; the others are padded to a common size. Below, x stands for (1, parameters).
+
+    The parameters end with any coordinates that `chart` adds.
+    """
 
     affine: Array  # (tracer, 1 + coordinate, 1 + parameter): from x to (1, the emulator's coordinates)
     factors: Array  # (tracer, monomial, degree): indices into those
@@ -19,6 +23,7 @@ class Tables(NamedTuple):
     terms: Array  # (tracer, term, 1 + degree): the term's row of the design, then indices into x of its multiplier
     data: Array  # (tracer, mode)
     priors: Array  # (tracer, 2, linear parameter): mean and precision
+    chart: Array
 
 
 @kernel
@@ -91,6 +96,7 @@ def log_likelihoods(points: Array, determinant_weight: float, constant: float, *
     """constant − ½ (least χ² + determinant_weight ln det F2) at each row. `arrays` are the `Tables`."""
     tables = Tables(*arrays)
     scratch, design, lower = _workspace(tables)
+    points = extend_rows(points, tables.chart)
     result = np.full(len(points), constant)
     for n in range(len(points)):
         for tracer in range(len(tables.data)):
@@ -107,6 +113,7 @@ def linear_parameters(points: Array, noise: Array, tables: Tables) -> Array:
     `noise` and the result have shape (points, tracer, linear parameter).
     """
     scratch, design, lower = _workspace(tables)
+    points = extend_rows(points, tables.chart)
     result = noise.copy()
     for n in range(len(points)):
         for tracer in range(len(tables.data)):

@@ -6,7 +6,7 @@ import numpy as np
 
 from hpclss.core import Array
 
-_COMPONENTS = 5
+_COMPONENTS = 6
 _ITERATIONS = 200
 _FLOOR = 0.01  # the share of the samples' own Gaussian, which keeps the tails from falling faster than that
 
@@ -48,7 +48,7 @@ def fit_mixture(samples: Array, weights: Array) -> Mixture:
         return Mixture(means, np.linalg.inv(np.linalg.cholesky(covariances)), shares)
 
     whitened = np.linalg.solve(np.linalg.cholesky(overall), (samples - weights @ samples).T).T
-    logs = whitened @ np.random.default_rng(0).standard_normal((samples.shape[1], _COMPONENTS))
+    logs = 3 * whitened @ np.random.default_rng(0).standard_normal((samples.shape[1], _COMPONENTS))
     for _ in range(_ITERATIONS):
         mixture = from_memberships(np.exp(logs - np.logaddexp.reduce(logs, axis=1, keepdims=True)))
         logs = mixture.log_components(samples)[:, 1:]

@@ -1,11 +1,12 @@
 """Array-valued polynomials of a few parameters: what an emulator is made of."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import combinations_with_replacement
 
 import numpy as np
 
 from hpclss.core import Array
+from hpclss.numerics.chart import NO_CHART, added_size, extend_rows
 
 
 def monomial_factors(dimensions: int, degree: int) -> Array:
@@ -18,8 +19,8 @@ class Surface:
     """A polynomial in the coordinates u = scaling (x − centre). It was made to hold for |u| ≤ 1.
 
     Attributes:
-        centre: Shape (n,).
-        scaling: Shape (n, n).
+        centre: Shape (n,), where x is a point followed by any coordinates that `chart` adds.
+        scaling: Shape (coordinates, n).
         factors: See `monomial_factors`, shape (monomials, degree).
         coefficients: Shape (monomials, *the shape of a value).
     """
@@ -28,10 +29,17 @@ class Surface:
     scaling: Array
     factors: Array
     coefficients: Array
+    chart: Array = field(default_factory=NO_CHART.copy)
+
+    @property
+    def inputs(self) -> int:
+        """The length of a point."""
+        return len(self.centre) - (added_size(self.chart) if self.chart.size else 0)
 
     def coordinates(self, points: Array) -> Array:
         """u at each row of `points`."""
-        return (points - self.centre) @ self.scaling.T
+        extended = extend_rows(np.ascontiguousarray(points), self.chart) if self.chart.size else points
+        return (extended - self.centre) @ self.scaling.T
 
     def monomials(self, points: Array) -> Array:
         """Shape (len(points), monomials)."""

@@ -129,8 +129,8 @@ def _mock_block(problem: Problem, name: str, terms: Array) -> Block:
 
 def _calibrate(problem: Problem, name: str, terms: Array, k_fid: float | None) -> Calibration:
     given = problem.tracers[name]
-    of_mean = given.covariance if given.calibration_covariance is None else given.calibration_covariance
-    return calibrate(_mock_block(problem, name, terms), of_mean, given.covariance_mocks, k_fid)
+    assert given.calibration_covariance is not None
+    return calibrate(_mock_block(problem, name, terms), given.calibration_covariance, given.covariance_mocks, k_fid)
 
 
 def _as_error(problem: Problem, name: str, found: Calibration, point: Array) -> TheoryError:

@@ -143,10 +143,10 @@ def fit(problem: Problem, workspace: Workspace, sampler: SamplerSettings) -> Fit
             workspace.say("The posterior reaches beyond the grid; recentring it")
             design = better_design(exact, points[:, :inputs], inaccurate)
             continue
-        # The first grid usually passes. Later ones are tested on the pilot's samples before they are worth sampling.
+        # The first grid of ΛCDM usually passes. Others are tested on the pilot before they are worth sampling.
         error = (
             _emulator_chi2(problem, workspace, likelihood, points, chain.weights)
-            if attempt or not sampler.name or problem.grid.design == "none"
+            if attempt or exact.chart.size or not sampler.name or problem.grid.design == "none"
             else 0.0
         )
         if error <= EMULATOR_TOLERANCE and sampler.name:

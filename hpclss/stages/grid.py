@@ -24,7 +24,9 @@ def _first_degree(exact: ExactModel) -> int:
 def first_design(exact: ExactModel, settings: GridSettings) -> Design:
     """The design that the settings ask for. It does not depend on the data, so many fits can share it."""
     if settings.design != "full" or not exact.names:
-        return regression_design(first_cloud(exact.centre, exact.priors), exact.names, _first_degree(exact))
+        return regression_design(
+            first_cloud(exact.centre, exact.priors, exact.chart), exact.names, _first_degree(exact), exact.chart
+        )
     if len(exact.names) > taylor.MOST_PARAMETERS:
         raise InputError(f"grid.design: a full grid is limited to {taylor.MOST_PARAMETERS} parameters; use 'auto'")
     for name in settings.steps:
@@ -34,7 +36,7 @@ def first_design(exact: ExactModel, settings: GridSettings) -> Design:
 
 def better_design(exact: ExactModel, cloud: Array, inaccurate: int) -> Design:
     """A design around the posterior samples `cloud`, of higher degree the more often one has proved `inaccurate`."""
-    return regression_design(cloud, exact.names, min(_first_degree(exact) + inaccurate, HIGHEST_DEGREE))
+    return regression_design(cloud, exact.names, min(_first_degree(exact) + inaccurate, HIGHEST_DEGREE), exact.chart)
 
 
 def emulator_key(exact: ExactModel, design: Design) -> str:

@@ -36,7 +36,7 @@ class TracerInputs:
         covariance_mocks: How many mocks it was estimated from; None if it is exact.
         window: How the true spectrum appears in the data, unless it is just averaged in bins.
         calibration: The mean of the calibration mocks.
-        calibration_covariance: The covariance of that mean, shape (n, n).
+        calibration_covariance: The covariance of that mean, or without mocks that of the data's, shape (n, n).
         calibration_overlap: Whether the calibration is, or includes, the fitted data.
     """
 
@@ -209,16 +209,16 @@ def _tracer_inputs(name: str, analysis: Analysis, suites: _Suites) -> TracerInpu
         noise = np.random.default_rng([tracer.data.synthetic.seed, *name.encode()]).standard_normal(len(covariance))
         data = replace(data, poles=data.poles + (np.linalg.cholesky(covariance) @ noise).reshape(data.poles.shape))
         fitted = [data]
-    if not tracer.calibration:
-        return TracerInputs(data, covariance, count, window)
-
     with under(f"tracers.{name}.calibration"):
-        if tracer.calibration.synthetic and tracer.calibration.synthetic.seed is not None:
+        if tracer.calibration and tracer.calibration.synthetic and tracer.calibration.synthetic.seed is not None:
             raise ValueError("only data can be drawn with noise")
-        members = _cut_like(data, tracer.calibration, suites)
-    calibration_volume = suites.volume(tracer.calibration) or source.mock_volume
+        members = _cut_like(data, tracer.calibration, suites) if tracer.calibration else fitted
+    calibration = tracer.calibration or tracer.data
+    calibration_volume = suites.volume(calibration) or source.mock_volume
     in_mock_volumes = calibration_volume / volume if calibration_volume and volume else 1
-    of_mean = one_mock / (in_mock_volumes * (tracer.calibration.mocks or len(members)))
+    of_mean = one_mock / (in_mock_volumes * (calibration.mocks or len(members)))
+    if not tracer.calibration:  # only a mean of several mocks is known better than its covariance says
+        return TracerInputs(data, covariance, count, window, None, min(of_mean, covariance, key=np.trace))
     return TracerInputs(data, covariance, count, window, mean_of(members), of_mean, _overlap(fitted, members))
 
 

@@ -50,7 +50,7 @@ class Problem:
     def block(self, name: str, data: DataSet, terms: Surface, marginalise: bool = True) -> Block:
         """The part `name` with `terms`: the emulator's, or constant ones."""
         part, linear = self.exact.parts[name], self.linear(name, marginalise)
-        return Block(name, data, self.exact.names[: len(terms.centre)], terms, part.monomials, part.nuisance, linear)
+        return Block(name, data, self.exact.names[: terms.inputs], terms, part.monomials, part.nuisance, linear)
 
 
 def all_redshifts(analysis: Analysis) -> tuple[float, ...]:

@@ -27,12 +27,15 @@ def _bridge() -> tuple[Array, Array]:
 
 
 def by_sine_transform(power: Array, r_drag: float) -> Array:
-    """Cut the acoustic peak out of the sine transform of ln(kP) (Hamann et al. 2010). In and out on `GRID`.
+    """Cut the acoustic peak out of the sine transform of ln P (Hamann et al. 2010). In and out on `GRID`.
 
     The cut scales with `r_drag`, so the result is a smooth function of cosmology.
     """
     k = (np.arange(_SAMPLES) + 0.5) * _REACH / (_SAMPLES * r_drag)
-    harmonics = fft.dst(interpolate(GRID.ln_k, np.log(GRID.k * power), np.log(k))).reshape(-1, 2)
+    ln_k = np.log(k)
+    ln_power = interpolate(GRID.ln_k, np.log(power), ln_k)
+    # Without the power law through the ends, the cut cannot depend on the amplitude or the tilt.
+    harmonics = fft.dst(ln_power - np.interp(ln_k, ln_k[[0, -1]], ln_power[[0, -1]])).reshape(-1, 2)
     sides, bridge = _bridge()
     peak = np.zeros_like(harmonics)
     peak[_PEAK] = harmonics[_PEAK] - bridge @ harmonics[sides]

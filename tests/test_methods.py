@@ -1,0 +1,171 @@
+"""The other analyses end to end, on synthetic data. Few need more than one CLASS run."""
+
+import json
+
+import numpy as np
+import pytest
+from launch import HPCLSS, run
+
+import hpclss
+from hpclss.config.load import load_analysis
+from hpclss.stages.plan import plan
+
+TEXT = """
+output: out
+cosmology:
+  fiducial: {h: 0.68, omega_b: 0.022, omega_cdm: 0.12, ln10As: 3.0, n_s: 0.96}
+  vary: {ln10As: {uniform: [2, 4]}}
+tracers:
+  LRG:
+    z: 0.8
+    nbar: 1e-3
+    data: {synthetic: {bin_width: 0.01, parameters: {b1: 2.0, b2: 0.6, b4: 0.6}, cosmology: {ln10As: 3.05}}}
+    covariance: {gaussian: {volume: 1e11}}
+    range: [0.02, 0.2]
+sampler: {runs: 1, live_points: 200}
+"""
+MATTER = (
+    "model={basis: eastcoast, priors: matter}",
+    "tracers.LRG.data.synthetic.observable=Pmm",
+    "tracers.LRG.data.synthetic.parameters={gamma: 0.5}",
+)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("methods")
+    (folder / "analysis.yaml").write_text(TEXT)
+    return folder
+
+
+def command(folder, *words, settings=(), ranks=1, status=0):
+    result = run(
+        HPCLSS, words[0], "analysis.yaml", *words[1:], *(f"--set={s}" for s in settings), ranks=ranks, cwd=folder
+    )
+    assert result.returncode == status, result.stderr
+    return result
+
+
+def fitted(folder, *settings):
+    command(folder, "fit", settings=settings)
+    return json.loads((folder / "out/summary.json").read_text())
+
+
+def shift(summary, name, truth):
+    return (summary["parameters"][name]["mean"] - truth) / summary["parameters"][name]["std"]
+
+
+def test_shapefit_compresses_and_a_new_conversion_needs_no_refit(folder):
+    gaussian = fitted(folder, "method=shapefit")
+    for name, truth in {"LRG.alpha_par": 1, "LRG.alpha_perp": 1, "LRG.m": 0, "ln10As": 3.05}.items():
+        assert abs(shift(gaussian, name, truth)) < 1
+    assert abs(shift(gaussian, "LRG.fsigma8", gaussian["fiducial"]["LRG.fsigma8"] * np.exp(0.025))) < 1
+    log = command(folder, "convert", settings=["method=shapefit", "shapefit.conversion=samples"]).stdout
+    assert "%" not in log.partition("Converting")[0]
+    samples = json.loads((folder / "out/summary.json").read_text())
+    assert samples["parameters"]["LRG.m"] == gaussian["parameters"]["LRG.m"]
+    assert abs(shift(samples, "ln10As", gaussian["parameters"]["ln10As"]["mean"])) < 0.2
+    assert "ln10As" in run(HPCLSS, "compare", "out", "out/previous/1", cwd=folder).stdout
+
+
+def test_external_information_alone_gives_its_own_posterior_and_profile(folder):
+    external = (
+        "external.lensing={quantities: [ln10As, n_s], mean: [3.1, 0.95], covariance: [[4e-4, 1e-4], [1e-4, 1e-4]]}"
+    )
+    summary = fitted(
+        folder, "tracers.LRG=null", external, "cosmology.vary.n_s={uniform: [0.8, 1.1]}", "profile=[ln10As]"
+    )
+    assert summary["parameters"]["ln10As"]["std"] == pytest.approx(0.02, rel=0.08)
+    assert abs(shift(summary, "n_s", 0.95)) < 0.15
+    assert summary["log_evidence"] == pytest.approx(-np.log(2 * 0.3), abs=0.35)
+    assert summary["profiles"]["ln10As"]["interval_68"] == pytest.approx([3.08, 3.12], abs=2e-4)
+    assert summary["profiles"]["ln10As"]["interval_95"] == pytest.approx([3.0608, 3.1392], abs=2e-4)
+
+
+def test_sampling_the_linear_parameters_or_the_exact_model_changes_nothing(folder):
+    settings = (*MATTER, "model.nuisance.gamma={normal: [0, 2]}", "sampler.name=emcee")
+    marginalised, sampled = fitted(folder, *settings), fitted(folder, *settings, "model.marginalise=false")
+    for name, truth in (("ln10As", 3.05), ("LRG.gamma", 0.5)):
+        assert abs(shift(marginalised, name, truth)) < 0.15
+        assert abs(shift(sampled, name, truth)) < 0.15
+        assert sampled["parameters"][name]["std"] == pytest.approx(marginalised["parameters"][name]["std"], rel=0.07)
+    assert sampled["log_evidence"] == pytest.approx(marginalised["log_evidence"], abs=0.05)
+
+
+@pytest.mark.slow
+def test_a_fit_without_the_emulator(folder):
+    emulated, exact = fitted(folder, *MATTER), fitted(folder, *MATTER, "grid.design=none")
+    assert abs(shift(exact, "ln10As", emulated["parameters"]["ln10As"]["mean"])) < 0.15
+    assert exact["importance_log_evidence"] == pytest.approx(emulated["importance_log_evidence"], abs=0.05)
+
+
+def test_a_scan_shows_which_model_of_the_fingers_of_god_made_the_data(folder):
+    settings = ("model.basis=eastcoast", "tracers.LRG.data.synthetic.parameters={b1: 1, Sigma: 4}")
+    command(folder, "scan", "priors", "spt_fog", "matter_no_b4", settings=settings, ranks=2)
+    fits = json.loads((folder / "out/scans/priors/scan.json").read_text())["fits"]
+    assert abs(shift(fits["spt_fog"], "LRG.Sigma", 4)) < 0.3
+    assert fits["spt_fog"]["chi2"] < 0.1 < 10 < fits["matter_no_b4"]["chi2"]
+    assert (folder / "out/scans/priors/scan.pdf").stat().st_size > 1000
+
+
+@pytest.fixture(scope="module")
+def mocks(folder):
+    """Settings for 40 noisy matter spectra with a two-loop-like term, and their exact covariance."""
+    k = np.arange(2, 30) / 100 + 0.005
+    linear = hpclss.Cosmology(h=0.68, omega_b=0.022, omega_cdm=0.12, ln10As=3.0, n_s=0.96).linear(0.8)
+    power = hpclss.Model(k, basis="eastcoast", resummation="wiggle", observable="Pmm")(linear, {"gamma": 0.5})[0]
+    error = 0.01 * power
+    noisy = (power + 40 * (k / 0.3) ** 6)[:, None] + error[:, None] * np.random.default_rng(1).normal(size=(28, 40))
+    for name, table in (("k", k), ("mocks", noisy), ("covariance", np.diag(error**2))):
+        np.savetxt(folder / f"{name}.txt", table)
+    suite = "suites.boxes.spectra={tables: {k: k.txt, Pmm: mocks.txt}}"
+    tracer = "tracers.LRG={z: 0.8, data: {suite: boxes}, covariance: {file: covariance.txt}, "
+    tracer += "mode_averaged: true, range: [0.02, 0.3]}"
+    return MATTER[0], suite, tracer, "theory_error={}"
+
+
+def test_a_stored_calibration_gives_the_same_fit_and_holds_only_for_its_tracer(folder, mocks):
+    calibrating = (*mocks, "tracers.LRG.calibration={suite: boxes, select: 21-40}", "tracers.LRG.data.select=1-20")
+    assert "envelope2" in command(folder, "calibrate", settings=calibrating).stdout
+    (folder / "out/theory_error.json").rename(folder / "stored.json")
+    storing = (*mocks, "theory_error.file=stored.json", "tracers.LRG.data.select=1-20")
+    direct, stored = fitted(folder, *calibrating), fitted(folder, *storing)
+    assert stored["parameters"]["ln10As"]["mean"] == pytest.approx(direct["parameters"]["ln10As"]["mean"], abs=1e-6)
+    assert abs(shift(direct, "ln10As", 3.0)) < 0.7
+    assert "z = 0.8, not 0.5" in command(folder, "run", settings=(*storing, "tracers.LRG.z=0.5"), status=2).stderr
+
+
+def test_calibrating_on_the_data_forgets_its_start(folder, mocks):
+    below, above = (fitted(folder, *mocks, f"theory_error.cosmology.ln10As={start}") for start in (2.95, 3.05))
+    assert abs(shift(below, "ln10As", above["parameters"]["ln10As"]["mean"])) < 0.2
+    assert abs(shift(below, "ln10As", 3.0)) < 1
+    error = below["theory_error"]["LRG"]
+    assert error["calibrated_on_fitted_data"]
+    assert error["cosmology"]["ln10As"] == pytest.approx(below["parameters"]["ln10As"]["best_fit"], abs=2e-4)
+
+
+def test_a_scan_of_mocks_reports_coverage(folder, mocks):
+    settings = (*mocks, "tracers.LRG.calibration={suite: boxes}", "theory_error.k_fid=0.14", "sampler.live_points=100")
+    command(folder, "scan", "mock", "1-16", settings=settings, ranks=2)
+    scan = json.loads((folder / "out/scans/mock/scan.json").read_text())
+    assert not any(fit["theory_error"]["LRG"]["calibrated_on_fitted_data"] for fit in scan["fits"].values())
+    found = scan["coverage"]["ln10As"]
+    assert abs(found["bias"]) < 3 * found["bias_error"]
+    assert 0.5 < found["scatter"] < 1.5
+    assert found["covered_95"] >= 13 / 16
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("model.priors=boss_max", "did you mean 'boss_maxf'"),
+        ("model={priors: maxf, marginalise: false}", "cct is sampled"),
+        ("external.bao={quantities: [DM_over_rd], mean: [1], sigma: [1]}", "external.bao: without a redshift"),
+        ("profile=[LRG.cct]", "profile: unknown value"),
+        ("theory_error={k_fid: 0.5}", "theory_error.k_fid"),
+        ("sampler.name=multinets", "did you mean 'multinest'"),
+    ],
+)
+def test_bad_settings_are_named_by_the_checks(folder, setting, message):
+    with pytest.raises(hpclss.InputError, match=message):
+        plan(load_analysis(folder / "analysis.yaml", [setting]), ranks=1)
