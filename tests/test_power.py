@@ -82,6 +82,11 @@ def test_a_million_points_in_one_place_keep_their_precision():
     assert many.poles[0] + many.shot_noise == pytest.approx(one.poles[0] + one.shot_noise, rel=1e-5)
 
 
+def test_batches_add_up(monkeypatch):
+    monkeypatch.setattr("hpclss.measure.mesh.batch_size", lambda mesh: 400)
+    assert_matches_direct_sum(Catalogue(clustered(9), weights=np.linspace(1, 5, 1500)))
+
+
 def test_cross_spectrum_matches_the_direct_sum():
     points = clustered(3)
     first, second = Catalogue(points[:600]), Catalogue(points[600:], weights=np.linspace(1, 2, 900))

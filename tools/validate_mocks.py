@@ -19,7 +19,8 @@ from hpclss.core import Array, Measurement
 from hpclss.measure.catalogue import to_redshift_space
 from hpclss.measure.covariance import kaiser_multipoles
 from hpclss.mocks import Recipe, generate
-from hpclss.theory.bases import BASES
+from hpclss.theory.bases.westcoast import boss_maxf
+from hpclss.theory.basis import Sample
 from hpclss.theory.geometry import in_bins
 
 TRUTH = {"h": 0.6736, "omega_b": 0.02237, "omega_cdm": 0.12, "ln10As": 3.0364, "n_s": 0.9649, "m_nu": 0.06}
@@ -88,7 +89,7 @@ def compare_with_ezmocks(spectra: list[Measurement], folder: Path) -> list[bool]
 
 def fit_cosmology(spectra: list[Measurement], tracer: str, k_max: float) -> list[bool]:
     """Fit the mean spectrum with one mock's variance, and report each parameter's offset in units of its error."""
-    z, b1, _ = TRACERS[tracer]
+    z, b1, nbar = TRACERS[tracer]
     fitted = (spectra[0].k > 0.02) & (spectra[0].k < k_max)
     poles = np.array([spectrum.poles[:, fitted] for spectrum in spectra])
     model = Model(in_bins(spectra[0].bins[fitted]), ells=(0, 2))
@@ -102,7 +103,7 @@ def fit_cosmology(spectra: list[Measurement], tracer: str, k_max: float) -> list
 
     centre = np.array([*np.log(truth.p), truth.f, 1, 1])
     slopes = np.array([(inputs(name, step) - inputs(name, -step)) / 2 for name, step in STEPS.items()])
-    priors = BASES["westcoast"].priors["boss_maxf"]((0, 2))
+    priors = boss_maxf(Sample("multipoles", (0, 2), nbar))
     widths = {name: priors[name].normal[1] for name in ("b3", "cct", "cr1", "N0", "N_mono", "N_quad")}
 
     def residuals(x: Array) -> Array:

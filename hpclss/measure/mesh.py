@@ -14,7 +14,7 @@ import numpy as np
 from hpclss.core import Array, Catalogue
 from hpclss.measure.assignment import FRACTION_BITS, LANES, tabulate
 from hpclss.measure.catalogue import total_weight
-from hpclss.measure.plan import MeshPlan
+from hpclss.measure.plan import MeshPlan, batch_size
 from hpclss.measure.simd import add_product, aligned_zeros, to_registers
 from hpclss.measure.threads import split, thread_map
 from hpclss.numerics.jit import kernel
@@ -35,13 +35,13 @@ class _SortedPoints:
         packed: For each point, the fraction of x, then y and z in fixed point; shape (n,).
         weights: Shape (n,), with a mean of one; or None.
         plane_starts: Index of each plane's first point, shape (mesh + 1,).
-        precision: The float type that the fullest strip needs.
+        crowded: Whether each plane must be summed in double precision, shape (mesh,).
     """
 
     packed: Array
     weights: Array | None
     plane_starts: Array
-    precision: type
+    crowded: Array
 
 
 def transform_planes(catalogue: Catalogue, plan: MeshPlan, shift: float = 0.0) -> Array:
@@ -51,35 +51,54 @@ def transform_planes(catalogue: Catalogue, plan: MeshPlan, shift: float = 0.0) -
         Shape (2m + 1, mesh, m + 1) for m = `plan.highest_mode`: k_y from -m to m, x, and k_z from 0 to m. Weights are
         scaled to a mean of one. Every mode carries a phase that depends on the kernel alone, and cancels in a spectrum.
     """
-    points = _sort(catalogue, plan, shift)
+    mesh, highest, count = plan.mesh, plan.highest_mode, len(catalogue.positions)
+    modes = np.zeros((2 * highest + 1, mesh, highest + 1), np.complex64)
+    weight_scale = count / total_weight(catalogue)
+    for start in range(0, count, batch_size(mesh)):
+        batch = slice(start, start + batch_size(mesh))
+        weights = None if catalogue.weights is None else catalogue.weights[batch]
+        _add_planes(_sort(catalogue.positions[batch], weights, weight_scale, plan, shift), plan, modes)
+    return modes
+
+
+def _add_planes(points: _SortedPoints, plan: MeshPlan, modes: Array) -> None:
     assignment = tabulate(plan.assignment)
-    table: Array = assignment.table.astype(points.precision)
-    rotated = [np.roll(table, lane, axis=1) for lane in range(LANES)]
     mesh, width, highest = plan.mesh, assignment.width, plan.highest_mode
-    modes = np.empty((2 * highest + 1, mesh, highest + 1), np.complex64)
+    tables = {
+        precision: [np.roll(assignment.table.astype(precision), lane, axis=1) for lane in range(LANES)]
+        for precision in (np.float32, np.float64)
+    }
+
+    def assign(x: int, ring: Array) -> None:
+        start, stop = points.plane_starts[x % mesh : x % mesh + 2]
+        rotated = tables[ring.dtype.type]
+        _assign(points.packed, points.weights, start, stop, rotated[x % LANES], rotated[0], tuple(range(width)), ring)
 
     def transform_slab(slab: range) -> None:
-        ring = aligned_zeros((mesh + width, mesh + width, LANES), points.precision)
-        plane: Array = np.empty(ring.shape[:2], points.precision)
-        rows = np.empty((mesh, mesh // 2 + 1), np.result_type(points.precision, np.complex64))
+        ring = aligned_zeros((mesh + width, mesh + width, LANES), np.float32)
+        precise_ring = aligned_zeros(ring.shape, np.float64) if points.crowded.any() else ring
+        plane = np.empty(ring.shape[:2], np.float32)
+        rows = np.empty((mesh, mesh // 2 + 1), np.complex64)
         kept = rows[:, : highest + 1]
         for x in range(slab.start - width + 1, slab.stop):  # points reach the next width - 1 planes
-            start, stop = points.plane_starts[x % mesh : x % mesh + 2]
-            _assign(points.packed, points.weights, start, stop, rotated[x % LANES], table, tuple(range(width)), ring)
+            if points.crowded[x % mesh]:
+                assign(x, precise_ring)
+                _drain(precise_ring.reshape(-1), ring.reshape(-1))
+            else:
+                assign(x, ring)
             _take_plane(ring, x % LANES, mesh, plane)
             if x >= slab.start:
                 ducc0.fft.r2c(plane[:mesh, :mesh], axes=(1,), out=rows)
                 ducc0.fft.c2c(kept, axes=(0,), out=kept)
-                modes[:highest, x] = kept[mesh - highest :]
-                modes[highest:, x] = kept[: highest + 1]
+                modes[:highest, x] += kept[mesh - highest :]
+                modes[highest:, x] += kept[: highest + 1]
 
     thread_map(transform_slab, split(mesh, plan.threads), plan.threads)
-    return modes
 
 
-def _sort(catalogue: Catalogue, plan: MeshPlan, shift: float) -> _SortedPoints:
+def _sort(positions: Array, weights: Array | None, weight_scale: float, plan: MeshPlan, shift: float) -> _SortedPoints:
     """A stable counting sort, so that the order is the same for any number of threads."""
-    positions, count = catalogue.positions, len(catalogue.positions)
+    count = len(positions)
     strips = ((plan.mesh - 1) >> _STRIP_BITS) + 1
     grid = (plan.mesh, strips, 1 / plan.box_size, shift / plan.mesh)
     chunks = [slice(chunk.start, chunk.stop) for chunk in split(count, plan.threads)]
@@ -90,15 +109,14 @@ def _sort(catalogue: Catalogue, plan: MeshPlan, shift: float) -> _SortedPoints:
     cursors = starts[:-1] + np.cumsum(counts, axis=0) - counts
 
     packed = np.empty(count, np.int64)
-    weights = None if catalogue.weights is None else np.empty(count, np.float32)
-    weight_scale = count / total_weight(catalogue)
+    sorted_weights = None if weights is None else np.empty(count, np.float32)
 
     def scatter(index: int) -> None:
-        given = None if catalogue.weights is None else catalogue.weights[chunks[index]]
-        _scatter(positions[chunks[index]], given, weight_scale, grid, cursors[index], packed, weights)
+        given = None if weights is None else weights[chunks[index]]
+        _scatter(positions[chunks[index]], given, weight_scale, grid, cursors[index], packed, sorted_weights)
 
     thread_map(scatter, range(len(chunks)), plan.threads)
-    return _SortedPoints(packed, weights, starts[::strips], np.float64 if totals.max() > _CROWDED else np.float32)
+    return _SortedPoints(packed, sorted_weights, starts[::strips], totals.reshape(-1, strips).max(axis=1) > _CROWDED)
 
 
 @kernel
@@ -165,6 +183,13 @@ def _assign(
             share = table[y & _FRACTION, row] if weights is None else table[y & _FRACTION, row] * weights[i]
             for column in range(len(stencil)):
                 add_product(ring, (corner + row * ring.shape[1] + column) * LANES, along_x, (along_z[column], share))
+
+
+@kernel
+def _drain(source: Array, target: Array) -> None:
+    for i in range(len(source)):
+        target[i] += source[i]
+        source[i] = 0
 
 
 @kernel

@@ -56,6 +56,11 @@ def require_memory(needed: float, what: str, remedy: str, available: float | Non
         )
 
 
+def batch_size(mesh: int) -> int:
+    """The most points that are sorted at once. Each batch repeats the FFT, so it is large enough to outweigh that."""
+    return max(2**24, mesh**3 // 2)
+
+
 def fast_mesh(fewest_nodes: float) -> int:
     """The smallest mesh with that many nodes an axis whose FFT is fast."""
     return max(_SMALLEST_MESH, 4 * int(ducc0.fft.good_size(ceil(fewest_nodes / 4), True)))
@@ -77,7 +82,7 @@ def plan_mesh(
     Args:
         box_size: Mpc/h.
         k_max: The last bin edge, h/Mpc.
-        points: The size of the larger catalogue, where known; each point takes up to 12 bytes.
+        points: The size of the larger catalogue, where known.
         cross: Whether two catalogues are transformed.
         assignment, mesh, interlaced, threads: As for `measure_power`.
     """
@@ -100,7 +105,7 @@ def plan_mesh(
     mesh = int(mesh)
     highest = min(int(modes), (mesh - 1) // 2)
     transforms = 8 * mesh * (2 * highest + 1) * (highest + 1) * (1 + cross) * (1 + interlaced)
-    planes = threads * 8 * (LANES + 4) * (mesh + LANES) ** 2  # each thread's ring and its counts for sorting
+    planes = threads * (12 * LANES + 16) * (mesh + LANES) ** 2  # each thread's rings and sorting counts
     sums = 8 * 4 * (highest + 1) ** 2 * (SHELL_GROUPS + 6)
-    memory = transforms + planes + sums + 12 * points
+    memory = transforms + planes + sums + 12 * min(points, batch_size(mesh))
     return MeshPlan(box_size, mesh, highest, assignment, interlaced, threads, memory)
