@@ -159,7 +159,7 @@ with open_workspace(Path("out")) as workspace:
     Path(f"done{os.getpid()}").touch()
     started = numpy.median(list(map(int, counter.communicate()[0].split()))) - len(before)
     blas = max(pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas")
-    workspace.say(json.dumps(workspace.gather([workspace.threads, started, blas])))
+    workspace.say(json.dumps(workspace.each(lambda _: [workspace.threads, started, blas])))
 """
 
 

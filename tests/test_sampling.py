@@ -139,8 +139,34 @@ SAMPLERS["multinest"].advance(TARGET, pilot, SETTINGS, 1, None)
     assert "cut short" in result.stderr or "MultiNest stopped the process" in result.stderr
 
 
+SHARED = """
+from hpclss.stages.workspace import open_workspace
+from test_sampling import *
+with open_workspace(Path(sys.argv[1])) as workspace:
+    rows = []
+    target = replace(TARGET, likelihood=lambda x: rows.append(len(x)) or gaussian(x))
+    for _ in range(2):  # the second finds it stored
+        found = sampling.compute_together(workspace, "pilot", "key", target, lambda shared: vars(explore(shared, 1)))
+    np.savez(Path(sys.argv[1], f"{os.getpid()}.npz"), z=found["z"], rows=sum(rows))
+"""
+
+
+def test_ranks_share_the_pilot_and_get_the_same_bits(tmp_path):
+    result = run(sys.executable, "-c", SHARED, tmp_path, ranks=2, cwd=Path(__file__).parent)
+    assert result.returncode == 0, result.stderr
+    rows, (first, second) = [], map(np.load, tmp_path.glob("*.npz"))
+    alone = explore(replace(TARGET, likelihood=lambda x: rows.append(len(x)) or gaussian(x)), seed=1)
+    np.testing.assert_array_equal([first["z"], second["z"]], [alone.z] * 2)
+    assert first["rows"] + second["rows"] == sum(rows)
+    assert 0.4 < first["rows"] / sum(rows) < 0.6
+
+
 def test_without_its_library_multinest_is_an_error_if_named_and_else_passed_over(tmp_path):
-    (tmp_path / "pymultinest.py").write_text("print('ERROR: Could not load MultiNest library')\nraise SystemExit(1)")
+    (tmp_path / "pymultinest").mkdir()
+    (tmp_path / "pymultinest/__init__.py").touch()
+    (tmp_path / "pymultinest/run.py").write_text(
+        "print('ERROR: Could not load MultiNest library')\nraise SystemExit(1)"
+    )
     script = "from hpclss.inference.samplers import choose_sampler as c; print(c(None)); c('multinest')"
     result = run(sys.executable, "-c", script, cwd=tmp_path)
     assert result.stdout == "emcee\n"

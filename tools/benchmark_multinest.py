@@ -8,13 +8,12 @@ Each way makes the same number of runs with the same settings. It needs libmulti
 import os
 import time
 from contextlib import chdir
+from importlib import import_module
 from pathlib import Path
 
 import workloads
 
 os.environ |= workloads.ONE_CORE_A_RANK
-
-import pymultinest  # noqa: F401  Imported before hpclss does, it loads the MPI library too.
 
 import hpclss
 from hpclss.config.analysis import SamplerSettings
@@ -35,6 +34,8 @@ def benchmark(arguments):
     target, settings = Target(likelihood, likelihood.priors), SamplerSettings(live_points=arguments.live_points)
     pilot, seeds = explore(target, seed=1), range(0, 1000 * arguments.runs * SIZE, 1000)
 
+    with_mpi = import_module("pymultinest.run")
+
     def with_checkpoints(seed):
         state = None
         while not isinstance(state, Chain):
@@ -43,7 +44,7 @@ def benchmark(arguments):
 
     def with_own_mpi(seed):
         with chdir(folder):
-            return multinest.run_library(target, pilot, settings, seed, resume=False, use_MPI=True)
+            return multinest.run_library(with_mpi, target, pilot, settings, seed, resume=False)
 
     ways = {
         "One rank": lambda: [with_checkpoints(seed) for seed in seeds if IS_ROOT],

@@ -23,6 +23,7 @@ IS_ROOT = RANK == 0
 _ENDING = WORLD.Dup()  # so that a rank that ends alone cannot match the others' barriers
 SECONDS_TO_END = 10
 SECONDS_TO_FORWARD = 0.1  # a launcher drops the output that it has not forwarded when the job ends
+_LONGEST_PAUSE = 0.005  # seconds
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 # How many tasks each launcher started, most direct first: mpirun inside an allocation sees Slurm's variables too.
@@ -31,11 +32,10 @@ _TASK_COUNTS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 
 def wait_for_all(meanwhile: Callable[[], object] = lambda: None) -> None:
     """A barrier that sleeps. MPI's own spins, which takes the core from a rank that shares it."""
-    request, pause = WORLD.Ibarrier(), 1e-4
+    request, start = WORLD.Ibarrier(), time.monotonic()
     while not request.Test():
         meanwhile()
-        time.sleep(pause)
-        pause = min(2 * pause, 0.005)
+        time.sleep(min((time.monotonic() - start) / 8, _LONGEST_PAUSE))
 
 
 def from_all(value: T) -> list[T]:
@@ -44,23 +44,35 @@ def from_all(value: T) -> list[T]:
     return WORLD.allgather(value)
 
 
+def _outcome(function: Callable[[], T]) -> T | InputError:
+    """The result or the InputError, to be shared. Any other exception ends a job of several ranks."""
+    try:
+        return function()
+    except InputError as error:
+        return error
+    except Exception as error:
+        if SIZE == 1:
+            raise
+        give_way_to_lower_ranks()
+        abort(error)
+
+
+def _result(outcome: T | InputError) -> T:
+    if isinstance(outcome, InputError):
+        raise outcome
+    return outcome
+
+
 def on_root(function: Callable[[], T]) -> T:
     """Call `function` on rank 0 alone. Every rank gets its result, or raises its InputError."""
-    outcome: T | InputError | None = None
-    if IS_ROOT:
-        try:
-            outcome = function()
-        except InputError as error:
-            outcome = error
-        except Exception as error:
-            if SIZE == 1:
-                raise
-            abort(error)
+    outcome = _outcome(function) if IS_ROOT else None
     wait_for_all()
-    shared = WORLD.bcast(outcome)
-    if isinstance(shared, InputError):
-        raise shared
-    return shared
+    return _result(WORLD.bcast(outcome))
+
+
+def on_each(function: Callable[[], T]) -> list[T]:
+    """Call `function` on every rank. Every rank gets all results, or raises the first InputError."""
+    return [_result(outcome) for outcome in from_all(_outcome(function))]
 
 
 def give_way_to_lower_ranks() -> None:
@@ -88,7 +100,7 @@ def end_together(message: str, status: int) -> NoReturn:
     """Print `message` once and exit with `status`. If the others do not end too, abort them after a while."""
     request, deadline = _ENDING.Ibarrier(), time.monotonic() + SECONDS_TO_END
     while not (together := request.Test()) and time.monotonic() < deadline:
-        time.sleep(0.005)
+        time.sleep(_LONGEST_PAUSE)
     if IS_ROOT or not together:
         print(message, file=sys.stderr, flush=True)
     if not together:

@@ -24,7 +24,7 @@ from hpclss.stages.calibrate import TheoryError, calibrate_tracers, emulated_lik
 from hpclss.stages.exact import exact_terms, linear_theories
 from hpclss.stages.grid import better_design, build_emulator, first_design
 from hpclss.stages.problems import Problem
-from hpclss.stages.sampling import sample
+from hpclss.stages.sampling import compute_together, sample
 from hpclss.stages.workspace import Workspace
 from hpclss.store.keys import key_of
 
@@ -122,7 +122,7 @@ def _exact_likelihood(problem: Problem, workspace: Workspace, emulated: Likeliho
 
 
 def _pilot(workspace: Workspace, target: Target, seed: int, key: str) -> Chain:
-    return Chain(**workspace.compute("pilot", key, lambda: vars(explore(target, seed))))
+    return Chain(**compute_together(workspace, "pilot", key, target, lambda shared: vars(explore(shared, seed))))
 
 
 def fit(problem: Problem, workspace: Workspace, sampler: SamplerSettings) -> Fit:

@@ -1,13 +1,14 @@
 """Independent sampler runs through the farm, each resuming from its own checkpoints."""
 
 import shutil
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from hpclss.config.analysis import SamplerSettings
-from hpclss.core import Record
+from hpclss.core import Array, Record
 from hpclss.inference.chain import Chain, merge
 from hpclss.inference.evidence import importance_evidence
 from hpclss.inference.samplers import SAMPLERS
@@ -21,12 +22,29 @@ FEWEST_RUNS = 4
 MOST_RUNS = 64  # by default; they give 10⁵ effective samples, and every rank holds the merged chain
 EVIDENCE_TOLERANCE = 0.4  # between nested and importance sampling, in ln Z
 _MOST_ATTEMPTS = 3
+_ROWS_A_SHARE = 32  # fixed, so that the likelihood sees the same batches on any number of ranks
 _SEED_STRIDE = 7919  # a prime, so that no two runs start alike although MultiNest's seeds wrap
 
 
 def run_count(settings: SamplerSettings, ranks: int) -> int:
     """How many independent runs a fit makes that starts sampling on `ranks` ranks."""
     return settings.runs or min(max(FEWEST_RUNS, ranks), MOST_RUNS)
+
+
+def compute_together(
+    workspace: Workspace, label: str, key: str, target: Target, function: Callable[[Target], Record]
+) -> Record:
+    """One stored result of `target`. All ranks run `function`, and share out each batch of likelihoods. Collective."""
+
+    def shared_likelihood(rows: Array) -> Array:
+        shares = [rows[start : start + _ROWS_A_SHARE] for start in range(0, len(rows), _ROWS_A_SHARE)]
+        found = workspace.each(lambda rank: [target.likelihood(share) for share in shares[rank :: workspace.ranks]])
+        return np.concatenate([found[n % workspace.ranks][n // workspace.ranks] for n in range(len(shares))])
+
+    if key in (stored := workspace.complete(label, [])):
+        return stored[key]
+    record = function(replace(target, likelihood=shared_likelihood))
+    return workspace.compute(label, key, lambda: record)
 
 
 def _with_runs(workspace: Workspace, settings: SamplerSettings, key: str) -> SamplerSettings:
@@ -57,10 +75,10 @@ def _sample_runs(workspace: Workspace, target: Target, pilot: Chain, settings: S
 
 
 def _check_evidence(workspace: Workspace, target: Target, chain: Chain, seed: int, key: str) -> list[float]:
-    def compute() -> Record:
-        return {"evidence": np.array(importance_evidence(target, chain, seed))}
+    def compute(shared: Target) -> Record:
+        return {"evidence": np.array(importance_evidence(shared, chain, seed))}
 
-    return workspace.compute("evidence", key_of(key, chain), compute)["evidence"].tolist()
+    return compute_together(workspace, "evidence", key_of(key, chain), target, compute)["evidence"].tolist()
 
 
 def sample(

@@ -15,7 +15,7 @@ from hpclss.core import Record
 from hpclss.errors import InputError, StopRequested
 from hpclss.parallel.farm import farm
 from hpclss.parallel.progress import say
-from hpclss.parallel.world import RANK, SIZE, cores_per_rank, from_all, on_root
+from hpclss.parallel.world import RANK, SIZE, cores_per_rank, on_each, on_root
 from hpclss.store.files import PARTIAL_SUFFIX
 from hpclss.store.lock import is_locked, take_lock
 from hpclss.store.shelf import Shelf, add_to_shelf, homes_in, open_shelf, shelf_files
@@ -39,7 +39,7 @@ class Task:
 class Workspace:
     """Results for users go in `output`, and finished tasks under `output/work`.
 
-    Only `once`, `gather`, `spread` and `say` reach the other ranks.
+    With one rank, only `once`, `say` and `complete` reach MPI.
 
     Attributes:
         threads: How many threads one task may use.
@@ -58,13 +58,9 @@ class Workspace:
         """Call `function` on one rank, and give every rank its result. Collective."""
         return on_root(function)
 
-    def gather(self, value: T) -> list[T]:
-        """Every rank's value. Collective."""
-        return from_all(value)
-
-    def spread(self, label: str, count: int, work: Callable[[int], None], finish: Callable[[], None]) -> None:
-        """See `farm`. Collective."""
-        farm(label, count, work, finish)
+    def each(self, function: Callable[[int], T]) -> list[T]:
+        """Call `function` with each rank's number, on that rank, and give every rank all results. Collective."""
+        return on_each(lambda: function(RANK)) if self.ranks > 1 else [function(0)]
 
     def say(self, message: str) -> None:
         """Print once."""
@@ -74,14 +70,14 @@ class Workspace:
         """The stored results of one kind of task. Not collective."""
         return open_shelf(self.work / label)
 
-    def _pooled(self, homes: dict[str, Path]) -> dict[str, Path]:
-        return {key: path for part in self.gather(homes) for key, path in part.items()}
+    def _pooled(self, homes_of: Callable[[int], dict[str, Path]]) -> dict[str, Path]:
+        return {key: path for part in self.each(homes_of) for key, path in part.items()}
 
     def complete(self, label: str, tasks: Sequence[Task]) -> Mapping[str, Record]:
         """Run the tasks that are not stored yet, spread over the ranks; return all results by key. Collective."""
         files = self.once(lambda: shelf_files(self.work / label))
-        mine = [path for path in files if (zlib.crc32(path.name.encode()) - RANK) % self.ranks == 0]
-        stored = self._pooled(homes_in(mine))  # each rank verifies its share
+        verifiers = {path: zlib.crc32(path.name.encode()) % self.ranks for path in files}  # the same in every call
+        stored = self._pooled(lambda rank: homes_in(path for path in files if verifiers[path] == rank))
         missing = list({task.key: task for task in tasks if task.key not in stored}.values())
         if not missing:
             return Shelf(stored)
@@ -109,8 +105,8 @@ class Workspace:
             if time.monotonic() - saved_at > SECONDS_BETWEEN_SAVES:
                 save()
 
-        self.spread(label, len(missing), work, save)
-        return Shelf(stored | self._pooled(saved))  # a listing on NFS can lag behind other nodes' writes
+        farm(label, len(missing), work, finish=save)
+        return Shelf(stored | self._pooled(lambda _: saved))  # a listing on NFS can lag behind other nodes' writes
 
     def compute(self, label: str, key: str, function: Callable[[], Record]) -> Record:
         """One stored result, computed by one rank if it is missing. Collective."""

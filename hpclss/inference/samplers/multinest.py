@@ -15,7 +15,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir, contextmanager, redirect_stdout
 from functools import cache
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -37,19 +39,30 @@ _NEVER = 10**8  # iterations between the library's own writes; it also writes wh
 
 
 @cache
-def why_missing() -> str | None:
-    """pymultinest installs without MultiNest's library, and then exits on import."""
-    # Once it sees mpi4py it also demands libmultinest_mpi, which is not used and may be missing or of another MPI.
-    mpi4py = sys.modules.pop("mpi4py", None)
+def _serial_binding() -> ModuleType | None:
+    """A private copy of `pymultinest.run`. The whole package would import pyplot, which takes as long as all else."""
+    package = find_spec("pymultinest")
+    spec = package and package.origin and spec_from_file_location("run", Path(package.origin).with_name("run.py"))
+    if not spec or not spec.loader:
+        return None
+    # Once it sees mpi4py it also demands libmultinest_mpi, which may be missing or of another MPI.
+    binding, mpi4py = module_from_spec(spec), sys.modules.get("mpi4py")
     sys.modules["mpi4py"] = None  # type: ignore[assignment]
     try:
         with redirect_stdout(io.StringIO()):
-            import pymultinest  # noqa: F401
-    except (ImportError, SystemExit):
-        return "libmultinest does not load. Install conda-forge's multinest, or build it and set LD_LIBRARY_PATH"
+            spec.loader.exec_module(binding)
+    except SystemExit:  # it installs without MultiNest's library
+        return None
     finally:
         del sys.modules["mpi4py"]
         sys.modules.update({"mpi4py": mpi4py} if mpi4py else {})
+    return binding
+
+
+def why_missing() -> str | None:
+    """See `Sampler`."""
+    if _serial_binding() is None:
+        return "libmultinest does not load. Install conda-forge's multinest, or build it and set LD_LIBRARY_PATH"
     return None
 
 
@@ -67,10 +80,10 @@ def _from_cube(cube: Array, centre: Array, shape: Array, priors: Array, point: A
 
 
 @contextmanager
-def _supervised() -> Iterator[None]:
+def _supervised(binding: ModuleType) -> Iterator[None]:
     """Hide what the library prints, and turn its fatal errors, which exit with status 0, into failures."""
     running = True
-    flush_fortran = getattr(sys.modules["pymultinest.run"].lib, "_gfortran_flush_i4", lambda _: None)
+    flush_fortran = getattr(binding.lib, "_gfortran_flush_i4", lambda _: None)
 
     @ctypes.CFUNCTYPE(None, ctypes.c_void_p)
     def at_exit(_: int) -> None:
@@ -113,12 +126,10 @@ def _callback(target: Target, centre: Array, shape: Array, errors: list[BaseExce
     return log_likelihood
 
 
-def run_library(target: Target, pilot: Chain, settings: SamplerSettings, seed: int, **options: Any) -> Chain | None:
+def run_library(
+    binding: ModuleType, target: Target, pilot: Chain, settings: SamplerSettings, seed: int, **options: Any
+) -> Chain | None:
     """Call MultiNest once, with its files in the working directory. Under its own MPI, only rank 0 gets the chain."""
-    if reason := why_missing():
-        raise RuntimeError(reason)
-    import pymultinest
-
     centre, shape = pilot.moments()
     shape *= _LOGISTIC_SCALE
     errors: list[BaseException] = []
@@ -129,9 +140,9 @@ def run_library(target: Target, pilot: Chain, settings: SamplerSettings, seed: i
 
     # Signals are handled in the main thread. There pymultinest would replace the handler of Ctrl-C, and the library
     # would swallow whatever a handler raises.
-    with _supervised(), ThreadPoolExecutor(1) as thread:
+    with _supervised(binding), ThreadPoolExecutor(1) as thread:
         call = thread.submit(
-            pymultinest.run,
+            binding.run,
             _callback(target, centre, shape, errors),
             None,
             len(centre),
@@ -176,11 +187,13 @@ def _check_complete(files: Record, live_points: int, folder: str) -> None:
 
 def advance(target: Target, pilot: Chain, settings: SamplerSettings, seed: int, state: Record | None) -> Record | Chain:
     """Take more iterations; see `Sampler`. The state is MultiNest's own resume files, at a consistent moment."""
+    if (binding := _serial_binding()) is None:
+        raise RuntimeError(why_missing())
     iterations = _ITERATIONS_PER_LIVE_POINT * settings.live_points
     with tempfile.TemporaryDirectory(prefix="hpclss-") as folder, chdir(folder):
         for name, contents in (state or {}).items():
             Path(name).write_bytes(contents.tobytes())
-        chain = run_library(target, pilot, settings, seed, resume=bool(state), max_iter=iterations, use_MPI=False)
+        chain = run_library(binding, target, pilot, settings, seed, resume=bool(state), max_iter=iterations)
         files = {name: np.fromfile(name, np.uint8) for name in _RESUME_FILES}
         _check_complete(files, settings.live_points, folder)
     assert chain
