@@ -14,15 +14,29 @@ from hpclss.parallel.world import IS_ROOT, SIZE, WORLD, wait_for_all
 
 _MICROSECONDS_BETWEEN_POLLS = 200
 _UNUSED_TAG = 32767
+_COUNTERS = 2
 
 
 @cache
-def _spans_nodes() -> bool:
-    """Collective on first call."""
+def open_counters() -> tuple[MPI.Win, bool]:
+    """The window, kept for all farms as making it is slow, and whether it spans nodes. Collective on first call."""
+    wait_for_all()  # the calls below spin
     node = WORLD.Split_type(MPI.COMM_TYPE_SHARED)
-    here = node.Get_size()
+    spans_nodes = node.Get_size() < SIZE
     node.Free()
-    return here < SIZE
+    window = MPI.Win.Allocate(8 * _COUNTERS * IS_ROOT, disp_unit=8, comm=WORLD)
+    window.Lock_all(MPI.MODE_NOCHECK)  # held throughout, because taking it needs an answer from rank 0
+    return window, spans_nodes
+
+
+def close_counters() -> None:
+    """Free the window, if there is one, as MPI wants before it ends. Collective."""
+    if open_counters.cache_info().currsize:
+        window, _ = open_counters()
+        wait_for_all()
+        window.Unlock_all()
+        window.Free()
+        open_counters.cache_clear()
 
 
 @cache
@@ -58,14 +72,11 @@ def _answering() -> Iterator[None]:
 
 
 @contextmanager
-def shared_counters(count: int) -> Iterator[Callable[[int, int], int]]:
-    """Yield `add(counter, amount)`, which returns the value before. All start at 0. Collective."""
-    wait_for_all()  # the calls below spin
-    remote = _spans_nodes() and MPI.Query_thread() == MPI.THREAD_MULTIPLE
-    window = MPI.Win.Allocate(8 * count * IS_ROOT, disp_unit=8, comm=WORLD)
-    window.Lock_all(MPI.MODE_NOCHECK)  # held throughout, because taking it needs an answer from rank 0
+def shared_counters() -> Iterator[Callable[[int, int], int]]:
+    """Yield `add(counter, amount)`, which returns the value before. Counters 0 and 1 start at 0. Collective."""
+    window, spans_nodes = open_counters()
     if IS_ROOT:
-        window.Put(np.zeros(count, np.int64), 0)
+        window.Put(np.zeros(_COUNTERS, np.int64), 0)
         window.Flush(0)
 
     def add(counter: int, amount: int) -> int:
@@ -74,8 +85,6 @@ def shared_counters(count: int) -> Iterator[Callable[[int, int], int]]:
         window.Flush(0)
         return int(before[0])
 
-    with _answering() if remote and IS_ROOT else nullcontext():
+    with _answering() if IS_ROOT and spans_nodes and MPI.Query_thread() == MPI.THREAD_MULTIPLE else nullcontext():
         wait_for_all()
         yield add
-    window.Unlock_all()
-    window.Free()

@@ -28,7 +28,7 @@ def farm(label: str, count: int, work: Callable[[int], None], finish: Callable[[
     errors: dict[int, str] = {}
     stopped = False
 
-    with shared_counters(2) as add:
+    with shared_counters() as add:
         progress, index = Progress(label, count), RANK
         try:
             while index < count:

@@ -30,7 +30,7 @@ def run_job(work: Callable[[], None], time_limit: str | None = None) -> None:
     """
     stop_on_signals(_abandon_tasks)
     started = time.monotonic()
-    from hpclss.parallel import world  # starts MPI
+    from hpclss.parallel import counters, world  # starts MPI
 
     try:
         world.check_launcher()
@@ -48,3 +48,4 @@ def run_job(work: Callable[[], None], time_limit: str | None = None) -> None:
         world.abort(error)
     finally:
         ignore_signals()
+        counters.close_counters()  # only ranks that end together get here

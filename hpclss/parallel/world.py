@@ -2,14 +2,16 @@
 
 import errno
 import os
+import pickle
 import sys
 import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from typing import NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
+import numpy as np
 from mpi4py import MPI
 
 from hpclss.errors import InputError
@@ -23,25 +25,40 @@ IS_ROOT = RANK == 0
 _ENDING = WORLD.Dup()  # so that a rank that ends alone cannot match the others' barriers
 SECONDS_TO_END = 10
 SECONDS_TO_FORWARD = 0.1  # a launcher drops the output that it has not forwarded when the job ends
-_LONGEST_PAUSE = 0.005  # seconds
+_LONGEST_PAUSE, _PAUSE_IN_TRANSFER = 0.005, 1e-4  # seconds
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 # How many tasks each launcher started, most direct first: mpirun inside an allocation sees Slurm's variables too.
 _TASK_COUNTS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 
 
-def wait_for_all(meanwhile: Callable[[], object] = lambda: None) -> None:
-    """A barrier that sleeps. MPI's own spins, which takes the core from a rank that shares it."""
-    request, start = WORLD.Ibarrier(), time.monotonic()
+def _wait(request: MPI.Request, longest_pause: float, meanwhile: Callable[[], object] = lambda: None) -> None:
+    """Sleep until `request` is done. MPI's own waits spin, which takes the core from a rank that shares it."""
+    start = time.monotonic()
     while not request.Test():
         meanwhile()
-        time.sleep(min((time.monotonic() - start) / 8, _LONGEST_PAUSE))
+        time.sleep(min((time.monotonic() - start) / 8, longest_pause))
+
+
+def wait_for_all(meanwhile: Callable[[], object] = lambda: None) -> None:
+    """A barrier."""
+    _wait(WORLD.Ibarrier(), _LONGEST_PAUSE, meanwhile)
+
+
+def _sizes(message: bytes) -> Any:
+    """The length of every rank's message, once all have arrived here."""
+    sizes = np.full(SIZE, len(message), np.int64)
+    _wait(WORLD.Iallgather(MPI.IN_PLACE, sizes), _LONGEST_PAUSE)
+    return sizes
 
 
 def from_all(value: T) -> list[T]:
     """Every rank's value, on every rank."""
-    wait_for_all()
-    return WORLD.allgather(value)
+    message = pickle.dumps(value)
+    sizes = _sizes(message)
+    messages = np.empty(sizes.sum(), np.uint8)
+    _wait(WORLD.Iallgatherv([message, MPI.BYTE], [messages, sizes.tolist(), MPI.BYTE]), _PAUSE_IN_TRANSFER)
+    return [pickle.loads(part.data) for part in np.split(messages, np.cumsum(sizes)[:-1])]
 
 
 def _outcome(function: Callable[[], T]) -> T | InputError:
@@ -65,9 +82,10 @@ def _result(outcome: T | InputError) -> T:
 
 def on_root(function: Callable[[], T]) -> T:
     """Call `function` on rank 0 alone. Every rank gets its result, or raises its InputError."""
-    outcome = _outcome(function) if IS_ROOT else None
-    wait_for_all()
-    return _result(WORLD.bcast(outcome))
+    message = pickle.dumps(_outcome(function)) if IS_ROOT else b""
+    shared = bytearray(message.ljust(_sizes(message)[0]))
+    _wait(WORLD.Ibcast(shared), _PAUSE_IN_TRANSFER)
+    return _result(pickle.loads(shared))
 
 
 def on_each(function: Callable[[], T]) -> list[T]:

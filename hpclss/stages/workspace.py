@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from hpclss.core import Record
 from hpclss.errors import InputError, StopRequested
+from hpclss.parallel.counters import close_counters, open_counters
 from hpclss.parallel.farm import farm
 from hpclss.parallel.progress import say
 from hpclss.parallel.world import RANK, SIZE, cores_per_rank, on_each, on_root
@@ -137,7 +138,9 @@ def open_workspace(output: Path) -> Iterator[Workspace]:
             leftover.unlink()
 
     on_root(take)
+    open_counters()
     os.environ["OMP_NUM_THREADS"] = str(workspace.threads)  # CLASS otherwise starts one a hardware thread in each rank
     # Our matrices are small, and one BLAS thread gives the same bits on any number of ranks.
     with held, threadpool_limits(1, user_api="blas"):
         yield workspace
+    close_counters()
