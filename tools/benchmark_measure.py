@@ -69,7 +69,7 @@ def serve() -> None:
         function, points = globals()[name], np.load(path)
         function(points[:2000].copy(), *arguments)
         times, memory = [], 0.0
-        while len(times) < 5 and sum(times) < 6:
+        while len(times) < 15 and sum(times) < 6:
             given = points.copy()
             Path("/proc/self/clear_refs").write_text("5")
             before, start = resident("VmRSS"), time.process_time()
