@@ -199,7 +199,7 @@ def test_profiles_are_shown(output):
     profile |= {"interval_68": [2.95, None], "interval_95": [None, None]}
     page, files = report_files(replace(fit, summary=fit.summary | {"profiles": {"ln10As": profile}}), [])
     assert "profiles.pdf" in files
-    assert re.search(r"\[2\.950*, prior\]", Page(page).text)
+    assert re.search(r"\[2\.950*, …\]", Page(page).text)
     assert re.search(rb"\[2\.950*, \\cdots\]", files["parameters.tex"])
 
 

@@ -49,7 +49,7 @@ def fit_figure(tracers: Mapping[str, Record]) -> Figure:
         weight, residuals = x**2 if is_xi else x, (tracer["values"] - tracer["best_fit"]) / total
         model = tracer["best_fit"] + tracer["measured"] - tracer["values"]
         for rows, symbol, colour in _multipoles(tracer):
-            points = {"color": colour, "marker": "o", "markersize": 1.8, "linestyle": "none"}
+            points: Record = {"color": colour, "marker": "o", "markersize": 1.8, "linestyle": "none"}
             measured, error = (weight * tracer["measured"])[rows], (weight * statistical)[rows]
             top.errorbar(x[rows], measured, error, elinewidth=0.6, label=symbol, **points)
             top.plot(x[rows], (weight * model)[rows], color=colour, linewidth=0.9)

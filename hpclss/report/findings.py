@@ -69,7 +69,7 @@ def run_scatter(run: Run) -> float | None:
 
 
 def _convergence(run: Run) -> Finding:
-    samples, scatter = run.summary["effective_samples"], run_scatter(run)
+    samples, scatter = run.effective_samples, run_scatter(run)
     text = f"{samples:.0f} effective samples; "
     text += "one run, with none to compare it with." if scatter is None else f"R − 1 = {scatter:.2g} between runs."
     poor = samples < _FEWEST_SAMPLES or (scatter or 0) > _LARGEST_SCATTER

@@ -38,7 +38,7 @@ _IN_TEXT = str.maketrans(
 _IN_MATHEMATICS = str.maketrans(
     {character: "\\" + character for character in "$%_{} "}
     | {"\\": r"{\backslash}", "#": r"{\sharp}", "^": r"{\wedge}", "~": r"{\sim}", "<": "{<}", ">": "{>}", "-": "{-}"}
-    | {"!": "{|}", '"': r"{\prime\prime}", "'": r"{\prime}", "`": r"{\prime}"}
+    | {"&": r"\text{\&}", "!": "{|}", '"': r"{\prime\prime}", "'": r"{\prime}", "`": r"{\prime}"}
 )
 
 

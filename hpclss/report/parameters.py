@@ -15,7 +15,7 @@ class Row:
     """One parameter, with its numbers rounded to the second digit of its standard deviation.
 
     Attributes:
-        profile_68, profile_95: Where it was profiled. An end is None if the prior's bound comes first.
+        profile_68, profile_95: Where it was profiled. An end is None if the prior or the profile ends first.
         others: The mean, standard deviation and shift in each overlaid run in which it varies.
     """
 
@@ -66,7 +66,8 @@ def _row(name: str, run: Run, overlays: Sequence[Run]) -> Row:
         fiducial="" if fiducial is None else rounded(fiducial, std),
         profile_68=ends(profile.get("interval_68", ())),
         profile_95=ends(profile.get("interval_95", ())),
-        others=[beside(other) if name in other.varying else None for other in overlays],
+        # A is relative to each run's own fiducial amplitude.
+        others=[beside(other) if name in other.varying and name != "A" else None for other in overlays],
     )
 
 

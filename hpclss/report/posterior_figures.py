@@ -8,6 +8,7 @@ from matplotlib import pyplot
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from hpclss.core import Record
 from hpclss.report.data_figures import draw_correlation
 from hpclss.report.names import identifiers, label, symbol, tracer_of
 from hpclss.report.run import Run
@@ -34,13 +35,15 @@ def _samples(run: Run, names: Sequence[str]) -> MCSamples:
     """Those of `names` that vary in `run`."""
     valid = identifiers(names)
     names = [name for name in names if name in run.varying]
+    # Resampling repeats rows, which GetDist would take for independent samples, and so smooth too little.
+    rows, index = np.unique([run.posterior["samples"][name] for name in names], axis=1, return_inverse=True)
     return MCSamples(
-        samples=np.column_stack([run.posterior["samples"][name] for name in names]),
-        weights=run.weights,
+        samples=rows.T,
+        weights=np.bincount(index.ravel(), run.weights),
         names=[valid[name] for name in names],
         labels=list(map(symbol, names)),
         ranges={valid[name]: run.bounds[name] for name in names if name in run.bounds},
-        sampler="mcmc" if run.summary["sampler"] == "emcee" else "nested",
+        sampler="uncorrelated",
         settings=_DENSITY_SETTINGS,
     )
 
@@ -65,7 +68,7 @@ def triangle_figure(runs: Sequence[Run], names: list[str]) -> Figure:
     )
     figure, best = plotter.fig, [first.parameters[name]["best_fit"] for name in names]
     pyplot.close(figure)  # GetDist registers it with pyplot, which would keep it for ever
-    cross = {"marker": "+", "color": "black", "linestyle": "none", "markersize": 6, "zorder": 10}
+    cross: Record = {"marker": "+", "color": "black", "linestyle": "none", "markersize": 6, "zorder": 10}
     for row, column in zip(*np.tril_indices(len(names)), strict=True):
         plotter.subplots[row, column].plot(best[column], best[row] if row > column else 0.04, **cross)
 
@@ -80,6 +83,9 @@ def triangle_figure(runs: Sequence[Run], names: list[str]) -> Figure:
     legend.get_title().set(parse_math=False, fontsize=11)
     margin = 0.75 / figure.get_figwidth()
     figure.subplots_adjust(left=margin, bottom=margin, right=0.98, top=0.98)
+    if len(names) == 1:  # there is no empty corner for the legend
+        figure.set_figwidth(1.7 * figure.get_figwidth())
+        figure.subplots_adjust(left=0.03, right=0.6)
     return figure
 
 

@@ -33,6 +33,11 @@ class Run:
     def weights(self) -> Array:
         return self.posterior["weights"]
 
+    @property
+    def effective_samples(self) -> float:
+        """The fewest of any fit, the conversion included."""
+        return min(fit["effective_samples"] for fit in (self.summary, self.summary["conversion"]) if fit)
+
     @cached_property
     def settings(self) -> Record:
         return json.loads(self.posterior["settings"])

@@ -120,7 +120,8 @@ def _joint_samples(outcomes: Sequence[_Outcome], of_data: int) -> Record:
 
 def _for_report(outcomes: Sequence[_Outcome]) -> Record:
     """The priors, each independent run's means, and the data that are not spectra with their best fit."""
-    priors, run_means, quantities = {}, {}, {}
+    priors: Record = {}
+    run_means, quantities = {}, {}
     for outcome in outcomes:
         likelihood, chain = outcome.fit.likelihood, outcome.fit.chain
         assert chain.run is not None
