@@ -186,7 +186,7 @@ def dr1(v):
 def speed(v):
     """From nothing, each in a folder of its own. Remove those to time them again."""
     for file, minutes in [("desi_wcdm", 10), ("desi_w0wacdm", 10), ("desi_shapefit", 5)]:
-        fit = v.fit(file, folder=file)
+        fit = v.fit(file, folder=file, command="run")
         v.hold(f"{file}: minutes", fit["seconds"] / 60, upper=minutes)
         v.hold(f"{file}: emulator χ²", fit["emulator_chi2"], upper=0.1)
     likelihood = hpclss.load_likelihood(ROOT / "params/desi_shapefit.yaml", [f"output={v.output / 'desi_shapefit'}"])

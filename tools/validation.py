@@ -30,9 +30,9 @@ class Validation:
             subprocess.run([*words, *(word for o in overrides for word in ("--set", o))], check=True, stdout=log)
         return self.output / folder, time.monotonic() - start
 
-    def fit(self, file, *overrides, folder="work"):
+    def fit(self, file, *overrides, folder="work", command="fit"):
         """The summary of one run."""
-        output, seconds = self.command("run", file, *overrides, folder=folder)
+        output, seconds = self.command(command, file, *overrides, folder=folder)
         return json.loads((output / "summary.json").read_text()) | {"seconds": seconds}
 
     def scan(self, file, setting, values, *overrides, folder="work"):
