@@ -62,7 +62,13 @@ def race_models(peer_python, folder):
         bias = dict.fromkeys(model.parameters, 0.5) | {"b1": 2.0}
         return lambda: model(wide, bias, **distortion), 1
 
-    race(peer_python, "model", folder / "model.npz", {"West-Coast, Lagrangian": call_of()})
+    ours = {
+        "West-Coast, Lagrangian": call_of(),
+        "West-Coast, wiggle": call_of(resummation="wiggle"),
+        "East-Coast, Lagrangian": call_of(basis="eastcoast"),
+        "East-Coast, wiggle": call_of(basis="eastcoast", resummation="wiggle"),
+    }
+    race(peer_python, "model", folder / "model.npz", ours)
 
 
 def race_likelihoods(peer_python, folder):

@@ -175,6 +175,33 @@ def options(v):
     v.hold("Gaussian conversion against the samples': largest shift / σ", largest_shift(*fits, LCDM), upper=0.3)
 
 
+def variations(v):
+    """Other ways to do ShapeFit against the default, and the fits beyond the paper against the truth."""
+    default = v.fit("desi_shapefit")
+    template = "{h: 0.69, omega_b: 0.02237, omega_cdm: 0.123, ln10As: 3.0, n_s: 0.9649, m_nu: 0.06}"
+    for setting in ("shapefit.loops=exact", f"shapefit.template={template}"):
+        v.hold(
+            f"{setting.partition('=')[0]}: largest shift / σ",
+            largest_shift(default, v.fit("desi_shapefit", setting), LCDM),
+            upper=0.7,
+        )
+    tilted = v.fit("desi_lcdm", *SHAPEFIT_ALONE, *only("LRG"), "shapefit.vary.n={uniform: [-0.4, 0.4]}")
+    v.hold(f"LRG.n ± {width(tilted, 'LRG.n'):.3f}: shift / σ", shift(tilted, "LRG.n"), -1, 1)
+    for method in ("full", "shapefit"):
+        fit = v.fit(
+            "desi_lcdm",
+            f"method={method}",
+            "cosmology.vary.n_s={uniform: [0.8, 1.15]}",
+            "cosmology.vary.m_nu={uniform: [0, 1]}",
+        )
+        print(
+            f"{method}: m_nu < {fit['parameters']['m_nu']['interval_95'][1]:.2f} eV, emulator χ² {fit['emulator_chi2']:.3f}"
+        )
+        v.hold(f"{method}: n_s ± {width(fit, 'n_s'):.3f}: shift / σ", shift(fit, "n_s"), -2, 2)
+    fit = v.fit("desi_w0wacdm", "method=shapefit")
+    v.hold(f"w0wa by ShapeFit: w0 ± {width(fit, 'w0'):.2f}: shift / σ", shift(fit, "w0"), -2, 2)
+
+
 def dr1(v):
     """DESI DR1's published ShapeFit and BAO results."""
     fit = v.fit("desi_dr1")
@@ -197,4 +224,6 @@ def speed(v):
 
 
 if __name__ == "__main__":
-    main(__doc__, [table_5, table_6, joint, hexadecapole, minimal_freedom, correlation, options, dr1, speed])
+    main(
+        __doc__, [table_5, table_6, joint, hexadecapole, minimal_freedom, correlation, options, variations, dr1, speed]
+    )
