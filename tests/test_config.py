@@ -50,7 +50,7 @@ def test_overrides(load):
     analysis = load(overrides=["tracers.LRG.range.1=0.3", "tracers.*.ells=[0]", "sampler.seed=7"])
     assert [(tracer.range[1], tracer.ells) for tracer in analysis.tracers.values()] == [(0.3, (0,)), (0.2, (0,))]
     assert analysis.sampler.seed == 7
-    assert list(load(overrides=["tracers.NO=null"]).tracers) == ["LRG"]
+    assert list(load(overrides=["tracers.NO=null", "tracers.*.range.1=0.1"]).tracers) == ["LRG"]
 
 
 @pytest.mark.parametrize(

@@ -195,7 +195,8 @@ def variations(v):
             "cosmology.vary.m_nu={uniform: [0, 1]}",
         )
         print(
-            f"{method}: m_nu < {fit['parameters']['m_nu']['interval_95'][1]:.2f} eV, emulator χ² {fit['emulator_chi2']:.3f}"
+            f"{method}: m_nu < {fit['parameters']['m_nu']['interval_95'][1]:.2f} eV",
+            f"emulator χ² {fit['emulator_chi2']:.3f}",
         )
         v.hold(f"{method}: n_s ± {width(fit, 'n_s'):.3f}: shift / σ", shift(fit, "n_s"), -2, 2)
     fit = v.fit("desi_w0wacdm", "method=shapefit")

@@ -120,9 +120,10 @@ def load_analysis(path: Path, overrides: Sequence[str] = (), output: Path | None
     settings = _parse(text, path)
     if not isinstance(settings, dict):
         raise InputError(f"{path}: expected keys such as 'output:' and 'cosmology:'; see `hpclss example demo`")
+    _drop_removed(settings)
     for assignment in overrides:
         _override(settings, assignment)
-    _drop_removed(settings)
+        _drop_removed(settings)
     if output is not None:
         settings["output"] = output
     try:

@@ -17,7 +17,7 @@ from hpclss.numerics.jit import kernel
 
 
 @kernel
-def to_parameters(z: Array, priors: Array, point: Array) -> float:
+def _to_parameters(z: Array, priors: Array, point: Array) -> float:
     """Fill in the `point` at `z`, and return ln of the prior density of z. See `Target.table` for `priors`."""
     density = 0.0
     for i in range(len(z)):
@@ -35,7 +35,7 @@ def to_parameters(z: Array, priors: Array, point: Array) -> float:
 def _rows_to_parameters(z: Array, priors: Array) -> tuple[Array, Array]:
     points, densities = np.empty_like(z), np.empty(len(z))
     for n in range(len(z)):
-        densities[n] = to_parameters(z[n], priors, points[n])
+        densities[n] = _to_parameters(z[n], priors, points[n])
     return points, densities
 
 
@@ -58,6 +58,11 @@ class Target:
     def points(self, z: Array) -> Array:
         """The parameters at each row of `z`."""
         return _rows_to_parameters(np.ascontiguousarray(z), self.table)[0]
+
+    def coordinates(self, points: Array) -> Array:
+        """The inverse of `points`."""
+        scaled = (points - self.table[1]) / self.table[2]
+        return np.where(self.table[0], logit(scaled.clip(1e-15, 1 - 1e-15)), scaled)
 
     def evaluate(self, z: Array) -> tuple[Array, Array]:
         """ln L, and ln of the prior density of z, at each row."""

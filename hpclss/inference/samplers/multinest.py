@@ -1,7 +1,7 @@
 """MultiNest (Feroz, Hobson & Bridges 2009) through pymultinest, set up so that its evidence can be trusted.
 
-The prior is repartitioned (Chen, Hobson & Feroz 2019): the unit cube maps to a logistic distribution a few times wider
-than the pilot's posterior, which is divided out of the likelihood. Posterior and evidence are unchanged, but there is
+The prior is repartitioned (Chen, Hobson & Feroz 2019): the unit cube maps to a `Proposal` that is wider than the
+pilot's posterior, and that is divided out of the likelihood. Posterior and evidence are unchanged, but there is
 far less volume to compress, which pays for the low sampling efficiency that an unbiased evidence needs.
 """
 
@@ -21,15 +21,13 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
-from scipy.special import logit
 
 from hpclss.config.analysis import SamplerSettings
 from hpclss.core import Array, Record
 from hpclss.inference.chain import Chain
-from hpclss.inference.target import Target, to_parameters
-from hpclss.numerics.jit import kernel
+from hpclss.inference.proposal import Proposal, fit_proposal, from_cube
+from hpclss.inference.target import Target
 
-_LOGISTIC_SCALE = 1.2  # in units of the pilot's width; the standard deviation is 1.8 times this
 _ITERATIONS_PER_LIVE_POINT = 3  # in one advance
 _TOLERANCE = 0.5  # on ln Z; the live points left at the end are counted in
 _SEEDS = 30_000  # MultiNest's generator has no more
@@ -66,19 +64,6 @@ def why_missing() -> str | None:
     return None
 
 
-@kernel
-def _from_cube(cube: Array, centre: Array, shape: Array, priors: Array, point: Array) -> float:
-    """Fill in the `point` at `cube`, and return ln(prior density / the density from which it was drawn)."""
-    z, log_ratio = centre.copy(), 0.0
-    for j in range(len(cube)):
-        u = min(max(cube[j], 1e-15), 1 - 1e-15)
-        logistic = np.log(u / (1 - u))
-        log_ratio += np.log(shape[j, j] / (u * (1 - u)))
-        for i in range(j, len(cube)):
-            z[i] += shape[i, j] * logistic
-    return log_ratio + to_parameters(z, priors, point)
-
-
 @contextmanager
 def _supervised(binding: ModuleType) -> Iterator[None]:
     """Hide what the library prints, and turn its fatal errors, which exit with status 0, into failures."""
@@ -108,15 +93,15 @@ def _supervised(binding: ModuleType) -> Iterator[None]:
             os.close(standard_output)
 
 
-def _callback(target: Target, centre: Array, shape: Array, errors: list[BaseException]) -> Callable[..., float]:
+def _callback(target: Target, proposal: Proposal, errors: list[BaseException]) -> Callable[..., float]:
     """MultiNest prints and ignores exceptions, so they go to `errors`; the largest float then makes it return."""
-    cube, point, priors = np.empty_like(centre), np.empty_like(centre), target.table
+    cube, point = np.empty((2, len(target.priors)))
     address, size = cube.ctypes.data, cube.nbytes
 
     def log_likelihood(pointer: Any, _dimensions: int, _parameters: int) -> float:
         try:
             ctypes.memmove(address, pointer, size)
-            value = _from_cube(cube, centre, shape, priors, point) + target.likelihood(point)
+            value = from_cube(cube, point, *proposal) + target.likelihood(point)
             if value != value:
                 raise target.not_a_number(point)
         except BaseException as error:
@@ -130,8 +115,7 @@ def run_library(
     binding: ModuleType, target: Target, pilot: Chain, settings: SamplerSettings, seed: int, **options: Any
 ) -> Chain | None:
     """Call MultiNest once, with its files in the working directory. Under its own MPI, only rank 0 gets the chain."""
-    centre, shape = pilot.moments()
-    shape *= _LOGISTIC_SCALE
+    proposal = fit_proposal(target, pilot)
     errors: list[BaseException] = []
     dump: Record = {}
 
@@ -143,9 +127,9 @@ def run_library(
     with _supervised(binding), ThreadPoolExecutor(1) as thread:
         call = thread.submit(
             binding.run,
-            _callback(target, centre, shape, errors),
+            _callback(target, proposal, errors),
             None,
-            len(centre),
+            len(target.priors),
             importance_nested_sampling=False,  # its evidence drifts with each resume
             multimodal=False,
             n_live_points=settings.live_points,
@@ -169,8 +153,10 @@ def run_library(
     weights = weights / weights.sum()
     information = weights @ log_likelihood - dump["log_evidence"]
     evidence_error = np.sqrt(max(information, 0) / settings.live_points)  # Skilling (2006)
-    z = centre + logit(cube) @ shape.T
-    return Chain(z, weights, 1 / np.sum(weights**2), dump["log_evidence"], evidence_error)
+    points = np.empty(cube.shape)
+    for row, point in zip(np.ascontiguousarray(cube), points, strict=True):
+        from_cube(row, point, *proposal)
+    return Chain(target.coordinates(points), weights, 1 / np.sum(weights**2), dump["log_evidence"], evidence_error)
 
 
 def _lines(contents: Array) -> int:
