@@ -101,7 +101,7 @@ def run(file: File, output: Output = None, overrides: Overrides = None, time_lim
         from hpclss.stages import pipeline
         from hpclss.stages.published import CHAINS, REPORT, read_summary
 
-        if analysis.suites and not analysis.tracers:  # there is nothing to fit
+        if analysis.only_measures:
             return pipeline.run_covariance(analysis)
         pipeline.run_fit(analysis)
         folder = analysis.output

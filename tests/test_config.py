@@ -51,6 +51,8 @@ def test_overrides(load):
     assert [(tracer.range[1], tracer.ells) for tracer in analysis.tracers.values()] == [(0.3, (0,)), (0.2, (0,))]
     assert analysis.sampler.seed == 7
     assert list(load(overrides=["tracers.NO=null", "tracers.*.range.1=0.1"]).tracers) == ["LRG"]
+    with pytest.raises(InputError, match="did you mean 'LRG'"):
+        load(overrides=["tracers.LRg=null"])
 
 
 @pytest.mark.parametrize(

@@ -103,6 +103,11 @@ class Analysis(Section):
     sampler: SamplerSettings = SamplerSettings()
     """The sampler."""
 
+    @property
+    def only_measures(self) -> bool:
+        """Whether there are mocks to measure and nothing to fit."""
+        return bool(self.suites and not self.tracers and not self.external)
+
     @field_validator("tracers", "suites", "external")
     @classmethod
     def _usable_names(cls, named: dict[str, object]) -> dict[str, object]:

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo, model_validator
 
 from hpclss.errors import InputError
 
@@ -23,6 +23,20 @@ def check_choice(key: str, value: object, choices: Collection[Any]) -> None:
     """Refuse a `value` that is not among `choices`."""
     if value not in choices:
         raise InputError(f"{key}: unknown value {value!r}; {nearest(value, [str(choice) for choice in choices])}")
+
+
+def describe_errors(error: ValidationError) -> str:
+    """A line for each problem, with its key."""
+    lines = []
+    for problem in error.errors():
+        key = ".".join(str(part) for part in problem["loc"] if part not in ("prior", "value"))
+        cause = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "missing":
+            cause = "this key is required"
+        elif problem["type"] != "value_error":
+            cause += f", not {problem['input']!r:.60}"
+        lines.append(f"{key}: {cause}" if key else cause)
+    return "\n  ".join(lines)
 
 
 class Section(BaseModel):
@@ -52,7 +66,7 @@ def expand_variables(path: Path) -> Path:
 def _beside_parameter_file(path: Path, info: ValidationInfo) -> Path:
     """A path from the environment is relative to the working directory, as in a shell; any other, to the file."""
     folder = Path.cwd() if str(path).startswith("$") or not info.context else info.context["folder"]
-    return folder / expand_variables(path)
+    return Path(os.path.normpath(folder.resolve() / expand_variables(path)))
 
 
 InputPath = Annotated[Path, AfterValidator(_beside_parameter_file)]

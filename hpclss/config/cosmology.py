@@ -89,7 +89,11 @@ class CosmologySettings(Section):
                 try:
                     self.fiducial.replacing({name: end})
                 except ValueError as error:
-                    raise ValueError(f"vary.{name}: the prior reaches too far; {error}") from None
+                    advice = (
+                        ". To cut a normal prior short, give a uniform one here and the normal under 'external'"
+                        * bool(prior.normal)
+                    )
+                    raise ValueError(f"vary.{name}: the prior reaches too far; {error}{advice}") from None
             value = getattr(self.fiducial, name)
             if prior.uniform and not prior.uniform[0] <= value <= prior.uniform[1]:
                 raise ValueError(f"vary.{name}: the fiducial value {value} is outside the prior {list(prior.uniform)}")

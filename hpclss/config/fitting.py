@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Discriminator, Field, PositiveFloat, Tag, model_validator
+from pydantic import BeforeValidator, Discriminator, Field, PositiveFloat, Tag, model_validator
 
 from hpclss.config.base import InputPath, Section, check_choice
 from hpclss.config.cosmology import CosmologyParameters, Prior
@@ -24,7 +24,9 @@ class ModelSettings(Section):
 
     basis: str = "westcoast"
     """The bias basis: westcoast or eastcoast."""
-    resummation: str | None = "auto"
+    resummation: Annotated[str | None, BeforeValidator(lambda name: None if name in ("none", "None") else name)] = (
+        "auto"
+    )
     """lagrangian, wiggle, or null for none. `auto` is lagrangian for westcoast and wiggle for eastcoast."""
     priors: str | None = None
     """A set of priors on the nuisance parameters. Left out: boss_maxf for westcoast, galaxies for eastcoast."""

@@ -9,9 +9,11 @@ import yaml
 from pydantic import ValidationError
 
 from hpclss.config.analysis import Analysis
+from hpclss.config.base import check_choice, describe_errors
 from hpclss.errors import InputError
 
 LARGEST_FILE = 1 << 20  # bytes
+_REMOVABLE = ("tracers", "external", "cosmology.vary")
 MOST_VALUES = 100_000  # after aliases are expanded
 
 
@@ -74,7 +76,10 @@ def _override(settings: dict[str, Any], assignment: str) -> None:
             raise InputError(f"--set {assignment}: {level!r} has no part '{keys[0]}'")
         for key in chosen:
             if len(keys) == 1:
-                level[key] = _parse(text, f"--set {assignment}")
+                value = _parse(text, f"--set {assignment}")
+                if value is None and path.rpartition(".")[0] in _REMOVABLE:
+                    check_choice(f"--set {assignment}", key, level)
+                level[key] = value
                 continue
             if isinstance(level, dict) and level.get(key) is None:
                 level[key] = {}
@@ -93,19 +98,6 @@ def _drop_removed(settings: dict[str, Any]) -> None:
     ):
         for name in [name for name, value in group.items() if value is None] if isinstance(group, dict) else ():
             del group[name]  # type: ignore[union-attr]
-
-
-def _describe(error: ValidationError) -> str:
-    lines = []
-    for problem in error.errors():
-        key = ".".join(str(part) for part in problem["loc"] if part not in ("prior", "value"))
-        cause = problem["msg"].removeprefix("Value error, ")
-        if problem["type"] == "missing":
-            cause = "this key is required"
-        elif problem["type"] != "value_error":
-            cause += f", not {problem['input']!r:.60}"
-        lines.append(f"{key}: {cause}" if key else cause)
-    return "\n  ".join(lines)
 
 
 def load_analysis(path: Path, overrides: Sequence[str] = (), output: Path | None = None) -> Analysis:
@@ -129,4 +121,4 @@ def load_analysis(path: Path, overrides: Sequence[str] = (), output: Path | None
     try:
         return Analysis.model_validate(settings, context={"folder": path.absolute().parent})
     except ValidationError as error:
-        raise InputError(f"{path}:\n  {_describe(error)}") from None
+        raise InputError(f"{path}:\n  {describe_errors(error)}") from None

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from pydantic import ValidationError
 
+from hpclss.config.base import describe_errors
 from hpclss.config.cosmology import CosmologyParameters
 from hpclss.core import Array, LinearSpectrum
 from hpclss.cosmology.linear import HUBBLE_DISTANCE, LinearTheory
@@ -109,6 +111,12 @@ def solve(cosmology: CosmologyParameters, redshifts: Sequence[float]) -> LinearT
 
 class Cosmology(CosmologyParameters):
     """A cosmology that can compute its own linear theory. Each call runs CLASS, for about half a second."""
+
+    def __init__(self, **values: float) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            raise InputError(describe_errors(error)) from None
 
     def linear(self, z: float) -> LinearSpectrum:
         """The linear cdm+baryon spectrum at redshift `z`, with its growth rate and sound horizon."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hpclss.core import Record
+from hpclss.inference.wording import CONSTANT
 
 
 def coverage(summaries: Sequence[Record]) -> dict[str, Record]:
@@ -13,7 +14,7 @@ def coverage(summaries: Sequence[Record]) -> dict[str, Record]:
     for name, truth in summaries[0]["fiducial"].items():
         fits = [summary["parameters"][name] for summary in summaries]
         means, quoted = np.array([fit["mean"] for fit in fits]), np.sqrt(np.mean([fit["std"] ** 2 for fit in fits]))
-        if quoted > 1e-7 and len(fits) > 1:
+        if quoted > CONSTANT and len(fits) > 1:
             scatter = means.std(ddof=1) / quoted
             found[name] = {
                 "bias": (means.mean() - truth) / quoted,

@@ -12,6 +12,7 @@ from hpclss.inference.chain import Chain, resample
 from hpclss.inference.target import Target
 
 _SURVIVING = 0.5  # the effective share of particles kept in each step of cooling
+_MOST_SWEEPS_A_DIMENSION = 10
 _SCALES = np.array([0.15, 0.5, 1.0])  # of the best step for a Gaussian; the short ones serve curved posteriors
 
 
@@ -25,22 +26,26 @@ def _cooling_step(log_likelihood: Array, most: float) -> float:
     return most if surplus(np.log(most)) >= 0 else float(np.exp(brentq(surplus, -200, np.log(most), xtol=0.01)))
 
 
-def _move(target: Target, z: Array, logs: Array, beta: float, sweeps: int, random: np.random.Generator) -> None:
-    """Differential-evolution Metropolis steps on likelihoodᵝ × prior, in place. `logs` holds ln L and ln prior."""
-    count, dimensions = z.shape
-    for _ in range(sweeps):
+def _mix(target: Target, z: Array, logs: Array, beta: float, memory: float, random: np.random.Generator) -> None:
+    """Differential-evolution Metropolis steps on likelihoodᵝ × prior, in place. `logs` holds ln L and ln prior.
+
+    They go on until no parameter's correlation with its start is above `memory`, so a curved posterior gets more.
+    """
+    (count, dimensions), start = z.shape, z.copy()
+    for sweep in range(_MOST_SWEEPS_A_DIMENSION * dimensions):
         first, second = random.integers(count, size=(2, count))
         scale = random.choice(_SCALES, (count, 1)) * 2.38 / np.sqrt(2 * dimensions)
         proposed = z + scale * (z[first] - z[second])
         proposed_logs = np.column_stack(target.evaluate(proposed))
         accept = np.log(random.uniform(size=count)) < (proposed_logs - logs) @ [beta, 1]
         z[accept], logs[accept] = proposed[accept], proposed_logs[accept]
+        if sweep >= 2 and np.all(np.mean((z - start) ** 2, axis=0) > 2 * (1 - memory) * z.var(axis=0)):
+            return
 
 
 def explore(target: Target, seed: int) -> Chain:
     """Equally weighted, roughly independent samples."""
-    random, dimensions = np.random.default_rng(seed), len(target.priors)
-    count, sweeps = max(600, 40 * dimensions), 2 + dimensions // 2
+    random, count = np.random.default_rng(seed), max(600, 40 * len(target.priors))
     z = target.draw_prior(count, random)
     logs, remaining = np.column_stack(target.evaluate(z)), 1.0
     while remaining > 0:
@@ -48,8 +53,10 @@ def explore(target: Target, seed: int) -> Chain:
         remaining -= step
         chosen = resample(np.exp(step * (logs[:, 0] - logs[:, 0].max())), count, random)
         z, logs = z[chosen], logs[chosen]
-        _move(target, z, logs, 1 - remaining, sweeps, random)
+        _mix(target, z, logs, 1 - remaining, 0.92, random)
 
-    z, logs = np.repeat(z, 3, axis=0), np.repeat(logs, 3, axis=0)
-    _move(target, z, logs, 1.0, 4 * sweeps, random)
-    return Chain(z, np.full(len(z), 1 / len(z)), effective_samples=count)
+    snapshots = []
+    for _ in range(3):
+        _mix(target, z, logs, 1.0, 0.6, random)
+        snapshots.append(z.copy())
+    return Chain(np.concatenate(snapshots), np.full(3 * count, 1 / (3 * count)), effective_samples=count)

@@ -1,8 +1,8 @@
 """A map from the unit cube to a distribution like the pilot's posterior, but about twice as wide.
 
 Each parameter in turn is a Student t with two degrees of freedom about its regression on the earlier ones, cut to its
-prior's bounds. The regression is quadratic in the first few, so the map follows a curved degeneracy; where it loses one,
-the heavy tails still reach it.
+prior's bounds. The regression is quadratic in the first few, so the map follows a curved degeneracy; where it loses
+one, the heavy tails still reach it.
 """
 
 from typing import NamedTuple
@@ -65,7 +65,9 @@ def fit_proposal(target: Target, pilot: Chain) -> Proposal:
     for i, count in enumerate(counts):
         slopes[i, :count] = np.linalg.lstsq(table[:, :count], standard[:, i] * root_weights)[0]
         scatter[i] = np.linalg.norm(table @ slopes[i] - standard[:, i] * root_weights)
-    return Proposal(order, np.ascontiguousarray(target.table[:, order]), np.array([mean, std, _SCALE * scatter]), slopes)
+    return Proposal(
+        order, np.ascontiguousarray(target.table[:, order]), np.array([mean, std, _SCALE * scatter]), slopes
+    )
 
 
 @kernel

@@ -17,7 +17,7 @@ def origin(error: Record) -> str:
     if error["envelope"] != "calibrated":
         return f"from {error['envelope']}, with zero mean"
     if error["stored"]:
-        return "from a stored calibration"
+        return "from a stored calibration" + ", made on the fitted data" * error["calibrated_on_fitted_data"]
     if error["iterated"]:
         return "calibrated on the fitted data, at its own best fit"
     return "calibrated on " + (

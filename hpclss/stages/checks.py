@@ -2,14 +2,16 @@
 
 from hpclss.config.analysis import Analysis
 from hpclss.config.base import check_choice
-from hpclss.config.cosmology import CosmologyParameters
+from hpclss.config.cosmology import CosmologyParameters, Prior
 from hpclss.errors import InputError
-from hpclss.likelihood.block import marginalisable
-from hpclss.stages.calibrate import check_calibration
+from hpclss.inference.calibration import profile_cuts
+from hpclss.likelihood.dataset import flatten
 from hpclss.stages.grid import first_design
 from hpclss.stages.inputs import check_inputs
 from hpclss.stages.mock_sets import under
 from hpclss.stages.problems import Problem, outline
+from hpclss.stages.stored_error import read_stored
+from hpclss.theory.model import DAMPING
 
 
 def _check_grid(problem: Problem) -> None:
@@ -24,12 +26,66 @@ def _check_grid(problem: Problem) -> None:
             raise ValueError("the grid would reach w0 + wa ≥ 1/3, which CLASS rejects")
 
 
+def _check_calibration(problem: Problem) -> None:
+    """Refuse settings of theoretical error that cannot work."""
+    if not (settings := problem.analysis.theory_error) or not problem.tracers:
+        return
+    for name in settings.k_fid if isinstance(settings.k_fid, dict) else ():
+        check_choice("theory_error.k_fid", name, problem.analysis.tracers)
+    for name in settings.cosmology:
+        if name.rpartition(".")[0] in set(problem.analysis.tracers) - set(problem.tracers):
+            continue  # ShapeFit's, of another tracer
+        check_choice("theory_error.cosmology", name, problem.exact.names)
+        if not problem.exact.priors[name].span[0] <= settings.cosmology[name] <= problem.exact.priors[name].span[1]:
+            raise InputError(f"theory_error.cosmology.{name}: {settings.cosmology[name]} is outside the prior")
+    for name, given in problem.tracers.items():
+        if given.data.observable == "xi" or f"{name}.{DAMPING}" in problem.exact.names:
+            raise InputError(f"theory_error: {name} must be a power spectrum, with no varying {DAMPING}")
+        if settings.file:
+            read_stored(problem.analysis, name, given.data)
+            continue
+        source, fiducial = problem.analysis.tracers[name].calibration, problem.analysis.cosmology.fiducial
+        if source and not settings.cosmology:
+            declared = source.suite and problem.analysis.suites[source.suite].cosmology
+            declared = declared or fiducial.replacing(source.synthetic.cosmology if source.synthetic else {})
+            if declared.model_dump() != fiducial.model_dump():
+                raise InputError(
+                    f"tracers.{name}.calibration: its cosmology is not the fiducial one, and the difference would be "
+                    "taken for theoretical error. Make it the fiducial, or give it as theory_error.cosmology"
+                )
+        cuts = profile_cuts(flatten(given.data, given.covariance), len(problem.exact.parts[name].nuisance))
+        if not cuts.size:
+            raise InputError(
+                f"tracers.{name}.range: {given.data.poles.size} values are too few to calibrate theory_error"
+            )
+        if (k_fid := settings.k_fid_of(name)) and not cuts[0] <= k_fid <= cuts[-1]:
+            raise InputError(f"theory_error.k_fid: {k_fid} must lie between {cuts[0]} and {cuts[-1]} for {name}")
+
+
 def _sampled(problem: Problem) -> list[str]:
-    names = list(problem.exact.names)
-    for name, part in problem.exact.parts.items():
-        linear = marginalisable(part.monomials, part.nuisance) if problem.analysis.model.marginalise else ()
-        names += [f"{name}.{parameter}" for parameter in part.nuisance if parameter not in linear]
-    return names
+    marginalise, parts = problem.analysis.model.marginalise, problem.exact.parts
+    return [
+        *problem.exact.names,
+        *(
+            f"{name}.{key}"
+            for name in parts
+            for key in parts[name].nuisance
+            if key not in problem.linear(name, marginalise)
+        ),
+    ]
+
+
+def _check_nuisance(analysis: Analysis, problems: list[Problem]) -> None:
+    """A prior by hand on a parameter that no spectrum depends on is a mistake."""
+    free = {name: problem.exact.parts[name].nuisance for problem in problems for name in problem.tracers}
+    given = [
+        ("model", analysis.model.nuisance, list(free)),
+        *((f"tracers.{name}", analysis.tracers[name].nuisance, [name]) for name in free),
+    ]
+    for section, rules, tracers in given:
+        for key, rule in rules.items():
+            if isinstance(rule, Prior) and key != DAMPING and not any(key in free[name] for name in tracers):
+                raise InputError(f"{section}.nuisance.{key}: the model of these data does not depend on it")
 
 
 def check_analysis(analysis: Analysis) -> list[Problem]:
@@ -38,12 +94,13 @@ def check_analysis(analysis: Analysis) -> list[Problem]:
     if not inputs and not (analysis.external and analysis.cosmology.vary):
         raise InputError("there is nothing to fit: give 'tracers', or 'external' data and parameters in cosmology.vary")
     problems = outline(analysis, inputs)
+    _check_nuisance(analysis, problems)
     sampled = []
     for problem in problems:
         if not (own := _sampled(problem)):
             raise InputError("there is nothing to sample: give cosmology.vary a parameter")
         sampled += own
-        check_calibration(problem)
+        _check_calibration(problem)
         _check_grid(problem)
     for name in analysis.profile:
         check_choice("profile", name, sampled)

@@ -12,6 +12,7 @@ from hpclss.core import Array
 from hpclss.cosmology import solve
 from hpclss.emulator.design import needs_class
 from hpclss.emulator.exact import ExactModel
+from hpclss.errors import InputError
 from hpclss.inference.chain import Chain, resample
 from hpclss.inference.optimiser import best_fit
 from hpclss.inference.pilot import explore
@@ -20,11 +21,13 @@ from hpclss.inference.target import Target
 from hpclss.likelihood.dataset import DataSet
 from hpclss.likelihood.gaussian import Likelihood
 from hpclss.numerics.surface import Surface, constant_surface
-from hpclss.stages.calibrate import TheoryError, calibrate_tracers, emulated_likelihood, settle
+from hpclss.stages.calibrate import calibrate_tracers
 from hpclss.stages.exact import exact_terms, linear_theories
 from hpclss.stages.grid import better_design, build_emulator, first_design
-from hpclss.stages.problems import Problem
+from hpclss.stages.likelihoods import TheoryError, emulated_likelihood
+from hpclss.stages.problems import DERIVED, Problem
 from hpclss.stages.sampling import compute_together, sample
+from hpclss.stages.self_calibration import settle
 from hpclss.stages.workspace import Workspace
 from hpclss.store.keys import key_of
 
@@ -83,14 +86,23 @@ def _test_points(exact: ExactModel, points: Array, weights: Array, random: np.ra
 
 
 def _emulator_chi2(
-    problem: Problem, workspace: Workspace, likelihood: Likelihood, points: Array, weights: Array
+    problem: Problem, workspace: Workspace, emulator: Surface, likelihood: Likelihood, points: Array, weights: Array
 ) -> float:
-    """The 95th percentile, over posterior samples of all parameters, of the χ² of exact model less emulator."""
+    """The 95th percentile, over posterior samples of all parameters, of the χ² of exact model less emulator.
+
+    The derived parameters count too, in units of their spread over the samples.
+    """
     random = np.random.default_rng(0)
     points = _test_points(problem.exact, points, weights, random)
     samples = likelihood.complete(points, random)
     terms = exact_terms(problem.exact, workspace, points[:, : len(problem.exact.names)])
     chi2 = np.zeros(len(points))
+    if DERIVED in terms:
+        emulated, exact = (
+            problem.exact.split(emulator(points[:, : emulator.inputs]))[DERIVED][:, 0],
+            terms[DERIVED][:, 0],
+        )
+        chi2 += np.sum(((emulated - exact) / np.maximum(exact.std(axis=0), 1e-4 * exact[0])) ** 2, axis=1)
     for n in range(len(points)):
         values = {name: column[n] for name, column in samples.items()}
         for block in likelihood.blocks:
@@ -115,7 +127,10 @@ def _exact_likelihood(problem: Problem, workspace: Workspace, emulated: Likeliho
 
     def at_point(x: Array) -> float:
         (cosmology,) = exact.class_runs(x[None, :inputs])
-        terms = exact.split(exact.vector(x[:inputs], run(cosmology), references))
+        try:
+            terms = exact.split(exact.vector(x[:inputs], run(cosmology), references))
+        except InputError:  # far outside the posterior, beyond the walls of the target
+            return emulated(x)
         return nuisance_likelihood(problem, {block.tracer: block.data for block in emulated.blocks}, terms)(x[inputs:])
 
     return lambda x: at_point(x) if x.ndim == 1 else np.array([at_point(point) for point in x])
@@ -145,21 +160,19 @@ def fit(problem: Problem, workspace: Workspace, sampler: SamplerSettings) -> Fit
             continue
         # The first grid of ΛCDM usually passes. Others are tested on the pilot before they are worth sampling.
         error = (
-            _emulator_chi2(problem, workspace, likelihood, points, chain.weights)
+            _emulator_chi2(problem, workspace, emulator, likelihood, points, chain.weights)
             if attempt or exact.chart.size or not sampler.name or problem.grid.design == "none"
             else 0.0
         )
         if error <= EMULATOR_TOLERANCE and sampler.name:
+            sampled = target
             if problem.grid.design == "none":
-                target, key = (
-                    confined(
-                        _exact_likelihood(problem, workspace, likelihood), likelihood.priors, exact.base, emulator
-                    ),
-                    key_of(key, "exact"),
+                sampled = confined(
+                    _exact_likelihood(problem, workspace, likelihood), likelihood.priors, exact.base, emulator
                 )
-            chain, check = sample(workspace, target, chain, sampler, key)
+            chain, check = sample(workspace, sampled, chain, sampler, key_of(key, sampled is target), checked_on=target)
             points = target.points(chain.z)
-            error = _emulator_chi2(problem, workspace, likelihood, points, chain.weights)
+            error = _emulator_chi2(problem, workspace, emulator, likelihood, points, chain.weights)
         if error <= EMULATOR_TOLERANCE:
             return Fit(problem, emulator, errors, likelihood, chain, error, check)
 

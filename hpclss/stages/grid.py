@@ -23,14 +23,14 @@ def _first_degree(exact: ExactModel) -> int:
 
 def first_design(exact: ExactModel, settings: GridSettings) -> Design:
     """The design that the settings ask for. It does not depend on the data, so many fits can share it."""
+    for name in settings.steps:
+        check_choice("grid.steps", name, taylor.STEPS)
     if settings.design != "full" or not exact.names:
         return regression_design(
             first_cloud(exact.centre, exact.priors, exact.chart), exact.names, _first_degree(exact), exact.chart
         )
     if len(exact.names) > taylor.MOST_PARAMETERS:
         raise InputError(f"grid.design: a full grid is limited to {taylor.MOST_PARAMETERS} parameters; use 'auto'")
-    for name in settings.steps:
-        check_choice("grid.steps", name, taylor.STEPS)
     return taylor.taylor_design(exact.centre, by_kind(taylor.STEPS | settings.steps, exact.names))
 
 

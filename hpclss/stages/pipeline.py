@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from hpclss.config.analysis import Analysis
 from hpclss.config.load import load_analysis
@@ -17,33 +18,38 @@ from hpclss.numerics.surface import Surface
 from hpclss.parallel.progress import say
 from hpclss.parallel.world import on_root
 from hpclss.stages import suites
-from hpclss.stages.calibrate import (
-    TheoryError,
-    calibrate_tracers,
-    emulated_likelihood,
-    fitted_data,
-    iterated_tracers,
-    settle,
-)
+from hpclss.stages.calibrate import calibrate_tracers
 from hpclss.stages.checks import check_analysis
 from hpclss.stages.exact import linear_theories
 from hpclss.stages.fit import fit
 from hpclss.stages.grid import build_emulator, first_design
 from hpclss.stages.inputs import TracerInputs, check_inputs, load_inputs
+from hpclss.stages.likelihoods import TheoryError, emulated_likelihood, fitted_data, iterated_tracers
 from hpclss.stages.methods import run_method, spectrum_problems
 from hpclss.stages.problems import Problem, outline
 from hpclss.stages.profiles import profiles
-from hpclss.stages.published import current_summary, input_files, set_aside
+from hpclss.stages.published import current_summary, set_aside
 from hpclss.stages.results import describe_errors, fiducial_values, publish, write_errors
+from hpclss.stages.self_calibration import settle
 from hpclss.stages.tables import calibration_table, describe
-from hpclss.stages.workspace import Workspace, open_workspace
+from hpclss.stages.workspace import Task, Workspace, open_workspace
 from hpclss.store.keys import file_hash, key_of
 
 
-def analysis_key(analysis: Analysis) -> str:
-    """Everything that the posterior depends on: the settings, the files' contents and the mocks."""
-    files, mocks = [file_hash(path) for path in input_files(analysis)], suites.suite_tasks(analysis)
-    return key_of(analysis.model_dump(mode="json", exclude={"output"}), files, [task.key for task in mocks])
+def _by_contents(settings: Any) -> Any:
+    """Settings with each file's hash in place of its path, so that moving the files changes nothing."""
+    if isinstance(settings, dict):
+        return {key: _by_contents(value) for key, value in settings.items()}
+    return file_hash(settings) if isinstance(settings, Path) else settings
+
+
+def analysis_key(analysis: Analysis, mocks: Sequence[Task] | None = None) -> str:
+    """Everything that the posterior depends on: the settings, the files' contents, and the tasks of its `mocks`."""
+    settings = _by_contents(analysis.model_dump(exclude={"output", "suites"}))
+    about_suites = {name: (suite.box_size, suite.cosmology) for name, suite in analysis.suites.items()}
+    return key_of(
+        settings, about_suites, [task.key for task in (suites.suite_tasks(analysis) if mocks is None else mocks)]
+    )
 
 
 def checked_key(analysis: Analysis) -> str:
@@ -131,7 +137,7 @@ def run_calibrate(analysis: Analysis) -> dict[str, Record]:
 
 def fit_and_publish(analysis: Analysis, workspace: Workspace, inputs: Mapping[str, TracerInputs], key: str) -> Record:
     """Fit, write the results to the analysis's `output`, and return the summary. Collective."""
-    if folder := workspace.once(lambda: set_aside(analysis.output)):
+    if folder := workspace.once(lambda: set_aside(analysis)):
         workspace.say(f"The results here do not match these settings and inputs, and have moved to {folder}")
     fits, conversion = run_method(analysis, workspace, inputs)
     fiducial: dict[str, float] = {}

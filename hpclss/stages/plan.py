@@ -22,7 +22,7 @@ _BASE_MEMORY = 450e6  # bytes of one rank with Numba, CLASS and a sampler at wor
 
 
 def _outline(analysis: Analysis) -> list[Problem]:
-    if analysis.tracers or not analysis.suites:
+    if not analysis.only_measures:
         return check_analysis(analysis)
     check_inputs(analysis)
     return []
@@ -77,7 +77,7 @@ def status(analysis: Analysis) -> str:
             if analysis.method == "shapefit"
         ]
         known = _progress(workspace, "linear", [class_task(c, problems[0].exact.redshifts).key for c in templates])
-        if states.get("mocks", "done") == known == "done":  # so nothing below is computed, only read
+        if workspace.once(lambda: states.get("mocks", "done") == known == "done"):  # then the next line only reads
             exact = spectrum_problems(analysis, workspace, load_inputs(analysis, workspace))
             problems[: len(exact)] = exact
         states["grid"] = _progress(

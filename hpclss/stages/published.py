@@ -1,6 +1,7 @@
 """The finished results in an output folder: whether they are current."""
 
 import json
+import shutil
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
@@ -43,13 +44,18 @@ def current_summary(output: Path, key: str) -> Record | None:
         return None
 
 
-def set_aside(output: Path) -> Path | None:
+def set_aside(analysis: Analysis) -> Path | None:
     """Move results that no longer match the settings to a numbered folder, and return it."""
+    output = analysis.output
     stale = [path for name in (REPORT, CHAINS, SUMMARY, POSTERIOR) if (path := output / name).exists()]
     if not stale:
         return None
     folder = next(path for number in count(1) if not (path := output / "previous" / str(number)).exists())
     folder.mkdir(parents=True)
+    if (calibration := output / THEORY_ERROR).exists():  # it stays only while it is an input
+        (shutil.copy if calibration.resolve() in map(Path.resolve, input_files(analysis)) else shutil.move)(
+            calibration, folder
+        )
     for path in stale:
         path.rename(folder / path.name)
     return folder

@@ -14,9 +14,9 @@ from hpclss.emulator.parts import Quantities
 from hpclss.inference.chain import resample
 from hpclss.inference.summary import summarise
 from hpclss.likelihood.dataset import flatten
-from hpclss.stages.calibrate import TheoryError, iterated_tracers
 from hpclss.stages.exact import exact_terms
 from hpclss.stages.fit import Fit
+from hpclss.stages.likelihoods import TheoryError
 from hpclss.stages.problems import DERIVED, DERIVED_NAMES, Problem
 from hpclss.stages.published import FORMAT_VERSION, POSTERIOR, SUMMARY, THEORY_ERROR, input_files
 from hpclss.stages.stored_error import conditions
@@ -94,6 +94,7 @@ def _statistics(outcomes: Sequence[_Outcome]) -> Record:
         "log_evidence_error": np.linalg.norm(evidence[1]),
         "importance_log_evidence": evidence[2].sum(),
         "importance_log_evidence_error": np.linalg.norm(evidence[3]),
+        "evidence_confirmed": all(fit.chain.log_evidence != (fit.evidence_check or (None,))[0] for fit in fits),
         "effective_samples": min(fit.chain.effective_samples for fit in fits),
         "emulator_chi2": max(fit.emulator_chi2 for fit in fits),
         "tracers": {name: {"chi2": chi2[name], "n_data": sizes[name]} for name in chi2},
@@ -149,14 +150,11 @@ def describe_errors(problem: Problem, errors: Mapping[str, TheoryError]) -> dict
         assert settings
         given, found = problem.tracers[name], error.calibration
         data = flatten(given.data, given.covariance)
-        on_data = (
-            bool(found) and settings.envelope == "calibrated" and (given.calibration_overlap or not given.calibration)
-        )
         described[name] = conditions(problem.analysis, name, given.data) | {
             "envelope": settings.envelope,
             "k_fid": error.k_fid,
-            "calibrated_on_fitted_data": on_data,
-            "iterated": name in iterated_tracers(problem),
+            "calibrated_on_fitted_data": error.on_fitted_data,
+            "iterated": error.self_calibrated,
             "stored": found is None,
             "cosmology": error.point,
             "profile": {"k_max": found.cuts.tolist(), "chi2_per_dof": (found.chi2 / found.dof).tolist()}
@@ -166,6 +164,7 @@ def describe_errors(problem: Problem, errors: Mapping[str, TheoryError]) -> dict
             "amplitudes": error.amplitudes.tolist(),
             "ell": data.ell.tolist(),
             "k": data.centre.tolist(),
+            "mean_of_mocks": (given.calibration or given.data).poles.ravel().tolist(),
             "error": np.sqrt(np.diag(data.covariance)).tolist(),
             "curves": {kind: curve.tolist() for kind, curve in error.curves.items()},
         }

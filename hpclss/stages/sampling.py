@@ -55,7 +55,7 @@ def _with_runs(workspace: Workspace, settings: SamplerSettings, key: str) -> Sam
 
 def _sample_runs(workspace: Workspace, target: Target, pilot: Chain, settings: SamplerSettings, key: str) -> Chain:
     assert settings.name and settings.runs
-    sampler, checkpoints = SAMPLERS[settings.name], workspace.work / "checkpoints"
+    sampler, checkpoints = SAMPLERS[settings.name], workspace.checkpoints
 
     def run(number: int, run_key: str) -> Record:
         step, state = latest_checkpoint(checkpoints / run_key)
@@ -82,9 +82,16 @@ def _check_evidence(workspace: Workspace, target: Target, chain: Chain, seed: in
 
 
 def sample(
-    workspace: Workspace, target: Target, pilot: Chain, settings: SamplerSettings, key: str
+    workspace: Workspace,
+    target: Target,
+    pilot: Chain,
+    settings: SamplerSettings,
+    key: str,
+    checked_on: Target | None = None,
 ) -> tuple[Chain, tuple[float, float]]:
     """The merged runs, and ln Z with its error by importance sampling. `key` identifies the target. Collective.
+
+    The check takes `checked_on`, a cheaper twin of the target, if there is one.
 
     A nested-sampling evidence that fails this check means that the ellipsoids clipped the posterior, so the runs are
     repeated with wider ones. If they still fail, or the sampler gives no evidence, the chain takes the check's.
@@ -92,11 +99,11 @@ def sample(
     settings = _with_runs(workspace, settings, key)
     for _ in range(_MOST_ATTEMPTS):
         chain = _sample_runs(workspace, target, pilot, settings, key)
-        value, error = _check_evidence(workspace, target, chain, settings.seed, key)
+        value, error = _check_evidence(workspace, checked_on or target, chain, settings.seed, key)
         if chain.log_evidence is None or chain.log_evidence_error is None:
             break
         if abs(chain.log_evidence - value) <= max(EVIDENCE_TOLERANCE, 3 * np.hypot(chain.log_evidence_error, error)):
             return chain, (value, error)
-        workspace.say(f"ln Z is {chain.log_evidence:.2f}, but {value:.2f} by importance sampling; sampling more widely")
+        workspace.say(f"ln Z is {chain.log_evidence:.2f}, but {value:.2f} by importance sampling")
         pilot, settings = chain, settings.model_copy(update={"efficiency": settings.efficiency / 4})
     return replace(chain, log_evidence=value, log_evidence_error=error), (value, error)

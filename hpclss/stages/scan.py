@@ -3,10 +3,9 @@
 import json
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 from urllib.parse import quote
 
 import numpy as np
@@ -19,22 +18,18 @@ from hpclss.errors import InputError
 from hpclss.inference.coverage import coverage
 from hpclss.parallel.farm import farm
 from hpclss.parallel.progress import say
-from hpclss.parallel.stopping import check_stop
 from hpclss.parallel.world import on_root
 from hpclss.stages.calibrate import calibrate_tracers
 from hpclss.stages.inputs import TracerInputs, load_inputs, load_mocks, tracer_inputs
+from hpclss.stages.lone_workspace import LoneWorkspace
 from hpclss.stages.methods import spectrum_problems
-from hpclss.stages.mock_sets import MockSet
-from hpclss.stages.pipeline import build_grids, checked_key, fit_and_publish, run_fit, with_sampler
+from hpclss.stages.mock_sets import MockSet, plan_suites
+from hpclss.stages.pipeline import analysis_key, build_grids, checked_key, fit_and_publish, run_fit, with_sampler
 from hpclss.stages.published import POSTERIOR, current_summary, read_summary
 from hpclss.stages.results import write_json
 from hpclss.stages.tables import coverage_table, scan_table
-from hpclss.stages.workspace import Task, Workspace, open_workspace
+from hpclss.stages.workspace import Workspace, open_workspace
 from hpclss.store.files import read_record
-from hpclss.store.keys import key_of
-from hpclss.store.shelf import add_to_shelf
-
-T = TypeVar("T")
 
 MOST_VARIANTS = 10_000
 # Short names for what is scanned most, and the overrides that each value stands for.
@@ -44,32 +39,6 @@ SHORTHANDS = {
     "k_fid": ("theory_error.k_fid={}",),
     "priors": ("model.priors={}",),
 }
-
-
-@dataclass(frozen=True)
-class _OneRank(Workspace):
-    """The workspace inside one task: it reads what the job has stored, and of its own results keeps the CLASS runs."""
-
-    stored: dict[str, ChainMap[str, Record]] = field(default_factory=dict)  # shared by the tasks of one rank
-    own: dict[str, Record] = field(default_factory=dict)
-
-    def once(self, function: Callable[[], T]) -> T:
-        return function()
-
-    def say(self, message: str) -> None:
-        pass
-
-    def complete(self, label: str, tasks: Sequence[Task]) -> Mapping[str, Record]:
-        if label not in self.stored:
-            self.stored[label] = ChainMap({}, self.finished(label))  # type: ignore[arg-type]
-        results = self.stored[label] if label == "linear" else self.stored[label].new_child(self.own)
-        missing = [task for task in tasks if task.key not in results]
-        for task in missing:
-            check_stop()
-            results[task.key] = task.compute()
-        if label == "linear" and missing:
-            add_to_shelf(self.work / label, {task.key: results[task.key] for task in missing})
-        return results
 
 
 @dataclass(frozen=True)
@@ -95,7 +64,10 @@ def _fit_variants(workspace: Workspace, name: str, variants: Mapping[str, _Varia
     stored: dict[str, ChainMap[str, Record]] = {}
 
     def fit_alone(index: int) -> None:
-        variant, alone = stale[index], _OneRank(workspace.output, workspace.threads, stored=stored)
+        variant, alone = (
+            stale[index],
+            LoneWorkspace(workspace.output, workspace.threads, name=stale[index].key, stored=stored),
+        )
         try:
             fit_and_publish(variant.analysis, alone, variant.inputs(), variant.key)
         except Exception as error:
@@ -145,6 +117,8 @@ def _fitting(analysis: Analysis, numbers: Sequence[int], sets: Mapping[str, Mock
         for key in ("calibration", "covariance"):
             if (source := getattr(tracer, key)) and source.suite == tracer.data.suite and source.suite in sets:
                 others = tuple(number for number in sets[source.suite].numbers(source) if number not in numbers)
+                if not others:
+                    raise InputError(f"tracers.{name}.{key}: no mock is left once the fitted one is taken out")
                 changes[key] = source.model_copy(update={"select": others})
         tracers[name] = tracer.model_copy(update=changes)
     return analysis.model_copy(update={"tracers": tracers})
@@ -162,15 +136,29 @@ def _scan_mocks(analysis: Analysis, values: Sequence[str]) -> Record:
         update={"sampler": analysis.sampler.model_copy(update={"runs": analysis.sampler.runs or 1})}
     )
     together = _fitting(analysis, numbers, {})
-    key, analysis = on_root(lambda: checked_key(together)), with_sampler(analysis)
+
+    def check() -> None:
+        checked_key(together)
+        sets = plan_suites(together)
+        variants = [_fitting(analysis, [number], sets) for number in numbers]
+        checked_key(
+            min(variants, key=lambda one: sum(len(t.covariance.select or numbers) for t in one.tracers.values()))
+        )
+
+    on_root(check)
+    named = with_sampler(analysis)
     with open_workspace(analysis.output) as workspace:
         sets, measured = load_mocks(together, workspace)
         variants = {}
         for number in numbers:
-            one = _fitting(analysis, [number], sets).model_copy(
+            one = _fitting(named, [number], sets).model_copy(
                 update={"output": _folder(analysis.output, "mock", str(number))}
             )
-            variants[str(number)] = _Variant(one, key_of(key, number), partial(tracer_inputs, one, sets, measured))
+            sources = [s for t in one.tracers.values() for s in (t.data, t.covariance, t.calibration) if s and s.suite]
+            mocks = [sets[s.suite].tasks[n] for s in sources if s.suite for n in sets[s.suite].numbers(s)]
+            variants[str(number)] = _Variant(
+                one, on_root(partial(analysis_key, one, mocks)), partial(tracer_inputs, one, sets, measured)
+            )
         return _fit_variants(workspace, "mock", variants)
 
 

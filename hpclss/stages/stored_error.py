@@ -8,6 +8,9 @@ from hpclss.config.analysis import Analysis
 from hpclss.config.base import check_choice
 from hpclss.core import Array, Measurement, Record
 from hpclss.formats.files import reading
+from hpclss.likelihood.dataset import flatten
+from hpclss.likelihood.theory_error import smooth_curve
+from hpclss.stages.likelihoods import TheoryError
 from hpclss.theory.model import resummation_of
 
 
@@ -22,8 +25,24 @@ def conditions(analysis: Analysis, name: str, data: Measurement) -> Record:
     }
 
 
-def read_stored(analysis: Analysis, name: str, data: Measurement) -> tuple[float, Array]:
-    """The stored k_fid and amplitudes, if they apply to `data`."""
+def _as_error(stored: Record, data: Measurement) -> TheoryError:
+    entries, ell, k = flatten(data, np.zeros(0)), np.array(stored["ell"]), np.array(stored["k"])
+
+    def on_data(values: list[float]) -> Array:
+        return np.concatenate(
+            [np.interp(data.bins.mean(axis=1), k[ell == n], np.array(values)[ell == n]) for n in data.ells]
+        )
+
+    amplitudes = np.asarray_chkfinite(stored["amplitudes"], float).reshape(3, 3)
+    curves = {"calibrated": smooth_curve(entries, amplitudes), "envelope1": on_data(stored["curves"]["envelope1"])}
+    same_data = np.isclose(on_data(stored["mean_of_mocks"]), entries.values, rtol=1e-6).mean() > 0.5
+    return TheoryError(
+        float(stored["k_fid"]), amplitudes, curves, stored["cosmology"], bool(same_data), bool(stored["iterated"])
+    )
+
+
+def read_stored(analysis: Analysis, name: str, data: Measurement) -> TheoryError:
+    """The stored error, if it applies to `data`."""
     settings = analysis.theory_error
     assert settings and settings.file
     with reading(settings.file):
@@ -40,6 +59,6 @@ def read_stored(analysis: Analysis, name: str, data: Measurement) -> tuple[float
                 raise ValueError(
                     f"{name} was calibrated only for ℓ = {sorted(set(stored['ell']))}, to k = {stored['k_max']:g}"
                 )
-            return float(stored["k_fid"]), np.asarray_chkfinite(stored["amplitudes"], float).reshape(3, 3)
+            return _as_error(stored, data)
         except (KeyError, TypeError, json.JSONDecodeError):
             raise ValueError("this is not a theory_error.json from hpclss") from None

@@ -36,7 +36,11 @@ def _quality(figures: Record) -> list[str]:
     return [
         f"chi2 {figures['chi2']:.2f} for {figures['n_data']} data and {figures['dof']} degrees of freedom",
         f"ln Z {figures['log_evidence']:.2f} +/- {figures['log_evidence_error']:.2f}"
-        f" (importance sampling: {figures['importance_log_evidence']:.2f})",
+        + (
+            f" (importance sampling: {figures['importance_log_evidence']:.2f})"
+            if figures["evidence_confirmed"]
+            else " (by importance sampling alone)"
+        ),
     ]
 
 

@@ -55,6 +55,10 @@ class Workspace:
     def work(self) -> Path:
         return self.output / "work"
 
+    @property
+    def checkpoints(self) -> Path:
+        return self.work / "checkpoints"
+
     def once(self, function: Callable[[], T]) -> T:
         """Call `function` on one rank, and give every rank its result. Collective."""
         return on_root(function)

@@ -71,6 +71,8 @@ class Model:
         check_choice("basis", basis, BASES)
         check_choice("resummation", resummation, RESUMMATIONS)
         check_choice("observable", observable, get_args(Observable))
+        if not (km > 0 and kr > 0):
+            raise InputError(f"km and kr must be positive, not {km} and {kr}")
         if not len(ells) or not set(ells) <= {0, 2, 4}:
             raise InputError(f"ells: choose from 0, 2 and 4, not {ells}")
         self.observable, self._resum = observable, RESUMMATIONS[resummation]
