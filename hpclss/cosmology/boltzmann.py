@@ -16,7 +16,7 @@ K_MAX = 3.0  # h/Mpc; the loop engine continues the spectrum beyond
 _N_EFF = 3.046
 _N_EFF_OF_MASSIVE_SPECIES = 1.0132  # at CLASS's default neutrino temperature
 
-# These halve the run time, and move P(k < 1 h/Mpc) by less than 1e-4.
+# These halve the run time, and move P(k < 1 h/Mpc) by less than 2e-4.
 PRECISION = {
     "background_Nloga": 2000,
     "thermo_Nz_lin": 2000,
