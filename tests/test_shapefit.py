@@ -66,9 +66,9 @@ def test_the_primordial_spectrum_compresses_to_its_tilt_and_amplitude(template, 
 
 
 def test_the_dewigglings_agree_and_h_changes_no_slope(template):
-    """To a third of one tracer's error on m, for a change in ω_cdm of two joint errors."""
+    """To a sixth of one tracer's error on m, for a change in ω_cdm of two joint errors."""
     denser, faster = (FIDUCIAL.model_copy(update=change).solve([0.8]) for change in ({"omega_cdm": 0.125}, {"h": 0.72}))
-    for theory, expected, tolerance in ((denser, None, 0.01), (faster, 0, 1e-3)):
+    for theory, expected, tolerance in ((denser, None, 0.005), (faster, 0, 1e-3)):
         slopes = [
             compress(theory, template, template, 0.8, name)["m"] for name in ("eisenstein_hu", "polynomial", "spectral")
         ]

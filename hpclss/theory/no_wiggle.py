@@ -15,30 +15,31 @@ from hpclss.theory.loops import GRID
 
 _SAMPLES = 2048
 _REACH = 512.0  # the highest k r_drag sampled
-_PEAK = slice(59, 118)  # in the even or the odd harmonics: separations from 0.73 to 1.45 r_drag
+_PEAK_START = 0.73  # in units of r_drag
 _CMB_TEMPERATURE = 2.7255  # K
 
 
 @cache
-def _bridge() -> tuple[Array, Array]:
-    """The harmonics either side of `_PEAK`, and the matrix that fills it from them with a cubic spline."""
-    sides = np.r_[_PEAK.start - 16 : _PEAK.start, _PEAK.stop : _PEAK.stop + 16]
-    return sides, CubicSpline(sides, np.eye(len(sides)))(np.arange(_PEAK.start, _PEAK.stop))
+def _bridge(peak_end: float) -> tuple[Array, Array, Array]:
+    """Among the even or the odd harmonics: the peak's, those either side, and the cubic spline from these to those."""
+    first, last = (round(r * _REACH / (2 * np.pi)) for r in (_PEAK_START, peak_end))
+    inside, sides = np.arange(first, last), np.r_[first - 16 : first, last : last + 16]
+    return inside, sides, CubicSpline(sides, np.eye(len(sides)))(inside)
 
 
-def by_sine_transform(power: Array, r_drag: float) -> Array:
+def by_sine_transform(power: Array, r_drag: float, peak_end: float = 1.45) -> Array:
     """Cut the acoustic peak out of the sine transform of ln P (Hamann et al. 2010). In and out on `GRID`.
 
-    The cut scales with `r_drag`, so the result is a smooth function of cosmology.
+    The cut runs from 0.73 to `peak_end` times `r_drag`, so the result is a smooth function of cosmology.
     """
     k = (np.arange(_SAMPLES) + 0.5) * _REACH / (_SAMPLES * r_drag)
     ln_k = np.log(k)
     ln_power = interpolate(GRID.ln_k, np.log(power), ln_k)
     # Without the power law through the ends, the cut cannot depend on the amplitude or the tilt.
     harmonics = fft.dst(ln_power - np.interp(ln_k, ln_k[[0, -1]], ln_power[[0, -1]])).reshape(-1, 2)
-    sides, bridge = _bridge()
+    inside, sides, bridge = _bridge(peak_end)
     peak = np.zeros_like(harmonics)
-    peak[_PEAK] = harmonics[_PEAK] - bridge @ harmonics[sides]
+    peak[inside] = harmonics[inside] - bridge @ harmonics[sides]
     wiggles = interpolate(k, fft.idst(peak.ravel()), GRID.k.clip(max=k[-1]))
     return power * np.exp(-wiggles * fade_out(GRID.k * r_drag, 80.0, 15.0))  # Silk damping has left none beyond
 

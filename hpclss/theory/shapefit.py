@@ -47,7 +47,10 @@ def _slope(cosmology: CosmologyParameters, linear: LinearSpectrum, pivot: float,
     if dewiggle == "eisenstein_hu":
         ln_power = np.log(no_wiggle.eisenstein_hu(cosmology, np.exp(ln_k)))
     else:
-        smooth = {"polynomial": no_wiggle.by_polynomial, "spectral": no_wiggle.by_sine_transform}[dewiggle]
+        # The resummation's wider cut also takes broadband power near the pivot, which moves the slope there by 0.15.
+        smooth = (
+            no_wiggle.by_polynomial if dewiggle == "polynomial" else partial(no_wiggle.by_sine_transform, peak_end=1.23)
+        )
         assert linear.r_drag
         ln_power = interpolate(GRID.ln_k, np.log(smooth(on_log_grid(linear.k, linear.p), linear.r_drag)), ln_k)
     return float(np.diff(ln_power)[0] / np.diff(ln_k)[0])
