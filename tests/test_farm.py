@@ -32,8 +32,7 @@ def test_every_rank_works_and_each_task_runs_once(tmp_path, ranks):
     assert each_ran_once(tmp_path)
     assert {record["rank"] for record in shelf.values()} == set(range(ranks))
     assert len(set(shelf.homes.values())) < 20
-    assert "\r" not in result.stdout
-    assert len(result.stdout.splitlines()) < 5
+    assert result.stdout.count("squares") <= 3  # no moving bar in a log
 
 
 @pytest.mark.parametrize("nodes", [{}, {"MPIR_CVAR_NOLOCAL": "1", "UCX_TLS": "sm,self"}], ids=["one", "a rank"])

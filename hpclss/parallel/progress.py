@@ -25,7 +25,7 @@ class Progress:
         self._label, self._total = label, total
         self._start = self._shown_at = time.monotonic()
         self._shown = 0
-        self._on_terminal = sys.stdout.isatty()
+        self._on_terminal = sys.stdout.isatty() and sys.stderr.isatty()  # Open MPI makes any stdout a terminal
         self._show(0)
 
     def update(self, finished: int) -> None:
