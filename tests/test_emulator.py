@@ -4,7 +4,7 @@ import pytest
 from hpclss import Cosmology
 from hpclss.emulator.regression import regression_design
 from hpclss.emulator.taylor import taylor_design
-from hpclss.numerics.chart import extend_rows, make_chart
+from hpclss.numerics.chart import AFTER_EPOCHS, extend_rows, make_chart
 
 
 def emulate(design, function):
@@ -51,5 +51,5 @@ def test_the_chart_follows_class():
         amplitude = [np.interp(0.05, theory.k * point[0], power) / point[0] ** 3 for power in theory.power]
         rate = theory.expansion_rate * theory.r_drag
         exact.append(np.column_stack([*np.log([amplitude, theory.distance / theory.r_drag, rate]), theory.growth_rate]))
-    ours = extend_rows(points, make_chart(names, dict.fromkeys(names, 0) | fixed, redshifts))[:, 4:-2]
+    ours = extend_rows(points, make_chart(names, dict.fromkeys(names, 0) | fixed, redshifts))[:, 4:-AFTER_EPOCHS]
     np.testing.assert_allclose(np.diff(ours, axis=0)[0], np.diff(exact, axis=0).ravel(), atol=2e-3)

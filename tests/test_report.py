@@ -18,10 +18,15 @@ from matplotlib.mathtext import MathTextParser
 from small_analyses import AMPLITUDE, AWKWARD, tracer, write_analysis
 
 from hpclss.config.load import load_analysis
+from hpclss.config.load import load_analysis
 from hpclss.report import data_figures, posterior_figures
+from hpclss.config.load import load_analysis
 from hpclss.report.findings import findings
+from hpclss.config.load import load_analysis
 from hpclss.report.names import identifiers, label, latex_text
+from hpclss.config.load import load_analysis
 from hpclss.report.page import report_files
+from hpclss.config.load import load_analysis
 from hpclss.report.run import read_run
 from hpclss.stages.pipeline import run_fit
 from hpclss.stages.published import read_summary, set_aside
@@ -143,7 +148,8 @@ def test_a_second_run_rewrites_only_what_is_missing(file, output, tmp_path):
     for name in ("triangle.pdf", "report.html"):
         assert (copy / "report" / name).read_bytes() == (output / "report" / name).read_bytes()
     assert (copy / "report/notes.txt").exists()
-    assert {path.name for path in set_aside(copy).iterdir()} == {"report", "chains", "summary.json", "posterior.h5"}
+    aside = set_aside(load_analysis(file, output=copy))
+    assert {path.name for path in aside.iterdir()} == {"report", "chains", "summary.json", "posterior.h5"}
 
 
 def test_an_overlay_that_is_no_run_is_refused_before_any_work(file, output, tmp_path):

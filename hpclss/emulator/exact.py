@@ -47,8 +47,8 @@ class ExactModel:
 
     @property
     def chart(self) -> Array:
-        """Extra coordinates for a polynomial, where dark energy or curvature varies."""
-        if not {"w0", "wa", "Omega_k"} & set(self.names):
+        """Extra coordinates for a polynomial, where dark energy, curvature or the neutrino mass varies."""
+        if not {"w0", "wa", "Omega_k", "m_nu"} & set(self.names):
             return NO_CHART
         return make_chart(self.names, self.base.model_dump(), [z for z in self.redshifts if z > 0] or [1.0])
 

@@ -10,7 +10,7 @@ from scipy.special import ndtr, ndtri
 from hpclss.config.cosmology import Prior
 from hpclss.core import Array
 from hpclss.emulator.design import Design, by_kind, needs_class
-from hpclss.numerics.chart import NO_CHART, early_equation_of_state, extend_rows, typical_changes
+from hpclss.numerics.chart import AFTER_EPOCHS, NO_CHART, early_equation_of_state, extend_rows, typical_changes
 from hpclss.numerics.surface import Surface, constant_surface, monomial_factors
 
 # Before any fit, the cloud is about as wide as the posterior of one survey-sized sample.
@@ -53,7 +53,7 @@ def first_cloud(centre: Array, priors: Mapping[str, Prior], chart: Array = NO_CH
         return cloud
     cloud = cloud[early_equation_of_state(cloud, chart) < 0]
     changes = (extend_rows(cloud, chart) - extend_rows(centre[None], chart))[:, len(centre) :] / typical_changes(chart)
-    surprise = np.mean(changes[:, :-2] ** 2, axis=1) - random.gumbel(size=len(cloud))
+    surprise = np.mean(changes[:, :-AFTER_EPOCHS] ** 2, axis=1) - random.gumbel(size=len(cloud))
     return cloud[np.argsort(surprise)[:_CLOUD_SIZE]]
 
 

@@ -1,4 +1,4 @@
-"""Extra coordinates for an emulator of dark energy or curvature: a rough expansion and growth history.
+"""Extra coordinates for an emulator of dark energy, curvature or neutrinos: a rough expansion and growth history.
 
 These parameters have long curved degeneracies, along which the spectrum is a poor polynomial in them but a good one in
 distances over the sound horizon, growth rate and amplitude. The history need only be smooth and nearly right: the
@@ -16,6 +16,8 @@ PARAMETERS = ("h", "omega_b", "omega_cdm", "m_nu", "w0", "wa", "Omega_k", "ln10A
 NO_CHART = np.zeros(0)
 _START = np.log(1e-3)  # ln a, near last scattering
 _PER_EPOCH = 4
+AFTER_EPOCHS = 3
+_LIGHT_NEUTRINO = 0.05  # eV; above it, the free-streaming step moves along ln k with ln m_nu
 
 
 def make_chart(names: Sequence[str], fixed: Mapping[str, float], redshifts: Sequence[float]) -> Array:
@@ -26,7 +28,7 @@ def make_chart(names: Sequence[str], fixed: Mapping[str, float], redshifts: Sequ
 
 def typical_changes(chart: Array) -> Array:
     """For each added coordinate, a change that a galaxy survey can just detect."""
-    return np.array([*[0.05, 0.01, 0.015, 0.04] * (len(chart) - 2 * len(PARAMETERS)), 0.02, 0.005])
+    return np.array([*[0.05, 0.01, 0.015, 0.04] * (len(chart) - 2 * len(PARAMETERS)), 0.02, 0.005, 0.1])
 
 
 def early_equation_of_state(points: Array, chart: Array) -> Array:
@@ -40,7 +42,7 @@ def early_equation_of_state(points: Array, chart: Array) -> Array:
 
 @kernel
 def added_size(chart: Array) -> int:
-    return _PER_EPOCH * (len(chart) - 2 * len(PARAMETERS)) + 2 if len(chart) else 0
+    return _PER_EPOCH * (len(chart) - 2 * len(PARAMETERS)) + AFTER_EPOCHS if len(chart) else 0
 
 
 @kernel
@@ -64,7 +66,10 @@ def _slope(f: float, background: tuple[float, float, float]) -> float:
 
 @kernel
 def extend(point: Array, chart: Array, added: Array) -> None:
-    """Fill in ln amplitude, ln D_M/r_d, ln H r_d and f at each epoch; then ln D_M/r_d and Ω_de at last scattering."""
+    """Fill in ln amplitude, ln D_M/r_d, ln H r_d and f at each epoch.
+
+    Then come ln D_M/r_d and Ω_de at last scattering, and a logarithm of the neutrino mass.
+    """
     n = len(PARAMETERS)
     h, omega_b, omega_cdm, m_nu, w0, wa, curvature, ln10As = [
         point[int(chart[i])] if chart[i] >= 0 else chart[n + i] for i in range(n)
@@ -74,7 +79,8 @@ def extend(point: Array, chart: Array, added: Array) -> None:
     sound_horizon = h * abs(omega_b) ** -0.13 * omega_m**-0.23
 
     here = _background(_START, matter, curvature, w0, wa)
-    added[-1] = 1 - here[1] - curvature / here[0] ** 2
+    added[-2] = 1 - here[1] - curvature / here[0] ** 2
+    added[-1] = np.log1p(abs(m_nu) / _LIGHT_NEUTRINO)
     ln_a, f, ln_growth, conformal_time = _START, here[1] ** 0.6, 0.0, 0.0
     epochs = len(chart) - 2 * n
     for epoch in range(epochs + 1):  # Runge-Kutta steps, to each epoch and then to today
@@ -97,9 +103,9 @@ def extend(point: Array, chart: Array, added: Array) -> None:
             added[_PER_EPOCH * epoch + 2] = np.log(here[0] * sound_horizon)
             added[_PER_EPOCH * epoch + 3] = f
 
-    added[-2] = 0.0
+    added[-3] = 0.0
     for epoch in range(epochs + 1):
-        slot = _PER_EPOCH * epoch + 1 if epoch < epochs else len(added) - 2
+        slot = _PER_EPOCH * epoch + 1 if epoch < epochs else len(added) - 3
         distance = conformal_time - added[slot] + 1e-9
         added[slot] = np.log(distance / sound_horizon) + curvature * distance**2 / 6
 
