@@ -18,7 +18,6 @@ from matplotlib.mathtext import MathTextParser
 from small_analyses import AMPLITUDE, AWKWARD, tracer, write_analysis
 
 from hpclss.config.load import load_analysis
-from hpclss.config.load import load_analysis
 from hpclss.report import data_figures, posterior_figures
 from hpclss.config.load import load_analysis
 from hpclss.report.findings import findings
@@ -149,7 +148,7 @@ def test_a_second_run_rewrites_only_what_is_missing(file, output, tmp_path):
         assert (copy / "report" / name).read_bytes() == (output / "report" / name).read_bytes()
     assert (copy / "report/notes.txt").exists()
     aside = set_aside(load_analysis(file, output=copy))
-    assert {path.name for path in aside.iterdir()} == {"report", "chains", "summary.json", "posterior.h5"}
+    assert {path.stem for path in aside.iterdir()} == {"report", "chains", "summary", "posterior", "theory_error"}
 
 
 def test_an_overlay_that_is_no_run_is_refused_before_any_work(file, output, tmp_path):

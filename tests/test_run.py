@@ -3,7 +3,6 @@
 import json
 import shutil
 import signal
-import time
 
 import h5py
 import numpy as np
@@ -123,8 +122,7 @@ def test_an_interrupted_run_continues_to_the_same_result(finished, copy):
     for name in ("summary.json", "posterior.h5"):
         (copy / "out" / name).unlink()
     process = start(HPCLSS, "run", "analysis.yaml", cwd=copy)
-    while process.poll() is None and not list(copy.glob("out/work/checkpoints/*/*.h5")):
-        time.sleep(0.01)
+    next(line for line in process.stdout if line.startswith(summary_of(finished)["sampler"]))  # its progress bar
     process.send_signal(signal.SIGTERM)
     assert finish(process).returncode == 75
     assert command(copy, "run", ranks=2).returncode == 0

@@ -96,7 +96,7 @@ def test_a_biased_evidence_is_caught_and_sampled_again(tmp_path, monkeypatch, ca
 
     monkeypatch.setattr(multinest, "advance", biased_at_high_efficiency)
     chain = sample(tmp_path, pilot, SETTINGS.model_copy(update={"efficiency": 0.3}))
-    assert capsys.readouterr().out.count("by importance sampling") >= 1
+    assert "by importance sampling" in capsys.readouterr().out
     assert chain.log_evidence == pytest.approx(LOG_EVIDENCE, abs=3 * chain.log_evidence_error)
 
 
