@@ -46,6 +46,8 @@ def merge(runs: Sequence[Chain]) -> Chain:
     z, weights = np.concatenate([run.z for run in runs]), np.concatenate([run.weights for run in runs]) / count
     effective = count**2 / sum(1 / run.effective_samples for run in runs)
     numbers = np.repeat(np.arange(count), [len(run.weights) for run in runs])
+    kept = weights > 0  # the others can lie far beyond the emulator, where derived parameters are not numbers
+    z, weights, numbers = z[kept], weights[kept], numbers[kept]
     if runs[0].log_evidence is None:
         return Chain(z, weights, effective, run=numbers)
     evidences, errors = np.array([(run.log_evidence, run.log_evidence_error) for run in runs]).T
