@@ -19,13 +19,9 @@ from small_analyses import AMPLITUDE, AWKWARD, tracer, write_analysis
 
 from hpclss.config.load import load_analysis
 from hpclss.report import data_figures, posterior_figures
-from hpclss.config.load import load_analysis
 from hpclss.report.findings import findings
-from hpclss.config.load import load_analysis
 from hpclss.report.names import identifiers, label, latex_text
-from hpclss.config.load import load_analysis
 from hpclss.report.page import report_files
-from hpclss.config.load import load_analysis
 from hpclss.report.run import read_run
 from hpclss.stages.pipeline import run_fit
 from hpclss.stages.published import read_summary, set_aside
