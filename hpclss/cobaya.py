@@ -18,7 +18,7 @@ from hpclss.emulator.exact import ExactModel
 from hpclss.errors import InputError
 from hpclss.report.names import identifiers, label, tracer_of
 from hpclss.stages.checks import check_analysis
-from hpclss.stages.fit import nuisance_likelihood
+from hpclss.stages.likelihoods import nuisance_likelihood
 from hpclss.stages.pipeline import load_problem
 from hpclss.stages.problems import Problem
 
@@ -54,13 +54,7 @@ def _spectra_alone(problem: Problem) -> ExactModel:
 
 def _sampled(problem: Problem) -> dict[str, Prior]:
     """The priors of the tracers' parameters that are not marginalised."""
-    exact = _spectra_alone(problem)
-    return dict(exact.priors) | {
-        f"{tracer}.{name}": prior
-        for tracer, part in exact.parts.items()
-        for name, prior in part.nuisance.items()
-        if name not in problem.linear(tracer, problem.analysis.model.marginalise)
-    }
+    return {name: prior for name, prior in problem.sampled.items() if tracer_of(name)}
 
 
 def _declaration(name: str, prior: Prior) -> dict[str, Any]:

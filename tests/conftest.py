@@ -4,6 +4,14 @@ from pathlib import Path
 import pytest
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("multinest"):
+        from hpclss.inference.samplers import multinest
+
+        if reason := multinest.why_missing():
+            pytest.skip(reason)
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of public measurements, which is not part of the project."""

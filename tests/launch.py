@@ -7,10 +7,11 @@ from pathlib import Path
 
 BIN = Path(sys.executable).parent
 HPCLSS = BIN / "hpclss"
-# Open MPI refuses root, and more ranks than cores; MPICH ignores these.
+# Open MPI refuses root and more ranks than cores, and warns where TCP has no route. MPICH ignores these.
 _PERMISSIVE = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_btl": "^tcp",
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
 }
 # As it was before any test started MPI in this process.

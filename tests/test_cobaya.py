@@ -12,7 +12,7 @@ from small_analyses import AMPLITUDE, AWKWARD, FIDUCIAL, tracer, write_analysis
 
 import hpclss
 from hpclss.config.load import load_analysis
-from hpclss.stages.fit import nuisance_likelihood
+from hpclss.stages.likelihoods import nuisance_likelihood
 from hpclss.stages.pipeline import load_problem
 
 

@@ -24,7 +24,6 @@ PRIORS = {
 MEAN = np.array([0, 0.3, 0.5, np.sqrt(2 / np.pi)])
 STD = np.sqrt([1, 1 + 2 * 0.3**2, 0.5, 1 - 2 / np.pi])
 LOG_EVIDENCE = np.log(0.5 / (50 * 80 * 50) * np.exp(-0.25) / np.sqrt(4 * np.pi))
-needs_multinest = pytest.mark.skipif(SAMPLERS["multinest"].why_missing(), reason="MultiNest's library does not load")
 
 
 def log_likelihood(x):
@@ -46,7 +45,7 @@ def pilot():
     return explore(TARGET, seed=1)
 
 
-@pytest.mark.parametrize("name", [pytest.param("multinest", marks=needs_multinest), "emcee"])
+@pytest.mark.parametrize("name", [pytest.param("multinest", marks=pytest.mark.multinest), "emcee"])
 def test_a_known_posterior_and_evidence_are_recovered(name, pilot, capfd):
     chain = merge([run(name, TARGET, pilot, seed) for seed in (100, 200)])
     assert capfd.readouterr().out == ""
@@ -67,7 +66,7 @@ def test_the_pilot_finds_separate_modes():
     assert 0.3 < np.mean(target.points(explore(target, seed=2).z)[:, 0] > 0) < 0.7
 
 
-@needs_multinest
+@pytest.mark.multinest
 @pytest.mark.parametrize("failure", [ZeroDivisionError, FloatingPointError])
 def test_multinest_does_not_swallow_a_failing_likelihood(pilot, failure):
     calls = iter(range(10**9))
@@ -81,7 +80,7 @@ def test_multinest_does_not_swallow_a_failing_likelihood(pilot, failure):
         run("multinest", Target(failing, PRIORS), pilot, seed=1)
 
 
-@needs_multinest
+@pytest.mark.multinest
 def test_multinest_does_not_end_the_process_with_status_zero():
     """It does so by itself when the number of live points changes on a resume."""
     script = """

@@ -7,7 +7,8 @@ import yaml
 from hpclss.config.load import load_analysis
 from hpclss.errors import InputError
 from hpclss.stages.inputs import check_inputs, load_inputs
-from hpclss.stages.suites import export_covariances, suite_tasks
+from hpclss.stages.mock_sets import suite_tasks
+from hpclss.stages.suites import export_covariances
 from hpclss.stages.workspace import Workspace
 
 SETTINGS = """

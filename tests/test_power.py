@@ -7,7 +7,7 @@ from scipy.special import eval_legendre
 from hpclss import InputError, measure_power
 from hpclss.core import Catalogue
 from hpclss.measure.catalogue import to_redshift_space
-from hpclss.measure.power import plan_mesh
+from hpclss.measure.plan import plan_mesh
 
 BOX = 300.0
 EDGES = np.linspace(0, 0.4, 21)

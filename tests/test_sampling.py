@@ -21,7 +21,6 @@ from hpclss.inference.target import Target
 from hpclss.stages import sampling
 from hpclss.stages.workspace import Workspace
 
-needs_multinest = pytest.mark.skipif(SAMPLERS["multinest"].why_missing(), reason="MultiNest's library does not load")
 SETTINGS = SamplerSettings(name="multinest", live_points=100, runs=1)
 LOG_EVIDENCE = 3 * np.log(2 * np.pi / 200**2)
 
@@ -46,7 +45,7 @@ def stop():
     raise StopRequested
 
 
-@pytest.mark.parametrize("name", [pytest.param("multinest", marks=needs_multinest), "emcee"])
+@pytest.mark.parametrize("name", [pytest.param("multinest", marks=pytest.mark.multinest), "emcee"])
 def test_a_run_stopped_at_every_checkpoint_is_the_undisturbed_run(tmp_path, monkeypatch, pilot, name):
     settings = SETTINGS.model_copy(update={"name": name, "seed": 50_000_000})  # MultiNest itself dies of this seed
     undisturbed, stops = sample(tmp_path / "undisturbed", pilot, settings), 0
@@ -65,7 +64,7 @@ def test_a_run_stopped_at_every_checkpoint_is_the_undisturbed_run(tmp_path, monk
     assert not list(tmp_path.glob("work/checkpoints/*"))
 
 
-@needs_multinest
+@pytest.mark.multinest
 def test_a_restart_on_other_ranks_keeps_the_number_of_runs(tmp_path, monkeypatch, pilot):
     settings = SETTINGS.model_copy(update={"runs": None})
     with monkeypatch.context() as first_job, pytest.raises(StopRequested):
@@ -77,7 +76,7 @@ def test_a_restart_on_other_ranks_keeps_the_number_of_runs(tmp_path, monkeypatch
     assert [sampling.run_count(settings, ranks) for ranks in (1, 16, 1024)] == [4, 16, 64]
 
 
-@needs_multinest
+@pytest.mark.multinest
 def test_another_likelihood_never_resumes_from_the_old_one(tmp_path, monkeypatch, pilot):
     with monkeypatch.context() as first_job, pytest.raises(StopRequested):
         first_job.setattr(sampling, "check_stop", stop)
@@ -86,7 +85,7 @@ def test_another_likelihood_never_resumes_from_the_old_one(tmp_path, monkeypatch
     assert chain.log_evidence == pytest.approx(LOG_EVIDENCE - 50, abs=3 * chain.log_evidence_error)
 
 
-@needs_multinest
+@pytest.mark.multinest
 def test_a_biased_evidence_is_caught_and_sampled_again(tmp_path, monkeypatch, capsys, pilot):
     advance = multinest.advance
 
@@ -100,7 +99,7 @@ def test_a_biased_evidence_is_caught_and_sampled_again(tmp_path, monkeypatch, ca
     assert chain.log_evidence == pytest.approx(LOG_EVIDENCE, abs=3 * chain.log_evidence_error)
 
 
-@needs_multinest
+@pytest.mark.multinest
 def test_long_paths_and_three_digit_exponents_do_no_harm(tmp_path, monkeypatch, pilot):
     deep = tmp_path / ("a b" * 60) / ("c" * 200)
     deep.mkdir(parents=True)
@@ -109,7 +108,7 @@ def test_long_paths_and_three_digit_exponents_do_no_harm(tmp_path, monkeypatch, 
     assert chain.log_evidence == pytest.approx(LOG_EVIDENCE, abs=3 * chain.log_evidence_error)
 
 
-@needs_multinest
+@pytest.mark.multinest
 def test_ctrl_c_inside_multinest_is_not_swallowed(pilot):
     calls = iter(range(10**9))
 
@@ -124,7 +123,7 @@ def test_ctrl_c_inside_multinest_is_not_swallowed(pilot):
     signal.signal(signal.SIGINT, previous)
 
 
-@needs_multinest
+@pytest.mark.multinest
 def test_files_that_multinest_could_not_write_do_not_pass_for_convergence():
     script = f"""
 import resource

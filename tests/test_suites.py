@@ -15,7 +15,8 @@ from hpclss.errors import InputError
 from hpclss.measure.correlation import measure_correlation
 from hpclss.measure.covariance import correlation_covariance
 from hpclss.stages.inputs import check_inputs, load_inputs
-from hpclss.stages.suites import LABEL, export_covariances, export_measurements, suite_tasks
+from hpclss.stages.mock_sets import LABEL, suite_tasks
+from hpclss.stages.suites import export_covariances, export_measurements
 from hpclss.stages.workspace import Workspace
 
 SETTINGS = """

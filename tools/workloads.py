@@ -7,6 +7,8 @@ import subprocess
 import sys
 import time
 
+import numpy as np
+
 from hpclss.parallel.job import STOPPED
 
 ONE_CORE_A_RANK = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
@@ -18,6 +20,7 @@ PRIORS = {
     "omega_b": {"normal": [0.02237, 0.00037]},
     "w0": {"uniform": [-1.3, -0.7]},
     "n_s": {"uniform": [0.85, 1.1]},
+    "Omega_k": {"uniform": [-0.25, 0.25]},
 }
 LCDM = ("ln10As", "h", "omega_cdm", "omega_b")
 TRACERS = {"LRG": (0.8, 2.0, 5e-4), "ELG": (1.1, 1.25, 1e-3), "QSO": (1.4, 2.15, 1.3e-4)}  # z, b1, nbar
@@ -60,6 +63,30 @@ def survey(varied=LCDM, design="auto", tracers=tuple(TRACERS), ells=(0, 2), k_ma
             "covariance": {"gaussian": {"volume": 1500**3}},
         }
     return analysis | {"sampler": {"runs": runs}}
+
+
+def synthetic_survey(
+    count=3,
+    varied=LCDM,
+    basis="westcoast",
+    ells=(0, 2),
+    observable="multipoles",
+    limits=(0.02, 0.2),
+    bin_width=0.005,
+    calibrated=False,
+):
+    """`count` tracers drawn from the model itself with noise, in a cosmology that no default was chosen on."""
+    tracers = {}
+    for number, z in enumerate(np.linspace(0.55, 1.65, count + 2)[1:-1].round(3).tolist()):
+        model = {"observable": observable, "bin_width": bin_width}
+        model["parameters"] = {"b1": 1.4 + z / 2} | ({"b2": 0.6, "b4": 0.6} if basis == "westcoast" else {})
+        tracers[f"T{number}"] = {"z": z, "nbar": 4e-4, "ells": ells, "range": limits} | {
+            "data": {"synthetic": model | {"seed": 1}},
+            "calibration": {"synthetic": model} if calibrated else None,
+            "covariance": {"gaussian": {"volume": 5e9}},
+        }
+    cosmology = _cosmology(varied, h=0.705, omega_cdm=0.111, ln10As=3.12, n_s=0.95, m_nu=0.09)
+    return {"cosmology": cosmology, "model": {"basis": basis}, "tracers": tracers}
 
 
 def write(analysis, folder):

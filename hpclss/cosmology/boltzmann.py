@@ -1,6 +1,7 @@
 """The one place that calls CLASS."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -107,6 +108,12 @@ def solve(cosmology: CosmologyParameters, redshifts: Sequence[float]) -> LinearT
     )
     solver.struct_cleanup()
     return theory
+
+
+@lru_cache(maxsize=16)
+def solve_once(cosmology: CosmologyParameters, redshifts: tuple[float, ...]) -> LinearTheory:
+    """`solve`, for the few cosmologies that one process needs again and again."""
+    return solve(cosmology, redshifts)
 
 
 class Cosmology(CosmologyParameters):

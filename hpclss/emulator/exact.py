@@ -11,7 +11,7 @@ from hpclss.config.cosmology import CosmologyParameters, Prior
 from hpclss.core import Array
 from hpclss.cosmology import LinearTheory
 from hpclss.emulator.design import needs_class
-from hpclss.emulator.parts import Part
+from hpclss.emulator.parts import Part, Shared
 from hpclss.numerics.chart import NO_CHART, make_chart
 
 
@@ -64,9 +64,10 @@ class ExactModel:
         """The vector at `point`, from its CLASS run and the linear theory of `self.references`."""
         values, remaining, terms = dict(zip(self.names, point.tolist(), strict=True)), iter(references), []
         theory = run.with_primordial(values.get("ln10As", self.base.ln10As), values.get("n_s", self.base.n_s))
+        shared: Shared = {}
         for name, part in self.parts.items():
             own = {key.rpartition(".")[2]: value for key, value in values.items() if key.rpartition(".")[0] == name}
-            terms.append(part.terms(theory, [next(remaining) for _ in part.references], own).ravel())
+            terms.append(part.terms(theory, [next(remaining) for _ in part.references], own, shared).ravel())
         return np.concatenate(terms)
 
     def split(self, vectors: Array) -> dict[str, Array]:

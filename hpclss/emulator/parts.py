@@ -15,6 +15,8 @@ from hpclss.theory.basis import REAL_SPACE
 from hpclss.theory.model import DAMPING, Model
 from hpclss.theory.shapefit import template_terms
 
+Shared = dict[float, Any]  # by redshift
+
 
 class Part(Protocol):
     @property
@@ -37,8 +39,13 @@ class Part(Protocol):
     def identity(self) -> Any:
         """Everything else that the terms depend on."""
 
-    def terms(self, theory: LinearTheory, references: list[LinearTheory], inputs: Mapping[str, float]) -> Array:
-        """Shape (len(monomials), size). `inputs` are the part's own, without its name in front."""
+    def terms(
+        self, theory: LinearTheory, references: list[LinearTheory], inputs: Mapping[str, float], shared: Shared
+    ) -> Array:
+        """Shape (len(monomials), size). `inputs` are the part's own, without its name in front.
+
+        `shared` starts empty at each point, and holds what one part computes for others.
+        """
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,13 +76,16 @@ class Spectrum:
     def identity(self) -> Any:
         return self.model.identity, self.z, self.fixed, self.shapefit_loops
 
-    def terms(self, theory: LinearTheory, references: list[LinearTheory], inputs: Mapping[str, float]) -> Array:
+    def terms(
+        self, theory: LinearTheory, references: list[LinearTheory], inputs: Mapping[str, float], shared: Shared
+    ) -> Array:
         inputs = {**self.fixed, **inputs}
         if self.shapefit_loops:
             return template_terms(self.model, theory, self.z, inputs, self.shapefit_loops == "exact")
         # Real-space spectra come from simulations, whose distances are known.
         distortion = (1.0, 1.0) if self.model.observable in REAL_SPACE else theory.distortion(references[0], self.z)
-        return self.model.terms(theory.spectrum(self.z), *distortion, inputs.get(DAMPING, 0.0))
+        damping, at_redshift = inputs.get(DAMPING, 0.0), shared.setdefault(self.z, {})
+        return self.model.terms(theory.spectrum(self.z), *distortion, damping, shared=at_redshift)
 
 
 @dataclass(frozen=True)
@@ -101,7 +111,9 @@ class Quantities:
     def identity(self) -> Any:
         return self.entries, self.dewiggle
 
-    def terms(self, theory: LinearTheory, references: list[LinearTheory], inputs: Mapping[str, float]) -> Array:
+    def terms(
+        self, theory: LinearTheory, references: list[LinearTheory], inputs: Mapping[str, float], shared: Shared
+    ) -> Array:
         found = {
             z: quantities.today(theory)
             if z is None

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -61,6 +62,7 @@ def parse_row(fields: list[str], line_number: int, width: int, wanted: Sequence[
     return row
 
 
+@lru_cache(maxsize=8)  # tracers share a joint covariance, and files are read for the checks and again for the fit
 def parse_table(text: str) -> Array:
     """The rows of numbers that follow any comments, titles and column names, shape (rows, columns)."""
     rows: list[Array] = []
@@ -70,7 +72,9 @@ def parse_table(text: str) -> Array:
             rows.append(np.array(parse_row(fields, line_number, len(rows[0]) if rows else len(fields))))
     if not rows:
         raise ValueError("no rows of numbers")
-    return np.array(rows)
+    table = np.array(rows)
+    table.flags.writeable = False
+    return table
 
 
 def column_labels(lines: Iterable[str]) -> list[str]:

@@ -12,8 +12,6 @@ from hpclss.measure.multipoles import bin_bounds, check_edges, check_ells, proje
 from hpclss.measure.plan import plan_mesh
 from hpclss.measure.shells import sum_shells
 
-__all__ = ["measure_power", "plan_mesh"]
-
 
 def measure_power(
     positions: Array,

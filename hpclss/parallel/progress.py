@@ -1,5 +1,6 @@
 """Messages and progress from rank 0: a moving bar on a terminal, a few plain lines in a batch log."""
 
+import os
 import sys
 import time
 
@@ -12,10 +13,13 @@ _MOST_LINES = 20
 _FORMAT = "{desc:<11}{percentage:3.0f}% |{bar:20}| {n}/{total} [{elapsed}<{remaining}]"
 
 
-def say(message: str) -> None:
-    """Print once, whatever the number of ranks."""
+def say(message: str, end: str = "\n") -> None:
+    """Print once, whatever the number of ranks. When the reader leaves, as `head` does, the work goes on unheard."""
     if IS_ROOT:
-        print(message, flush=True)
+        try:
+            print(message, end=end, flush=True)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 class Progress:
@@ -38,5 +42,5 @@ class Progress:
         self._shown, self._shown_at = finished, time.monotonic()
         elapsed = self._shown_at - self._start
         meter = tqdm.format_meter(finished, self._total, elapsed, prefix=self._label, ascii=" #", bar_format=_FORMAT)
-        if IS_ROOT and self._total > 1:
-            print(meter, end="  \r" if self._on_terminal and finished < self._total else "\n", flush=True)
+        if self._total > 1:
+            say(meter, end="  \r" if self._on_terminal and finished < self._total else "\n")

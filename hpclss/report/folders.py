@@ -1,14 +1,18 @@
-"""The report's and the chains' folders: write them, and tell whether they are current."""
+"""Write the report, the chains and the plots, and tell whether they are current. Matplotlib loads only to draw."""
 
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hpclss.core import Record
 from hpclss.report.chains import chain_files
 from hpclss.report.run import Run
 from hpclss.store.files import PARTIAL_SUFFIX, write_atomically
 from hpclss.store.keys import key_of
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 PAGE = "report.html"
 _CONTENTS = ".contents.json"
@@ -48,3 +52,23 @@ def write_report(folder: Path, run: Run, overlays: Sequence[Run] = ()) -> None:
 
     page, beside = report_files(run, overlays)
     _write(folder, beside | {PAGE: page}, run.summary)
+
+
+def _write_plot(stem: Path, figure: "Figure") -> Path:
+    for suffix in (".png", ".pdf"):
+        figure.savefig(stem.with_suffix(suffix), dpi=130)
+    return stem.with_suffix(".pdf")
+
+
+def write_scan_plot(stem: Path, scan: Record) -> Path:
+    """Save it as PNG and PDF, and return the PDF."""
+    from hpclss.report.checks import scan_figure
+
+    return _write_plot(stem, scan_figure(scan))
+
+
+def write_calibration_plot(stem: Path, errors: Record) -> Path:
+    """Save it as PNG and PDF, and return the PDF."""
+    from hpclss.report.checks import calibration_figure
+
+    return _write_plot(stem, calibration_figure(errors))

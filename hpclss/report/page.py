@@ -28,7 +28,7 @@ def _figures(run: Run, overlays: Sequence[Run]) -> Iterator[tuple[str, Figure]]:
     stems = identifiers(f"triangle {tracer}" for tracer in triangles)
     for tracer, names in triangles.items():
         yield stems[f"triangle {tracer}"], posterior_figures.triangle_figure([run, *overlays], names)
-    if run.summary.get("profiles"):
+    if run.summary["profiles"]:
         yield "profiles", posterior_figures.profile_figure(run)
     if tracers := run.posterior["tracers"]:
         yield "best_fit", data_figures.fit_figure(tracers)

@@ -87,7 +87,4 @@ def read_run(name: str, summary: Record, path: Path) -> Run:
     """The run of `summary`, whose posterior is the file `path`."""
     if not path.is_file() or file_hash(path) != summary.get("posterior_sha256"):
         raise InputError(f"{path}: is missing, or is not the posterior that the summary beside it describes")
-    posterior = read_record(path)
-    if "priors" not in posterior:
-        raise InputError(f"{path}: lacks the priors that a report needs; delete it, and run its analysis again")
-    return Run(name, summary, posterior)
+    return Run(name, summary, read_record(path))

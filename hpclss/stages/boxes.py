@@ -1,22 +1,22 @@
 """Tasks that make or read one box, and measure it. Each suite here has its z, nbar and cosmology filled in."""
 
 from dataclasses import asdict, replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from hpclss.config.cosmology import CosmologyParameters
 from hpclss.config.suites import VELOCITY, CatalogueLayout, Suite
 from hpclss.core import Array, Catalogue, Measurement, Record
-from hpclss.cosmology import LinearTheory, solve
+from hpclss.cosmology import solve_once
 from hpclss.errors import InputError
 from hpclss.formats.catalogues import describe_catalogue, read_catalogue
 from hpclss.formats.files import file_stamp, first_readable, matching_files
 from hpclss.measure.catalogue import check_catalogue, to_redshift_space
 from hpclss.measure.correlation import measure_correlation, plan_correlation
 from hpclss.measure.multipoles import bin_bounds
-from hpclss.measure.power import measure_power, plan_mesh
+from hpclss.measure.plan import plan_mesh
+from hpclss.measure.power import measure_power
 from hpclss.mocks import Recipe, generate, generate_matter
 from hpclss.stages.workspace import Task
 from hpclss.store.keys import key_of
@@ -26,15 +26,9 @@ _BYTES_A_POINT = 64  # as read, as checked, and in redshift space
 _LEAST_FILLED = 0.8  # of the box's side, by points that are not too few to tell
 
 
-@cache
-def _linear_theory(cosmology: CosmologyParameters, z: float) -> LinearTheory:
-    """One CLASS run a rank serves all mocks at a redshift."""
-    return solve(cosmology, [z])
-
-
 def _velocity_to_distance(suite: Suite) -> float:
     assert suite.cosmology and suite.z is not None
-    return (1 + suite.z) / (_HUBBLE_CONSTANT * float(_linear_theory(suite.cosmology, suite.z).expansion_rate[0]))
+    return (1 + suite.z) / (_HUBBLE_CONSTANT * float(solve_once(suite.cosmology, (suite.z,)).expansion_rate[0]))
 
 
 def _bin_edges(suite: Suite) -> Array:
@@ -95,7 +89,7 @@ def _measure(suite: Suite, catalogue: Catalogue, matter: Catalogue | None, threa
 def _measure_generated(suite: Suite, number: int, threads: int) -> Record:
     """Make and measure mock `number`, which depends only on that and the suite's seed."""
     assert suite.generate and suite.cosmology and suite.z is not None
-    linear, seed = _linear_theory(suite.cosmology, suite.z).spectrum(suite.z), (suite.generate.seed, number)
+    linear, seed = solve_once(suite.cosmology, (suite.z,)).spectrum(suite.z), (suite.generate.seed, number)
     recipe = replace(_recipe(suite), velocity_to_distance=_velocity_to_distance(suite))
     matter = None
     if suite.observable in ("Pmm", "Pgm"):

@@ -3,20 +3,18 @@
 from hpclss.config.analysis import Analysis
 from hpclss.config.base import check_choice
 from hpclss.config.cosmology import CosmologyParameters, Prior
-from hpclss.errors import InputError
+from hpclss.errors import InputError, blaming
 from hpclss.inference.calibration import profile_cuts
 from hpclss.likelihood.dataset import flatten
-from hpclss.stages.grid import first_design
 from hpclss.stages.inputs import check_inputs
-from hpclss.stages.mock_sets import under
 from hpclss.stages.problems import Problem, outline
 from hpclss.stages.stored_error import read_stored
 from hpclss.theory.model import DAMPING
 
 
 def _check_grid(problem: Problem) -> None:
-    exact, points = problem.exact, first_design(problem.exact, problem.grid).points
-    with under("grid.steps" if problem.grid.design == "full" else "cosmology.vary"):
+    exact, points = problem.exact, problem.design.points
+    with blaming("grid.steps" if problem.grid.design == "full" else "cosmology.vary"):
         for extreme in (points.min(axis=0), points.max(axis=0)):
             values = zip(exact.names, extreme.tolist(), strict=True)
             corner = exact.base.replacing(
@@ -62,19 +60,6 @@ def _check_calibration(problem: Problem) -> None:
             raise InputError(f"theory_error.k_fid: {k_fid} must lie between {cuts[0]} and {cuts[-1]} for {name}")
 
 
-def _sampled(problem: Problem) -> list[str]:
-    marginalise, parts = problem.analysis.model.marginalise, problem.exact.parts
-    return [
-        *problem.exact.names,
-        *(
-            f"{name}.{key}"
-            for name in parts
-            for key in parts[name].nuisance
-            if key not in problem.linear(name, marginalise)
-        ),
-    ]
-
-
 def _check_nuisance(analysis: Analysis, problems: list[Problem]) -> None:
     """A prior by hand on a parameter that no spectrum depends on is a mistake."""
     free = {name: problem.exact.parts[name].nuisance for problem in problems for name in problem.tracers}
@@ -95,13 +80,11 @@ def check_analysis(analysis: Analysis) -> list[Problem]:
         raise InputError("there is nothing to fit: give 'tracers', or 'external' data and parameters in cosmology.vary")
     problems = outline(analysis, inputs)
     _check_nuisance(analysis, problems)
-    sampled = []
     for problem in problems:
-        if not (own := _sampled(problem)):
+        if not problem.sampled:
             raise InputError("there is nothing to sample: give cosmology.vary a parameter")
-        sampled += own
         _check_calibration(problem)
         _check_grid(problem)
     for name in analysis.profile:
-        check_choice("profile", name, sampled)
+        check_choice("profile", name, [each for problem in problems for each in problem.sampled])
     return problems

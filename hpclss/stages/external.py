@@ -9,11 +9,11 @@ from hpclss.config.analysis import Analysis
 from hpclss.config.base import check_choice
 from hpclss.config.fitting import External
 from hpclss.emulator.parts import Quantities
+from hpclss.errors import blaming
 from hpclss.formats.matrix import read_covariance
 from hpclss.formats.published import read_quantities
 from hpclss.likelihood.dataset import DataSet, of_quantities
-from hpclss.stages.inputs import checked_covariance
-from hpclss.stages.mock_sets import under
+from hpclss.measure.covariance import checked_covariance
 from hpclss.theory.quantities import AT_REDSHIFT, TODAY
 
 
@@ -47,7 +47,7 @@ def read_external(analysis: Analysis) -> dict[str, tuple[Quantities, DataSet]]:
     """Each external data set by name. Not collective."""
     found = {}
     for name, source in analysis.external.items():
-        with under(f"external.{name}"):
+        with blaming(f"external.{name}"):
             if name in analysis.tracers:
                 raise ValueError("a tracer has this name too")
             found[name] = _read(source, analysis)

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from hpclss.config.analysis import SamplerSettings
 from hpclss.core import Array
-from hpclss.cosmology import solve
+from hpclss.cosmology import solve_once
+from hpclss.emulator.choice import better_design
 from hpclss.emulator.design import needs_class
 from hpclss.emulator.exact import ExactModel
 from hpclss.errors import InputError
@@ -18,13 +18,12 @@ from hpclss.inference.optimiser import best_fit
 from hpclss.inference.pilot import explore
 from hpclss.inference.region import confined
 from hpclss.inference.target import Target
-from hpclss.likelihood.dataset import DataSet
 from hpclss.likelihood.gaussian import Likelihood
-from hpclss.numerics.surface import Surface, constant_surface
+from hpclss.numerics.surface import Surface
 from hpclss.stages.calibrate import calibrate_tracers
 from hpclss.stages.exact import exact_terms, linear_theories
-from hpclss.stages.grid import better_design, build_emulator, first_design
-from hpclss.stages.likelihoods import TheoryError, emulated_likelihood
+from hpclss.stages.grid import build_emulator
+from hpclss.stages.likelihoods import TheoryError, emulated_likelihood, nuisance_likelihood
 from hpclss.stages.problems import DERIVED, Problem
 from hpclss.stages.sampling import compute_together, sample
 from hpclss.stages.self_calibration import settle
@@ -72,14 +71,14 @@ class Fit:
 
 
 def _test_points(exact: ExactModel, points: Array, weights: Array, random: np.random.Generator) -> Array:
-    """Posterior samples, with what CLASS needs rounded to under one conditional σ, so that similar fits share runs."""
+    """Posterior samples, with what CLASS needs moved by under one conditional σ, so that similar fits share runs."""
     chosen, costly = points[resample(weights, TEST_SAMPLES, random)], np.flatnonzero(needs_class(exact.names))
     if not costly.size:
         return chosen
     covariance = np.atleast_2d(np.cov(points[:, : len(exact.names)].T, aweights=weights))
     conditional = np.diag(np.linalg.inv(covariance)) ** -0.5
     for column in costly:
-        step, (lower, upper) = 2 ** np.floor(np.log2(conditional[column])), exact.priors[exact.names[column]].span
+        step, (lower, upper) = 2 ** np.ceil(np.log2(conditional[column])), exact.priors[exact.names[column]].span
         rounded = np.round(chosen[:, column] / step) * step
         chosen[:, column] = np.where((lower < rounded) & (rounded < upper), rounded, chosen[:, column])
     return chosen
@@ -110,25 +109,15 @@ def _emulator_chi2(
     return float(np.percentile(chi2, 95))
 
 
-def nuisance_likelihood(problem: Problem, datasets: Mapping[str, DataSet], terms: Mapping[str, Array]) -> Likelihood:
-    """The likelihood of the nuisance parameters alone, given each part's terms at one cosmology."""
-    model = problem.analysis.model
-    blocks = [
-        problem.block(name, data, constant_surface(terms[name]), model.marginalise) for name, data in datasets.items()
-    ]
-    return Likelihood(blocks, {}, model.jeffreys)
-
-
 def _exact_likelihood(problem: Problem, workspace: Workspace, emulated: Likelihood) -> Callable[[Array], Any]:
     """The same likelihood with the exact model computed at every call."""
     exact, inputs = problem.exact, len(problem.exact.names)
     references = linear_theories(workspace, exact.references, exact.redshifts)
-    run = lru_cache(maxsize=1)(partial(solve, redshifts=exact.redshifts))
 
     def at_point(x: Array) -> float:
         (cosmology,) = exact.class_runs(x[None, :inputs])
         try:
-            terms = exact.split(exact.vector(x[:inputs], run(cosmology), references))
+            terms = exact.split(exact.vector(x[:inputs], solve_once(cosmology, exact.redshifts), references))
         except InputError:  # far outside the posterior, beyond the walls of the target
             return emulated(x)
         return nuisance_likelihood(problem, {block.tracer: block.data for block in emulated.blocks}, terms)(x[inputs:])
@@ -140,10 +129,10 @@ def _pilot(workspace: Workspace, target: Target, seed: int, key: str) -> Chain:
     return Chain(**compute_together(workspace, "pilot", key, target, lambda shared: vars(explore(shared, seed))))
 
 
-def fit(problem: Problem, workspace: Workspace, sampler: SamplerSettings) -> Fit:
-    """Sample the posterior; with no `sampler.name`, only as far as the pilot. Collective."""
-    exact, inputs = problem.exact, len(problem.exact.names)
-    design, inaccurate, first_errors = first_design(exact, problem.grid), 0, None
+def fit(problem: Problem, workspace: Workspace, pilot_only: bool = False) -> Fit:
+    """Sample the posterior. The pilot alone is enough to test the emulator, but gives no evidence. Collective."""
+    exact, inputs, sampler = problem.exact, len(problem.exact.names), problem.analysis.sampler
+    design, inaccurate, first_errors = problem.design, 0, None
     for attempt in range(_MOST_ROUNDS):
         emulator = build_emulator(exact, workspace, design)
         first_errors = first_errors or calibrate_tracers(problem, workspace)
@@ -161,10 +150,10 @@ def fit(problem: Problem, workspace: Workspace, sampler: SamplerSettings) -> Fit
         # The first grid of ΛCDM usually passes. Others are tested on the pilot before they are worth sampling.
         error = (
             _emulator_chi2(problem, workspace, emulator, likelihood, points, chain.weights)
-            if attempt or exact.chart.size or not sampler.name or problem.grid.design == "none"
+            if attempt or exact.chart.size or pilot_only or problem.grid.design == "none"
             else 0.0
         )
-        if error <= EMULATOR_TOLERANCE and sampler.name:
+        if error <= EMULATOR_TOLERANCE and not pilot_only:
             sampled = target
             if problem.grid.design == "none":
                 sampled = confined(

@@ -9,7 +9,7 @@ from hpclss.inference.calibration import Calibration
 from hpclss.likelihood.dataset import DataSet, allow_for_mocks, flatten
 from hpclss.likelihood.gaussian import Likelihood
 from hpclss.likelihood.theory_error import with_theory_error
-from hpclss.numerics.surface import Surface
+from hpclss.numerics.surface import Surface, constant_surface
 from hpclss.stages.problems import Problem
 
 
@@ -82,3 +82,12 @@ def emulated_likelihood(
         for name, data in fitted_data(problem, errors).items()
     ]
     return Likelihood(blocks, problem.exact.priors, model.jeffreys)
+
+
+def nuisance_likelihood(problem: Problem, datasets: Mapping[str, DataSet], terms: Mapping[str, Array]) -> Likelihood:
+    """The likelihood of the nuisance parameters alone, given each part's terms at one cosmology."""
+    model = problem.analysis.model
+    blocks = [
+        problem.block(name, data, constant_surface(terms[name]), model.marginalise) for name, data in datasets.items()
+    ]
+    return Likelihood(blocks, {}, model.jeffreys)

@@ -37,6 +37,8 @@ class LoneWorkspace(Workspace):
         if label not in self.stored:
             self.stored[label] = ChainMap({}, self.finished(label))  # type: ignore[arg-type]
         results = self.stored[label] if label == "linear" else self.stored[label].new_child(self.own)
+        if label == "linear" and any(task.key not in results for task in tasks):
+            results.maps[-1] = self.finished(label)  # type: ignore[call-overload]  # other ranks add theirs too
         missing = [task for task in tasks if task.key not in results]
         for task in missing:
             check_stop()

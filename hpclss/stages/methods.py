@@ -1,6 +1,6 @@
 """The fits that each method takes: one for full modelling; for ShapeFit one a tracer, and then the conversion."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from hpclss.stages.inputs import TracerInputs
 from hpclss.stages.problems import (
     Problem,
     all_redshifts,
-    compressed_part,
+    converts,
     cosmology_problem,
     shapefit_cosmologies,
     shapefit_problem,
@@ -36,27 +36,22 @@ def spectrum_problems(analysis: Analysis, workspace: Workspace, inputs: Mapping[
     ]
 
 
-def _compressed_data(analysis: Analysis, workspace: Workspace, shapefit: Fit) -> DataSet:
+def _compressed_data(workspace: Workspace, shapefit: Fit) -> DataSet:
     """A tracer's ShapeFit posterior as data (Lai et al. 2024, eq. 3.21)."""
     samples, weights = shapefit.points[:, : len(SHAPEFIT_PRIORS)], shapefit.chain.weights
     mixture = None
-    if analysis.shapefit.conversion == "samples":
+    if shapefit.problem.analysis.shapefit.conversion == "samples":
         mixture = Mixture(
             **workspace.compute("mixture", key_of(samples, weights), lambda: vars(fit_mixture(samples, weights)))
         )
     return of_quantities(weights @ samples, np.cov(samples.T, aweights=weights, ddof=0), mixture)
 
 
-def run_method(
-    analysis: Analysis, workspace: Workspace, inputs: Mapping[str, TracerInputs]
-) -> tuple[list[Fit], Fit | None]:
+def run_method(problems: Sequence[Problem], workspace: Workspace) -> tuple[list[Fit], Fit | None]:
     """The fits to the data, which are independent of each other, and any conversion of them. Collective."""
-    fits = [fit(problem, workspace, analysis.sampler) for problem in spectrum_problems(analysis, workspace, inputs)]
-    if analysis.method == "full" or not inputs or not analysis.cosmology.vary:
+    analysis, fits = problems[0].analysis, [fit(problem, workspace) for problem in problems]
+    if not converts(analysis):
         return fits, None
     workspace.say(f"Converting to {', '.join(analysis.cosmology.vary)}")
-    compressed = {
-        name: (compressed_part(analysis, name), _compressed_data(analysis, workspace, each))
-        for name, each in zip(inputs, fits, strict=True)
-    }
-    return fits, fit(cosmology_problem(analysis, {}, compressed), workspace, analysis.sampler)
+    compressed = {name: _compressed_data(workspace, each) for name, each in zip(analysis.tracers, fits, strict=True)}
+    return fits, fit(cosmology_problem(analysis, {}, compressed), workspace)

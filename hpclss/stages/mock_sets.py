@@ -2,7 +2,6 @@
 
 import platform
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +14,7 @@ from hpclss.config.base import nearest
 from hpclss.config.inputs import CovarianceSource, DataSource, Layout
 from hpclss.config.suites import Suite
 from hpclss.core import Measurement, Record
-from hpclss.errors import InputError
+from hpclss.errors import InputError, blaming
 from hpclss.formats.binning import same_bins
 from hpclss.formats.files import file_stamp, first_readable, matching_files
 from hpclss.formats.spectra import read_measurement, read_mock_columns
@@ -52,15 +51,6 @@ class MockSet:
     def numbers(self, source: DataSource | CovarianceSource) -> tuple[int, ...]:
         """The mocks that `source` selects."""
         return source.select or tuple(self.tasks)
-
-
-@contextmanager
-def under(key: str) -> Iterator[None]:
-    """Name the setting that a bad value came from."""
-    try:
-        yield
-    except ValueError as error:
-        raise InputError(f"{key}: {error}") from None
 
 
 def _uses(analysis: Analysis) -> Iterator[tuple[str, str, DataSource | CovarianceSource]]:
@@ -146,7 +136,7 @@ def plan_suites(analysis: Analysis, threads: int = 1) -> dict[str, MockSet]:
     """Each suite, with the mocks that tracers select, or all if no tracer uses it. Cheap, and not collective."""
     sets = {}
     for name in analysis.suites:
-        with under(f"suites.{name}"):
+        with blaming(f"suites.{name}"):
             sets[name] = _plan(name, _filled_in(name, analysis), threads)
     wanted: dict[str, set[int]] = {}
     for _, key, source in _uses(analysis):
@@ -167,6 +157,11 @@ def plan_suites(analysis: Analysis, threads: int = 1) -> dict[str, MockSet]:
 def tasks_of(sets: Iterable[MockSet]) -> list[Task]:
     """The tasks that measure `sets`."""
     return [task for each in sets for task in each.tasks.values()]
+
+
+def suite_tasks(analysis: Analysis) -> list[Task]:
+    """One task for each mock to be made or read, and measured. The workspace keeps their results under `LABEL`."""
+    return tasks_of(plan_suites(analysis).values())
 
 
 def _collect(mock_set: MockSet, shelf: Mapping[str, Record]) -> Mocks:
@@ -190,7 +185,7 @@ def measure_suites(sets: Mapping[str, MockSet], workspace: Workspace) -> dict[st
     neighbours = from_all(platform.node()).count(platform.node())
     for name, each in sets.items():
         if each.memory:
-            with under(f"suites.{name}"):
+            with blaming(f"suites.{name}"):
                 on_root(partial(_require_memory, each.memory, min(neighbours, len(each.tasks))))
     shelf = workspace.complete(LABEL, tasks_of(sets.values()))
     return on_root(lambda: {name: _collect(each, shelf) for name, each in sets.items()})

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -9,15 +10,16 @@ from hpclss.config.analysis import Analysis
 from hpclss.config.cosmology import CosmologyParameters, Prior
 from hpclss.config.fitting import SHAPEFIT_PRIORS, GridSettings
 from hpclss.cosmology import LinearTheory
+from hpclss.emulator.choice import first_design
+from hpclss.emulator.design import Design
 from hpclss.emulator.exact import ExactModel
 from hpclss.emulator.parts import Part, Quantities, Spectrum
-from hpclss.errors import InputError
+from hpclss.errors import InputError, blaming
 from hpclss.likelihood.block import Block, marginalisable
-from hpclss.likelihood.dataset import DataSet
+from hpclss.likelihood.dataset import DataSet, of_quantities
 from hpclss.numerics.surface import Surface
 from hpclss.stages.external import read_external
 from hpclss.stages.inputs import TracerInputs
-from hpclss.stages.mock_sets import under
 from hpclss.theory.basis import REAL_SPACE, Sample
 from hpclss.theory.model import DAMPING, box_bands, model_of
 from hpclss.theory.priors import nuisance_rules
@@ -42,6 +44,21 @@ class Problem:
     tracers: Mapping[str, TracerInputs] = field(default_factory=dict)
     gaussians: Mapping[str, DataSet] = field(default_factory=dict)
 
+    @cached_property
+    def design(self) -> Design:
+        """The first design of its emulator."""
+        return first_design(self.exact, self.grid)
+
+    @property
+    def sampled(self) -> dict[str, Prior]:
+        """The prior of each parameter that is not marginalised, by full name."""
+        return dict(self.exact.priors) | {
+            f"{name}.{key}": prior
+            for name, part in self.exact.parts.items()
+            for key, prior in part.nuisance.items()
+            if key not in self.linear(name, self.analysis.model.marginalise)
+        }
+
     def linear(self, name: str, marginalise: bool = True) -> tuple[str, ...]:
         """The nuisance parameters of the part `name` that are marginalised."""
         part = self.exact.parts[name]
@@ -63,7 +80,7 @@ def _spectrum(analysis: Analysis, name: str, given: TracerInputs) -> tuple[Spect
     """A tracer's part, and the prior of its damping scale if that varies."""
     tracer, settings, shapefit = analysis.tracers[name], analysis.model, analysis.method == "shapefit"
     data = given.data
-    with under(f"tracers.{name}"):
+    with blaming(f"tracers.{name}"):
         if shapefit and data.observable in REAL_SPACE:
             raise ValueError("ShapeFit needs data in redshift space")
         rules = nuisance_rules(settings, Sample(data.observable, data.ells, tracer.nbar), tracer.nuisance)
@@ -96,8 +113,14 @@ def _spectrum(analysis: Analysis, name: str, given: TracerInputs) -> tuple[Spect
     return part, {f"{name}.{DAMPING}": damping} if isinstance(damping, Prior) else {}
 
 
+def _compressed_part(analysis: Analysis, name: str) -> Quantities:
+    """What a cosmology predicts for a tracer's ShapeFit parameters. The tilt n, if fitted, is marginalised."""
+    entries = tuple((key, analysis.tracers[name].z) for key in SHAPEFIT_PRIORS)
+    return Quantities(entries, tuple(shapefit_cosmologies(analysis, name)[1:]), analysis.shapefit.dewiggle)
+
+
 def cosmology_problem(
-    analysis: Analysis, tracers: Mapping[str, TracerInputs], compressed: Mapping[str, tuple[Quantities, DataSet]]
+    analysis: Analysis, tracers: Mapping[str, TracerInputs], compressed: Mapping[str, DataSet]
 ) -> Problem:
     """The fit of `cosmology.vary` to the spectra of `tracers`, to `compressed` results, and to external information."""
     fiducial, priors = analysis.cosmology.fiducial, dict(analysis.cosmology.vary)
@@ -105,7 +128,8 @@ def cosmology_problem(
     for name, given in tracers.items():
         parts[name], damping = _spectrum(analysis, name, given)
         priors |= damping
-    gaussians = {**compressed, **read_external(analysis)}
+    gaussians = {name: (_compressed_part(analysis, name), data) for name, data in compressed.items()}
+    gaussians |= read_external(analysis)
     parts |= {name: part for name, (part, _) in gaussians.items()}
     parts[DERIVED] = Quantities(tuple((name, None) for name in DERIVED_NAMES))
     centre = np.array([getattr(fiducial, name, np.mean(prior.span)) for name, prior in priors.items()])
@@ -134,22 +158,23 @@ def shapefit_cosmologies(analysis: Analysis, name: str) -> list[CosmologyParamet
     return [fiducial, analysis.tracers[name].fiducial or fiducial, analysis.shapefit.template or fiducial]
 
 
-def compressed_part(analysis: Analysis, name: str) -> Quantities:
-    """What a cosmology predicts for a tracer's ShapeFit parameters. The tilt n, if fitted, is marginalised."""
-    entries = tuple((key, analysis.tracers[name].z) for key in SHAPEFIT_PRIORS)
-    return Quantities(entries, tuple(shapefit_cosmologies(analysis, name)[1:]), analysis.shapefit.dewiggle)
+def converts(analysis: Analysis) -> bool:
+    """Whether ShapeFit's results become the data of a further fit."""
+    return analysis.method == "shapefit" and bool(analysis.tracers and analysis.cosmology.vary)
+
+
+def with_conversion(problems: list[Problem]) -> list[Problem]:
+    """The problems of the tracers' own data, and after them any conversion, whose data are not known yet."""
+    analysis, unknown = problems[0].analysis, of_quantities(np.zeros(0), np.zeros((0, 0)))
+    if not converts(analysis):
+        return problems
+    return [*problems, cosmology_problem(analysis, {}, dict.fromkeys(analysis.tracers, unknown))]
 
 
 def outline(analysis: Analysis, inputs: Mapping[str, TracerInputs]) -> list[Problem]:
     """The problems of an analysis as far as they are known before any work, for checks and plans."""
-    if analysis.method == "full":
+    if analysis.method == "full" or not inputs:
         return [cosmology_problem(analysis, inputs, {})]
-    problems = [shapefit_problem(analysis, name, given, None) for name, given in inputs.items()]
-    if analysis.cosmology.vary:
-        unknown = DataSet(*[np.zeros(0)] * 4)  # type: ignore[arg-type]
-        problems.append(
-            cosmology_problem(analysis, {}, {name: (compressed_part(analysis, name), unknown) for name in inputs})
-        )
-    elif analysis.external:
+    if analysis.external and not converts(analysis):
         raise InputError("external: with nothing in cosmology.vary, there is no conversion for it to enter")
-    return problems
+    return with_conversion([shapefit_problem(analysis, name, given, None) for name, given in inputs.items()])

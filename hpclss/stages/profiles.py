@@ -10,7 +10,8 @@ from hpclss.core import Array, Record
 from hpclss.inference.optimiser import best_fit, prior_chi2
 from hpclss.inference.region import confined
 from hpclss.stages.exact import exact_terms
-from hpclss.stages.fit import Fit, nuisance_likelihood
+from hpclss.stages.fit import Fit
+from hpclss.stages.likelihoods import nuisance_likelihood
 from hpclss.stages.workspace import Task, Workspace
 from hpclss.store.keys import key_of
 

@@ -1,4 +1,4 @@
-"""The finished results in an output folder: whether they are current."""
+"""The finished results in an output folder, and whether they are current. Nothing here needs the model."""
 
 import json
 import shutil
@@ -12,7 +12,9 @@ from pydantic import BaseModel
 from hpclss.config.analysis import Analysis
 from hpclss.core import Record
 from hpclss.errors import InputError
-from hpclss.store.keys import file_hash
+from hpclss.formats.files import file_stamp, matching_files
+from hpclss.store.files import write_atomically
+from hpclss.store.keys import file_hash, key_of
 
 FORMAT_VERSION = 1
 POSTERIOR, SUMMARY, THEORY_ERROR = "posterior.h5", "summary.json", "theory_error.json"
@@ -33,14 +35,32 @@ def input_files(analysis: Analysis) -> list[Path]:
     return list(dict.fromkeys(path for section in sections for path in _paths(section)))
 
 
-def current_summary(output: Path, key: str) -> Record | None:
-    """The summary in `output`, if it is of the analysis that `key` identifies and its posterior is intact."""
+def write_json(path: Path, contents: Record) -> None:
+    write_atomically(path, json.dumps(contents | {"format_version": FORMAT_VERSION}, indent=1).encode())
+
+
+def _by_contents(settings: Any, key: str = "") -> Any:
+    """Settings with each file's hash in place of its path, so that moving it changes nothing. A suite's many `files`
+    are known by their stamps."""
+    if isinstance(settings, dict):
+        return {name: _by_contents(value, name) for name, value in settings.items()}
+    if isinstance(settings, Path):
+        return [file_stamp(path) for path in matching_files(settings)] if key == "files" else file_hash(settings)
+    return settings
+
+
+def analysis_key(analysis: Analysis) -> str:
+    """Everything that the posterior depends on: the settings, and the files that they name."""
+    return key_of(_by_contents(analysis.model_dump(exclude={"output"})))
+
+
+def current_summary(analysis: Analysis, key: str | None = None) -> Record | None:
+    """The summary in the output folder, if it has the analysis's `key` and its posterior is intact."""
     try:
-        summary = json.loads((output / SUMMARY).read_bytes())
-        return (
-            summary if (summary["key"], summary["posterior_sha256"]) == (key, file_hash(output / POSTERIOR)) else None
-        )
-    except (OSError, ValueError, KeyError, TypeError):
+        summary = read_summary(analysis.output)
+        expected = key or analysis_key(analysis), file_hash(analysis.output / POSTERIOR)
+        return summary if (summary["key"], summary["posterior_sha256"]) == expected else None
+    except (OSError, ValueError, KeyError, TypeError):  # of a missing input, the checks will say more
         return None
 
 

@@ -1,10 +1,9 @@
-"""Turn fits into `posterior.h5`, `summary.json` and `theory_error.json`."""
+"""Turn fits into `posterior.h5` and `summary.json`."""
 
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
-from pathlib import Path
 
 import numpy as np
 
@@ -13,13 +12,11 @@ from hpclss.core import Array, Record
 from hpclss.emulator.parts import Quantities
 from hpclss.inference.chain import resample
 from hpclss.inference.summary import summarise
-from hpclss.likelihood.dataset import flatten
 from hpclss.stages.exact import exact_terms
 from hpclss.stages.fit import Fit
-from hpclss.stages.likelihoods import TheoryError
 from hpclss.stages.problems import DERIVED, DERIVED_NAMES, Problem
-from hpclss.stages.published import FORMAT_VERSION, POSTERIOR, SUMMARY, THEORY_ERROR, input_files
-from hpclss.stages.stored_error import conditions
+from hpclss.stages.published import FORMAT_VERSION, POSTERIOR, SUMMARY, input_files, write_json
+from hpclss.stages.stored_error import as_records, write_errors
 from hpclss.stages.workspace import Workspace
 from hpclss.store.files import to_hdf5, write_atomically
 from hpclss.store.keys import file_hash, key_of
@@ -143,44 +140,6 @@ def _for_report(outcomes: Sequence[_Outcome]) -> Record:
     return {"priors": json.dumps(described), "run_means": run_means, "quantities": quantities}
 
 
-def describe_errors(problem: Problem, errors: Mapping[str, TheoryError]) -> dict[str, Record]:
-    """Each tracer's theoretical error as plain values."""
-    described, settings = {}, problem.analysis.theory_error
-    for name, error in errors.items():
-        assert settings
-        given, found = problem.tracers[name], error.calibration
-        data = flatten(given.data, given.covariance)
-        described[name] = conditions(problem.analysis, name, given.data) | {
-            "envelope": settings.envelope,
-            "k_fid": error.k_fid,
-            "calibrated_on_fitted_data": error.on_fitted_data,
-            "iterated": error.self_calibrated,
-            "stored": found is None,
-            "cosmology": error.point,
-            "profile": {"k_max": found.cuts.tolist(), "chi2_per_dof": (found.chi2 / found.dof).tolist()}
-            if found
-            else None,
-            "k_max": given.data.bins.max(),
-            "amplitudes": error.amplitudes.tolist(),
-            "ell": data.ell.tolist(),
-            "k": data.centre.tolist(),
-            "mean_of_mocks": (given.calibration or given.data).poles.ravel().tolist(),
-            "error": np.sqrt(np.diag(data.covariance)).tolist(),
-            "curves": {kind: curve.tolist() for kind, curve in error.curves.items()},
-        }
-    return described
-
-
-def write_json(path: Path, contents: Record) -> None:
-    write_atomically(path, json.dumps(contents | {"format_version": FORMAT_VERSION}, indent=1).encode())
-
-
-def write_errors(output: Path, described: Mapping[str, Record]) -> None:
-    """Keep a new calibration for other analyses."""
-    if described and not any(error["stored"] for error in described.values()):
-        write_json(output / THEORY_ERROR, {"tracers": described})
-
-
 def publish(
     analysis: Analysis,
     fits: Sequence[Fit],
@@ -191,7 +150,7 @@ def publish(
 ) -> Record:
     """Write the results and return the summary. It is written last, so that it marks a finished run."""
     of_data, converted = list(map(_outcome, fits)), [_outcome(conversion)] if conversion else []
-    errors = {name: error for fit in fits for name, error in describe_errors(fit.problem, fit.errors).items()}
+    errors = {name: error for fit in fits for name, error in as_records(fit.problem, fit.errors).items()}
     write_errors(analysis.output, errors)
 
     tracers = {

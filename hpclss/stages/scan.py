@@ -1,14 +1,11 @@
 """Many variants of one analysis: they share their mocks and CLASS runs, and each whole fit is one task of the farm."""
 
-import json
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from urllib.parse import quote
-
-import numpy as np
 
 from hpclss.config.analysis import Analysis
 from hpclss.config.inputs import mock_numbers
@@ -20,16 +17,18 @@ from hpclss.parallel.farm import farm
 from hpclss.parallel.progress import say
 from hpclss.parallel.world import on_root
 from hpclss.stages.calibrate import calibrate_tracers
+from hpclss.stages.checks import check_analysis
+from hpclss.stages.grid import build_emulator
 from hpclss.stages.inputs import TracerInputs, load_inputs, load_mocks, tracer_inputs
 from hpclss.stages.lone_workspace import LoneWorkspace
 from hpclss.stages.methods import spectrum_problems
 from hpclss.stages.mock_sets import MockSet, plan_suites
-from hpclss.stages.pipeline import analysis_key, build_grids, checked_key, fit_and_publish, run_fit, with_sampler
-from hpclss.stages.published import POSTERIOR, current_summary, read_summary
-from hpclss.stages.results import write_json
+from hpclss.stages.pipeline import fit_and_publish, with_sampler
+from hpclss.stages.problems import with_conversion
+from hpclss.stages.published import analysis_key, current_summary, read_summary, write_json
 from hpclss.stages.tables import coverage_table, scan_table
 from hpclss.stages.workspace import Workspace, open_workspace
-from hpclss.store.files import read_record
+from hpclss.store.keys import key_of
 
 MOST_VARIANTS = 10_000
 # Short names for what is scanned most, and the overrides that each value stands for.
@@ -58,7 +57,7 @@ def _folder(output: Path, name: str, label: str = "") -> Path:
 def _fit_variants(workspace: Workspace, name: str, variants: Mapping[str, _Variant]) -> Record:
     """Fit each variant that is stale into a folder of its own, and write the summaries of them all."""
     labels = on_root(
-        lambda: [label for label, each in variants.items() if not current_summary(each.analysis.output, each.key)]
+        lambda: [label for label, each in variants.items() if not current_summary(each.analysis, each.key)]
     )
     stale = [variants[label] for label in labels]
     stored: dict[str, ChainMap[str, Record]] = {}
@@ -69,15 +68,14 @@ def _fit_variants(workspace: Workspace, name: str, variants: Mapping[str, _Varia
             LoneWorkspace(workspace.output, workspace.threads, name=stale[index].key, stored=stored),
         )
         try:
-            fit_and_publish(variant.analysis, alone, variant.inputs(), variant.key)
+            fit_and_publish(spectrum_problems(variant.analysis, alone, variant.inputs()), alone, variant.key)
         except Exception as error:
             error.add_note(f"in the fit for {name} = {labels[index]}")
             raise
 
     if stale:  # all ranks together compute what every fit is likely to need
-        first, inputs = stale[0].analysis, on_root(stale[0].inputs)
-        build_grids(first, workspace, inputs)
-        for problem in spectrum_problems(first, workspace, inputs):
+        for problem in with_conversion(spectrum_problems(stale[0].analysis, workspace, on_root(stale[0].inputs))):
+            build_emulator(problem.exact, workspace, problem.design)
             calibrate_tracers(problem, workspace)
         farm("fits", len(stale), fit_alone)
     fits = on_root(lambda: {label: read_summary(each.analysis.output) for label, each in variants.items()})
@@ -88,7 +86,7 @@ def _fit_variants(workspace: Workspace, name: str, variants: Mapping[str, _Varia
     return scan
 
 
-def _scan_overrides(
+def scan_overrides(
     file: Path, overrides: Sequence[str], output: Path, name: str, changes: Mapping[str, list[str]]
 ) -> Record:
     """One fit for each list of further overrides. All are checked before any is fitted."""
@@ -98,7 +96,9 @@ def _scan_overrides(
             label: load_analysis(file, [*overrides, *own], _folder(output, name, label))
             for label, own in changes.items()
         }
-        return {label: (analysis, checked_key(analysis)) for label, analysis in loaded.items()}
+        for analysis in loaded.values():
+            check_analysis(analysis)
+        return {label: (analysis, analysis_key(analysis)) for label, analysis in loaded.items()}
 
     planned = {label: (with_sampler(analysis), key) for label, (analysis, key) in on_root(check_all).items()}
     with open_workspace(output) as workspace:
@@ -137,16 +137,16 @@ def _scan_mocks(analysis: Analysis, values: Sequence[str]) -> Record:
     )
     together = _fitting(analysis, numbers, {})
 
-    def check() -> None:
-        checked_key(together)
+    def checked_key() -> str:
+        check_analysis(together)
         sets = plan_suites(together)
         variants = [_fitting(analysis, [number], sets) for number in numbers]
-        checked_key(
+        check_analysis(
             min(variants, key=lambda one: sum(len(t.covariance.select or numbers) for t in one.tracers.values()))
         )
+        return analysis_key(analysis)
 
-    on_root(check)
-    named = with_sampler(analysis)
+    key, named = on_root(checked_key), with_sampler(analysis)
     with open_workspace(analysis.output) as workspace:
         sets, measured = load_mocks(together, workspace)
         variants = {}
@@ -154,11 +154,7 @@ def _scan_mocks(analysis: Analysis, values: Sequence[str]) -> Record:
             one = _fitting(named, [number], sets).model_copy(
                 update={"output": _folder(analysis.output, "mock", str(number))}
             )
-            sources = [s for t in one.tracers.values() for s in (t.data, t.covariance, t.calibration) if s and s.suite]
-            mocks = [sets[s.suite].tasks[n] for s in sources if s.suite for n in sets[s.suite].numbers(s)]
-            variants[str(number)] = _Variant(
-                one, on_root(partial(analysis_key, one, mocks)), partial(tracer_inputs, one, sets, measured)
-            )
+            variants[str(number)] = _Variant(one, key_of(key, number), partial(tracer_inputs, one, sets, measured))
         return _fit_variants(workspace, "mock", variants)
 
 
@@ -171,46 +167,4 @@ def run_scan(file: Path, overrides: Sequence[str], analysis: Analysis, setting: 
     templates = SHORTHANDS.get(setting, (setting + "={}",))
     changes = {value: [template.replace("{}", value) for template in templates] for value in values}
     changes |= {"TE": []} if setting == "k_max" and analysis.theory_error else {}
-    return _scan_overrides(file, overrides, analysis.output, setting, changes)
-
-
-def _other_cosmologies(analysis: Analysis) -> list[dict[str, float]]:
-    """Two opposite points, 1.5σ from the posterior's mean along its amplitude or else its first parameter."""
-    posterior = read_record(analysis.output / POSTERIOR)
-    names = sorted(analysis.cosmology.vary, key=lambda name: name != "ln10As")
-    samples = np.array([posterior["samples"][name] for name in names])
-    covariance = np.atleast_2d(np.cov(samples, aweights=posterior["weights"]))
-    mean, step = samples @ posterior["weights"], 1.5 * covariance[0] / np.sqrt(covariance[0, 0])
-    bounds = np.array([analysis.cosmology.vary[name].span for name in names]).T
-    return [dict(zip(names, np.clip(mean + sign * step, *bounds).tolist(), strict=True)) for sign in (-1, 1)]
-
-
-def run_stability(file: Path, overrides: Sequence[str], analysis: Analysis) -> Record:
-    """Refit with the theoretical error calibrated at other cosmologies and other k_fid (the TE paper's appendix C)."""
-    if (
-        not analysis.theory_error
-        or analysis.theory_error.file
-        or analysis.method != "full"
-        or not analysis.cosmology.vary
-    ):
-        raise InputError("stability needs 'method: full', parameters in cosmology.vary, and theory_error to calibrate")
-    run_fit(analysis)
-    errors, (lower, higher) = on_root(
-        lambda: (read_summary(analysis.output)["theory_error"], _other_cosmologies(analysis))
-    )
-
-    def k_fids(change: float) -> str:
-        moved = {
-            name: np.clip(error["k_fid"] + change, *np.take(error["profile"]["k_max"], [0, -1]))
-            for name, error in errors.items()
-        }
-        return f"theory_error.k_fid={json.dumps({name: round(float(k), 6) for name, k in moved.items()})}"
-
-    variants = {
-        "baseline": [],
-        "cosmology -1.5 sigma": [f"theory_error.cosmology={json.dumps(lower)}", k_fids(0)],
-        "cosmology +1.5 sigma": [f"theory_error.cosmology={json.dumps(higher)}", k_fids(0)],
-        "k_fid -0.02": [k_fids(-0.02)],
-        "k_fid +0.02": [k_fids(0.02)],
-    }
-    return _scan_overrides(file, overrides, analysis.output, "stability", variants)
+    return scan_overrides(file, overrides, analysis.output, setting, changes)

@@ -1,6 +1,8 @@
-"""Read a tracer's calibration back from `theory_error.json`, for other data of the same tracer."""
+"""`theory_error.json`: a calibration written down, and read back for other data of the same tracers."""
 
 import json
+from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 
@@ -11,10 +13,12 @@ from hpclss.formats.files import reading
 from hpclss.likelihood.dataset import flatten
 from hpclss.likelihood.theory_error import smooth_curve
 from hpclss.stages.likelihoods import TheoryError
+from hpclss.stages.problems import Problem
+from hpclss.stages.published import THEORY_ERROR, write_json
 from hpclss.theory.model import resummation_of
 
 
-def conditions(analysis: Analysis, name: str, data: Measurement) -> Record:
+def _conditions(analysis: Analysis, name: str, data: Measurement) -> Record:
     """What a calibration holds for: the error of one model, for one tracer at one redshift."""
     model = analysis.model
     return {
@@ -23,6 +27,40 @@ def conditions(analysis: Analysis, name: str, data: Measurement) -> Record:
         "basis": model.basis,
         "resummation": resummation_of(model),
     }
+
+
+def as_records(problem: Problem, errors: Mapping[str, TheoryError]) -> dict[str, Record]:
+    """Each tracer's theoretical error as plain values."""
+    described, settings = {}, problem.analysis.theory_error
+    for name, error in errors.items():
+        assert settings
+        given, found = problem.tracers[name], error.calibration
+        data = flatten(given.data, given.covariance)
+        described[name] = _conditions(problem.analysis, name, given.data) | {
+            "envelope": settings.envelope,
+            "k_fid": error.k_fid,
+            "calibrated_on_fitted_data": error.on_fitted_data,
+            "iterated": error.self_calibrated,
+            "stored": found is None,
+            "cosmology": error.point,
+            "profile": {"k_max": found.cuts.tolist(), "chi2_per_dof": (found.chi2 / found.dof).tolist()}
+            if found
+            else None,
+            "k_max": given.data.bins.max(),
+            "amplitudes": error.amplitudes.tolist(),
+            "ell": data.ell.tolist(),
+            "k": data.centre.tolist(),
+            "mean_of_mocks": (given.calibration or given.data).poles.ravel().tolist(),
+            "error": np.sqrt(np.diag(data.covariance)).tolist(),
+            "curves": {kind: curve.tolist() for kind, curve in error.curves.items()},
+        }
+    return described
+
+
+def write_errors(output: Path, described: Mapping[str, Record]) -> None:
+    """Keep a new calibration for other analyses."""
+    if described and not any(error["stored"] for error in described.values()):
+        write_json(output / THEORY_ERROR, {"tracers": described})
 
 
 def _as_error(stored: Record, data: Measurement) -> TheoryError:
@@ -52,7 +90,7 @@ def read_stored(analysis: Analysis, name: str, data: Measurement) -> TheoryError
             tracers = json.loads(settings.file.read_bytes())["tracers"]
             check_choice("tracer", name, tracers)
             stored = tracers[name]
-            for key, value in conditions(analysis, name, data).items():
+            for key, value in _conditions(analysis, name, data).items():
                 if stored[key] != value:
                     raise ValueError(f"{name} was calibrated with {key} = {stored[key]}, not {value}")
             if not set(data.ells) <= set(stored["ell"]) or data.bins[-1].mean() > stored["k_max"]:

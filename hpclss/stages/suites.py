@@ -13,21 +13,9 @@ from hpclss.core import Array, Measurement
 from hpclss.measure.covariance import sample_covariance
 from hpclss.parallel.world import on_root
 from hpclss.stages.inputs import tracer_inputs
-from hpclss.stages.mock_sets import LABEL, Mocks, MockSet, mean_of, measure_suites, plan_suites, tasks_of
-from hpclss.stages.workspace import Task, Workspace
+from hpclss.stages.mock_sets import Mocks, MockSet, mean_of, measure_suites, plan_suites
+from hpclss.stages.workspace import Workspace
 from hpclss.store.files import write_atomically
-
-__all__ = ["LABEL", "export_covariances", "export_measurements", "suite_tasks", "task_memory"]
-
-
-def suite_tasks(analysis: Analysis) -> list[Task]:
-    """One task for each mock to be made or read, and measured. The workspace keeps their results under `LABEL`."""
-    return tasks_of(plan_suites(analysis).values())
-
-
-def task_memory(analysis: Analysis) -> int:
-    """Bytes that the largest of those tasks needs."""
-    return max((each.memory for each in plan_suites(analysis).values()), default=0)
 
 
 def _folder(workspace: Workspace, kind: str, name: str) -> Path:
@@ -74,7 +62,8 @@ def _write_suite(folder: Path, mock_set: MockSet, mocks: Mocks) -> None:
     _write(folder / "mocks.txt", "".join(["# mock\tshot_noise\torigin\n", *lines]).encode())
 
 
-def _export_suites(analysis: Analysis, workspace: Workspace) -> tuple[dict[str, MockSet], dict[str, Mocks]]:
+def export_measurements(analysis: Analysis, workspace: Workspace) -> tuple[dict[str, MockSet], dict[str, Mocks]]:
+    """Measure every suite, and write its mocks' spectra and their mean under `suites/NAME/`. Collective."""
     sets = on_root(lambda: plan_suites(analysis, workspace.threads))
     measured = measure_suites(sets, workspace)
     for name in sets:
@@ -82,14 +71,9 @@ def _export_suites(analysis: Analysis, workspace: Workspace) -> tuple[dict[str, 
     return sets, measured
 
 
-def export_measurements(analysis: Analysis, workspace: Workspace) -> None:
-    """Measure every suite, and write its mocks' spectra and their mean under `suites/NAME/`. Collective."""
-    _export_suites(analysis, workspace)
-
-
 def export_covariances(analysis: Analysis, workspace: Workspace) -> None:
     """Also write each suite's sample covariance, and under `tracers/NAME/` what each tracer fits. Collective."""
-    sets, measured = _export_suites(analysis, workspace)
+    sets, measured = export_measurements(analysis, workspace)
 
     def write() -> None:
         for name, mocks in measured.items():

@@ -1,7 +1,5 @@
 """Data from the model itself."""
 
-from functools import lru_cache
-
 import numpy as np
 
 from hpclss.config.analysis import Analysis, Tracer
@@ -9,16 +7,15 @@ from hpclss.config.cosmology import CosmologyParameters
 from hpclss.config.inputs import Synthetic
 from hpclss.config.suites import MOST_BINS
 from hpclss.core import Measurement
-from hpclss.cosmology import LinearTheory, solve
+from hpclss.cosmology import LinearTheory, solve_once
 from hpclss.formats.binning import rows_inside
 from hpclss.theory.basis import REAL_SPACE
 from hpclss.theory.model import box_bands, model_of
 
 
-@lru_cache(maxsize=16)
-def linear_theory(cosmology: CosmologyParameters, z: float) -> LinearTheory:
-    """Inputs are read more than once, and CLASS need not be run each time."""
-    return solve(cosmology, [z])
+def linear_theory(analysis: Analysis, cosmology: CosmologyParameters) -> LinearTheory:
+    """`cosmology` at the redshifts of all tracers, so that they share one CLASS run."""
+    return solve_once(cosmology, tuple(sorted({tracer.z for tracer in analysis.tracers.values()})))
 
 
 def synthesise(analysis: Analysis, tracer: Tracer, source: Synthetic) -> Measurement:
@@ -29,8 +26,8 @@ def synthesise(analysis: Analysis, tracer: Tracer, source: Synthetic) -> Measure
     if not (bins := bins[rows_inside(bins, tracer.range)]).size:
         raise ValueError(f"no bin has its centre in {list(tracer.range)}")
     model = model_of(analysis.model, source.observable, (0, 2, 4), box_bands(source.observable, (0, 2, 4), bins))
-    truth = linear_theory(analysis.cosmology.fiducial.replacing(source.cosmology), tracer.z)
-    fiducial = linear_theory(tracer.fiducial or analysis.cosmology.fiducial, tracer.z)
+    truth = linear_theory(analysis, analysis.cosmology.fiducial.replacing(source.cosmology))
+    fiducial = linear_theory(analysis, tracer.fiducial or analysis.cosmology.fiducial)
     distortion = () if source.observable in REAL_SPACE else truth.distortion(fiducial, tracer.z)
     mean_scale = 0.75 * np.diff(bins**4)[:, 0] / np.diff(bins**3)[:, 0]
     return Measurement(

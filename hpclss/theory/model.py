@@ -19,7 +19,7 @@ from hpclss.theory.basis import REAL_SPACE
 from hpclss.theory.correlation import in_separations
 from hpclss.theory.geometry import Bands, at_points, in_bins, observe
 from hpclss.theory.resummations import RESUMMATIONS
-from hpclss.theory.shapes import CLUSTERING, IS_LOOP, MU_POWERS, SHAPES, STOCHASTIC, nodes_spanning
+from hpclss.theory.shapes import CLUSTERING, IS_LOOP, MU_POWERS, SHAPES, STOCHASTIC, Nodes, nodes_spanning
 
 K_LIMITS = (5e-4, 2.2)  # h/Mpc
 Q_LIMITS = (0.5, 2.0)
@@ -95,6 +95,7 @@ class Model:
         self.monomials, self._weights = _tabulate(
             BASES[basis].spectrum(observable, km, kr).substitute({**(tied or {}), **contact})
         )
+        self._theory = self._resum, observable, self._weights.tobytes()
 
     @property
     def size(self) -> int:
@@ -114,7 +115,9 @@ class Model:
             check_choice("parameters", name, self.parameters)
         values = np.array([prod([parameters.get(name, 0.0) for name in product]) for product in self.monomials])
         weights = (values @ self._weights.reshape(len(values), -1)).reshape(1, *self._weights.shape[1:])
-        return self._evaluate(weights, linear, q_par, q_perp, parameters.get(DAMPING, 0.0), None)[0]
+        nodes = self._nodes(q_par, q_perp)
+        true = self._true_poles(weights, linear, nodes)
+        return self._observe(true, linear, nodes, q_par, q_perp, parameters.get(DAMPING, 0.0))[0]
 
     def terms(
         self,
@@ -123,36 +126,35 @@ class Model:
         q_perp: float = 1.0,
         damping: float = 0.0,
         rescaling: Callable[[Array], Array] | None = None,
+        shared: dict[object, tuple[Array, Array]] | None = None,
     ) -> Array:
         """What multiplies each of `monomials`, shape (len(monomials), len(ells), len(k)).
 
         Args:
             damping: The parameter `Sigma`, Mpc/h.
             rescaling: ShapeFit's R(k), which multiplies the linear spectrum, but outside every integral.
+            shared: One dictionary for all calls with this `linear` and `rescaling`. Models that differ only in how
+                they are observed, as the patches of a survey do, then compute their loops and resummation once.
         """
-        return self._evaluate(self._weights, linear, q_par, q_perp, damping, rescaling)
+        nodes, shared = self._nodes(q_par, q_perp), {} if shared is None else shared
+        if (key := (self._theory, nodes)) not in shared:
+            shared[key] = self._true_poles(self._weights, linear, nodes, rescaling)
+        return self._observe(shared[key], linear, nodes, q_par, q_perp, damping)
 
-    def _evaluate(
-        self,
-        weights: Array,
-        linear: LinearSpectrum,
-        q_par: float,
-        q_perp: float,
-        damping: float,
-        rescaling: Callable[[Array], Array] | None,
-    ) -> Array:
+    def _nodes(self, q_par: float, q_perp: float) -> Nodes:
+        """Where the true spectrum is needed."""
         if not all(Q_LIMITS[0] <= q <= Q_LIMITS[1] for q in (q_par, q_perp)):
             raise InputError(f"q_par and q_perp must lie in {list(Q_LIMITS)}, not at {q_par:.3g} and {q_perp:.3g}")
+        return nodes_spanning(self._k_span[0] / max(q_par, q_perp), self._k_span[1] / min(q_par, q_perp))
+
+    def _true_poles(
+        self, weights: Array, linear: LinearSpectrum, nodes: Nodes, rescaling: Callable[[Array], Array] | None = None
+    ) -> tuple[Array, Array]:
+        """Each term's multipoles at `nodes`, and its constant that is not distorted."""
         if self.observable in REAL_SPACE:
             linear = replace(linear, f=0.0)
-        nodes = nodes_spanning(self._k_span[0] / max(q_par, q_perp), self._k_span[1] / min(q_par, q_perp))
         k, weights = nodes.k, weights @ linear.f ** np.arange(weights.shape[-1])
-        clustering, stochastic, shot = (
-            weights[..., : len(CLUSTERING)],
-            weights[..., len(CLUSTERING) : -1],
-            weights[:, 0, -1],
-        )
-
+        clustering, stochastic = weights[..., : len(CLUSTERING)], weights[..., len(CLUSTERING) : -1]
         if rescaling is None:
             poles = self._resum(linear, clustering, nodes, np.ones_like(k))
         else:
@@ -160,7 +162,19 @@ class Model:
             first, second = np.split(self._resum(linear, by_order, nodes, ratio), 2)
             poles = ratio * first + ratio**2 * second
         poles[:, :3] += multipoles_of_powers(MU_POWERS)[:3] @ stochastic @ [np.ones_like(k), k**2]
-        return observe(poles, shot, k, self.bands, self.ells, q_par, q_perp, linear.f * damping)
+        return poles, weights[:, 0, -1]
+
+    def _observe(
+        self,
+        true: tuple[Array, Array],
+        linear: LinearSpectrum,
+        nodes: Nodes,
+        q_par: float,
+        q_perp: float,
+        damping: float,
+    ) -> Array:
+        smearing = 0.0 if self.observable in REAL_SPACE else linear.f * damping
+        return observe(*true, nodes.k, self.bands, self.ells, q_par, q_perp, smearing)
 
 
 def resummation_of(settings: ModelSettings) -> str | None:

@@ -1,0 +1,71 @@
+"""How much of an analysis is done. The model is imported only when the answer needs it, as that takes seconds."""
+
+import json
+from contextlib import suppress
+
+from hpclss.config.analysis import Analysis
+from hpclss.core import Record
+from hpclss.parallel.progress import say
+from hpclss.parallel.world import on_root
+from hpclss.stages.published import SUMMARY, analysis_key, current_summary
+from hpclss.stages.tables import describe
+from hpclss.stages.workspace import Workspace, is_running
+from hpclss.store.files import write_atomically
+
+_NOTE = "tasks.json"
+_LABELS = {"mocks": "mocks", "CLASS": "linear", "grid": "emulator", "calibrate": "calibrate"}  # of a stage's tasks
+
+
+def fit_unless_current(analysis: Analysis) -> None:
+    """Run every stage that is stale, and show the posterior."""
+    summary: Record | None = on_root(lambda: current_summary(analysis))
+    if summary:
+        say(f"Nothing to do: {analysis.output} is up to date.")
+    else:
+        from hpclss.stages.pipeline import run_fit
+
+        summary = run_fit(analysis)
+    say(f"\n{describe(analysis, summary)}")
+
+
+def note_tasks(workspace: Workspace, key: str, tasks: dict[str, list[str]]) -> None:
+    """Leave the keys of a job's tasks, by label, for `status`. `key` is that of the analysis."""
+    write_atomically(workspace.work / _NOTE, json.dumps({key: tasks}).encode())
+
+
+def _noted_tasks(analysis: Analysis, workspace: Workspace) -> dict[str, list[str]] | None:
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return json.loads((workspace.work / _NOTE).read_bytes())[analysis_key(analysis)]
+    return None
+
+
+def _stages(analysis: Analysis) -> list[str]:
+    error, fits = analysis.theory_error, not analysis.only_measures
+    calibrates = error and not error.file and analysis.tracers
+    needed = {"mocks": analysis.suites, "CLASS": fits, "grid": fits, "calibrate": calibrates, "fit": fits}
+    return [stage for stage in needed if needed[stage]]
+
+
+def _progress(workspace: Workspace, label: str, keys: list[str]) -> str:
+    wanted, shelf = set(keys), workspace.finished(label)
+    left = len(wanted - set(shelf))
+    if left == len(wanted) > 0:
+        return "stale" if shelf else "left"
+    return f"{left} of {len(wanted)} left" if left else "done"
+
+
+def stage_states(analysis: Analysis) -> dict[str, str]:
+    """Each stage's state: done, running, stale, or what is left."""
+    workspace, finished = Workspace(analysis.output), on_root(lambda: current_summary(analysis))
+    states = dict.fromkeys(_stages(analysis), "done" if finished else "left")
+    if not finished and on_root(workspace.work.exists):
+        if not (tasks := on_root(lambda: _noted_tasks(analysis, workspace))):
+            from hpclss.stages.plan import task_keys_so_far
+
+            tasks = task_keys_so_far(analysis, workspace)
+        states |= {stage: _progress(workspace, label, tasks[label]) for stage, label in _LABELS.items() if tasks[label]}
+    if not finished and "fit" in states and (analysis.output / SUMMARY).exists():
+        states["fit"] = "stale"
+    if is_running(workspace) and (first := next((stage for stage in states if states[stage] != "done"), None)):
+        states[first] = f"running: {states[first]}".removesuffix(": left")
+    return states
