@@ -3,6 +3,7 @@
 import json
 import shutil
 import signal
+import sys
 
 import h5py
 import numpy as np
@@ -105,6 +106,22 @@ def test_a_second_run_does_nothing(finished):
     assert command(finished, "run").stdout.startswith("Nothing to do")
     assert (finished / "out/posterior.h5").stat().st_mtime_ns == before
     assert {line.split()[-1] for line in command(finished, "status").stdout.splitlines()} == {"done"}
+
+
+@pytest.mark.parametrize(("name", "finished_too"), [("run", True), ("status", True), ("status", False)])
+def test_quick_answers_do_not_load_the_model(copy, name, finished_too):
+    if not finished_too:
+        (copy / "out/summary.json").unlink()
+    result = run(sys.executable, "-X", "importtime", HPCLSS, name, "analysis.yaml", cwd=copy)
+    assert result.returncode == 0
+    assert name == "run" or result.stdout.split()[-3:] == ["done", "fit", "done" if finished_too else "left"]
+    assert not {"numba", "scipy", "matplotlib"} & set(result.stderr.split())
+
+
+def test_a_reader_that_leaves_early_causes_no_error(finished):
+    process = start(HPCLSS, "status", "analysis.yaml", cwd=finished)
+    process.stdout.close()
+    assert (process.stderr.read(), process.wait()) == ("", 0)
 
 
 def test_a_change_redoes_only_what_depends_on_it_and_keeps_the_old_posterior(finished, copy):

@@ -1,5 +1,6 @@
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -85,7 +86,7 @@ def test_cmb_quantities_are_planck_s(template):
 def test_the_fiducial_fits_desi_dr1_as_published(data):
     ((part, measured),) = read_external(load_analysis(ROOT / "params/desi_dr1.yaml")).values()
     theory = FIDUCIAL.solve(sorted({z for _, z in part.entries}))
-    difference = part.terms(theory, [theory, theory], {}) - measured.values
+    difference = part.terms(theory, [theory, theory], {}, {}) - measured.values
     assert difference @ np.linalg.solve(measured.covariance, difference) == pytest.approx(32.8, abs=0.1)
 
 
@@ -100,7 +101,8 @@ def test_a_mixture_follows_a_skewed_density():
 def test_the_cut_on_dark_energy_leaves_the_prior_normalised():
     priors = {"w0": Prior(uniform=(-2, 0)), "wa": Prior(uniform=(-1, 3))}
     everywhere = Surface(np.zeros(2), np.eye(2) / 100, np.zeros(0), np.zeros(0))
-    target = confined(lambda x: 0 * x[..., 0], priors, FIDUCIAL, everywhere)
+    flat = SimpleNamespace(priors=priors, owners=np.zeros(2, int), shares=lambda x: 0 * x[:, :1])
+    target = confined(flat, FIDUCIAL, everywhere)
     chain = explore(target, seed=1)
     assert target.points(chain.z).sum(axis=1).max() < 0.01
     assert importance_evidence(target, chain, seed=1)[0] == pytest.approx(0, abs=0.03)

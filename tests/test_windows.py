@@ -11,6 +11,7 @@ from hpclss.config.inputs import WindowSource
 from hpclss.core import Measurement
 from hpclss.stages.windows import read_window
 from hpclss.theory.geometry import in_bins
+from hpclss.theory.resummations import RESUMMATIONS
 from hpclss.theory.window import windowed_bins
 
 BINS = 0.01 * (np.arange(2, 22)[:, None] + [0, 1])
@@ -78,3 +79,14 @@ def test_a_matrix_of_the_wrong_size_and_a_table_without_separations_are_refused(
     np.savetxt(tmp_path / "w.txt", np.outer(np.exp(-R / 200), [1, 0.3, 0.1]))
     with pytest.raises(InputError, match="give 'r_span'"):
         read_window(WindowSource(multipoles=tmp_path / "w.txt"), WHOLE, FITTED)
+
+
+def test_patches_at_one_redshift_compute_their_loops_once(monkeypatch):
+    calls, resum = [], RESUMMATIONS["lagrangian"]
+    monkeypatch.setitem(RESUMMATIONS, "lagrangian", lambda *given: calls.append(1) or resum(*given))
+    patches = [Model(windowed_bins(BINS, (0, 2), R, np.exp(-R[None] / size)), ells=(0, 2)) for size in (200, 600)]
+    models, linear, shared = [*patches, Model(patches[0].bands, ells=(0, 2), km=0.5)], toy_spectrum(0), {}
+    together = [model.terms(linear, 1.02, 0.99, shared=shared) for model in models]
+    assert len(calls) == 2  # the last has another theory
+    for model, terms in zip(models, together, strict=True):
+        np.testing.assert_array_equal(terms, model.terms(linear, 1.02, 0.99))

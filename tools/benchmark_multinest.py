@@ -17,10 +17,12 @@ os.environ |= workloads.ONE_CORE_A_RANK
 
 import hpclss
 from hpclss.config.analysis import SamplerSettings
+from hpclss.config.cosmology import CosmologyParameters
 from hpclss.inference.chain import Chain, merge
 from hpclss.inference.pilot import explore
+from hpclss.inference.region import confined
 from hpclss.inference.samplers import multinest
-from hpclss.inference.target import Target
+from hpclss.inference.unit_cube import unit_cube
 from hpclss.parallel.job import run_job
 from hpclss.parallel.progress import say
 from hpclss.parallel.world import IS_ROOT, RANK, SIZE, from_all, on_root, wait_for_all
@@ -31,7 +33,8 @@ def benchmark(arguments):
     file = on_root(lambda: workloads.write(workloads.survey(), folder))
     with chdir(folder):
         likelihood = hpclss.load_likelihood(file)
-    target, settings = Target(likelihood, likelihood.priors), SamplerSettings(live_points=arguments.live_points)
+    target = confined(likelihood, CosmologyParameters(**workloads.FIDUCIAL), likelihood.blocks[0].terms)
+    settings = SamplerSettings(live_points=arguments.live_points)
     pilot, seeds = explore(target, seed=1), range(0, 1000 * arguments.runs * SIZE, 1000)
 
     with_mpi = import_module("pymultinest.run")
@@ -44,7 +47,7 @@ def benchmark(arguments):
 
     def with_own_mpi(seed):
         with chdir(folder):
-            return multinest.run_library(with_mpi, target, pilot, settings, seed, resume=False)
+            return multinest.run_library(with_mpi, unit_cube(target, pilot), settings, seed, resume=False)
 
     ways = {
         "One rank": lambda: [with_checkpoints(seed) for seed in seeds if IS_ROOT],

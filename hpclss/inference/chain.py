@@ -29,9 +29,9 @@ class Chain:
     run: Array | None = None
 
     def moments(self) -> tuple[Array, Array]:
-        """The mean of z, and the lower Cholesky factor of its covariance."""
+        """The mean of z, and its covariance."""
         mean = self.weights @ self.z
-        return mean, np.linalg.cholesky((self.z - mean).T * self.weights @ (self.z - mean))
+        return mean, (self.z - mean).T * self.weights @ (self.z - mean)
 
 
 def resample(weights: Array, count: int, random: np.random.Generator) -> Array:

@@ -2,7 +2,13 @@
 
 Particles start from the prior and are cooled to the posterior, so no starting guess can hide a mode. They tell the
 samplers where to look, and the emulator where it must hold.
+
+Given the cosmology, tracers are independent. So each step moves either the cosmology, or every tracer's own parameters
+on their own merits, and the steps needed hardly grow with the number of tracers.
 """
+
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import brentq
@@ -11,13 +17,24 @@ from hpclss.core import Array
 from hpclss.inference.chain import Chain, resample
 from hpclss.inference.target import Target
 
+_PARTICLES = 600
 _SURVIVING = 0.5  # the effective share of particles kept in each step of cooling
 _MOST_SWEEPS_A_DIMENSION = 10
 _SCALES = np.array([0.15, 0.5, 1.0])  # of the best step for a Gaussian; the short ones serve curved posteriors
+_HOPPING = 0.2  # the share of a tracer's steps that span the whole way between two particles, and so between modes
 
 
-def _cooling_step(log_likelihood: Array, most: float) -> float:
-    finite = log_likelihood[np.isfinite(log_likelihood)]
+@dataclass(frozen=True, eq=False)
+class _Path:
+    """The densities prior × exp(start + β change). `logs` gives, at rows of z, start and then change by share."""
+
+    target: Target
+    logs: Callable[[Array], Array]
+    owners: Array
+
+
+def _cooling_step(change: Array, most: float) -> float:
+    finite = change[np.isfinite(change)]
 
     def surplus(log_step: float) -> float:
         weights = np.exp(np.exp(log_step) * (finite - finite.max()))
@@ -26,37 +43,95 @@ def _cooling_step(log_likelihood: Array, most: float) -> float:
     return most if surplus(np.log(most)) >= 0 else float(np.exp(brentq(surplus, -200, np.log(most), xtol=0.01)))
 
 
-def _mix(target: Target, z: Array, logs: Array, beta: float, memory: float, random: np.random.Generator) -> None:
-    """Differential-evolution Metropolis steps on likelihoodᵝ × prior, in place. `logs` holds ln L and ln prior.
+def _differences(z: Array, random: np.random.Generator) -> Array:
+    """The steps of differential evolution (ter Braak 2006), before scaling."""
+    return z[random.integers(len(z), size=len(z))] - z[random.integers(len(z), size=len(z))]
 
-    They go on until no parameter's correlation with its start is above `memory`, so a curved posterior gets more.
-    """
-    (count, dimensions), start = z.shape, z.copy()
-    for sweep in range(_MOST_SWEEPS_A_DIMENSION * dimensions):
-        first, second = random.integers(count, size=(2, count))
-        scale = random.choice(_SCALES, (count, 1)) * 2.38 / np.sqrt(2 * dimensions)
-        proposed = z + scale * (z[first] - z[second])
-        proposed_logs = np.column_stack(target.evaluate(proposed))
-        accept = np.log(random.uniform(size=count)) < (proposed_logs - logs) @ [beta, 1]
-        z[accept], logs[accept] = proposed[accept], proposed_logs[accept]
-        if sweep >= 2 and np.all(np.mean((z - start) ** 2, axis=0) > 2 * (1 - memory) * z.var(axis=0)):
+
+def _move_shared(path: _Path, z: Array, logs: Array, beta: float, slopes: Array, random: np.random.Generator) -> None:
+    """A Metropolis step in the parameters without an owner, in place. The others follow them by `slopes`."""
+    scale = random.choice(_SCALES, (len(z), 1)) * 2.38 / np.sqrt(2 * len(slopes))
+    proposed = z + scale * _differences(z[:, path.owners == 0], random) @ slopes
+    proposed_logs = path.logs(proposed)
+    gain = (proposed_logs - logs) @ np.append(1, np.full(logs.shape[1] - 1, beta))
+    gain += (path.target.log_priors(proposed) - path.target.log_priors(z)).sum(axis=1)
+    accept = np.log(random.uniform(size=len(z))) < gain
+    z[accept], logs[accept] = proposed[accept], proposed_logs[accept]
+
+
+def _move_owned(path: _Path, z: Array, logs: Array, beta: float, slopes: Array, random: np.random.Generator) -> None:
+    """A Metropolis step in each share's own parameters, in place, all for the price of one likelihood."""
+    shape, owned = (len(z), logs.shape[1] - 1), path.owners > 0
+    membership = (path.owners[:, None] == np.arange(shape[1])) & owned[:, None]
+    scales = random.choice(_SCALES, shape) * 2.38 / np.sqrt(2 * membership.sum(axis=0).clip(min=1))
+    scales[random.uniform(size=shape) < _HOPPING] = 1
+    proposed = z + scales[:, path.owners] * owned * _differences(z - z[:, ~owned] @ slopes, random)
+    proposed_logs = path.logs(proposed)
+    gain = (
+        beta * (proposed_logs - logs)[:, 1:]
+        + (path.target.log_priors(proposed) - path.target.log_priors(z)) @ membership
+    )
+    accept = np.log(random.uniform(size=shape)) < gain
+    np.copyto(z, proposed, where=accept[:, path.owners])
+    np.copyto(logs[:, 1:], proposed_logs[:, 1:], where=accept)
+
+
+def _mix(path: _Path, z: Array, logs: Array, beta: float, memory: float, random: np.random.Generator) -> None:
+    """Take steps until no parameter's correlation with its start is above `memory`, so a curved posterior gets more."""
+    shared, offsets = path.owners == 0, z - z.mean(axis=0)
+    slopes = np.linalg.lstsq(offsets[:, shared], offsets)[0]
+
+    def independent_parts() -> Array:
+        return np.where(shared, z, z - z[:, shared] @ slopes)
+
+    start = independent_parts()
+    for sweep in range(_MOST_SWEEPS_A_DIMENSION * np.bincount(path.owners).max()):
+        now = independent_parts()
+        moved = (sweep >= 2) & (np.mean((now - start) ** 2, axis=0) > 2 * (1 - memory) * now.var(axis=0))
+        if moved.all():
             return
+        if not moved[shared].all():
+            _move_shared(path, z, logs, beta, slopes, random)
+        if not moved[~shared].all():
+            _move_owned(path, z, logs, beta, slopes, random)
+
+
+def _cool(path: _Path, z: Array, random: np.random.Generator) -> tuple[Array, Array]:
+    """Take particles from β = 0 to 1, and return them with their `logs`."""
+    logs, remaining = path.logs(z), 1.0
+    while remaining > 0:
+        change = logs[:, 1:].sum(axis=1)
+        step = _cooling_step(change, remaining)
+        remaining -= step
+        chosen = resample(np.exp(step * (change - change.max())), len(z), random)
+        z, logs = z[chosen], logs[chosen]
+        _mix(path, z, logs, 1 - remaining, 0.92, random)
+    return z, logs
 
 
 def explore(target: Target, seed: int) -> Chain:
     """Equally weighted, roughly independent samples."""
-    random, count = np.random.default_rng(seed), max(600, 40 * len(target.priors))
-    z = target.draw_prior(count, random)
-    logs, remaining = np.column_stack(target.evaluate(z)), 1.0
-    while remaining > 0:
-        step = _cooling_step(logs[:, 0], remaining)
-        remaining -= step
-        chosen = resample(np.exp(step * (logs[:, 0] - logs[:, 0].max())), count, random)
-        z, logs = z[chosen], logs[chosen]
-        _mix(target, z, logs, 1 - remaining, 0.92, random)
+    known = target.known
+    random, count = np.random.default_rng(seed), max(_PARTICLES, 40 * int(np.bincount(known.owners).max()))
+
+    def to_guide(z: Array) -> Array:
+        logs = np.zeros((len(z), 2 + known.owners.max()))
+        logs[:, 1] = known.guide(target.points(z))
+        return logs
+
+    def to_posterior(z: Array) -> Array:
+        points = target.points(z)
+        logs = np.column_stack([known.guide(points), target.checked(known.shares, points)])
+        logs[:, 1] -= logs[:, 0]
+        return logs
+
+    # On the way straight from the prior, the volume of the biases would draw the amplitude far from the posterior.
+    z, _ = _cool(_Path(target, to_guide, known.owners), target.draw_prior(count, random), random)
+    path = _Path(target, to_posterior, known.owners)
+    z, logs = _cool(path, np.where(known.owners, target.draw_prior(count, random), z), random)
 
     snapshots = []
     for _ in range(3):
-        _mix(target, z, logs, 1.0, 0.6, random)
+        _mix(path, z, logs, 1.0, 0.6, random)
         snapshots.append(z.copy())
     return Chain(np.concatenate(snapshots), np.full(3 * count, 1 / (3 * count)), effective_samples=count)

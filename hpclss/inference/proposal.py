@@ -1,4 +1,4 @@
-"""A map from the unit cube to a distribution like the pilot's posterior, but about twice as wide.
+"""A map from the unit cube to a distribution like the pilot's posterior, with heavier tails.
 
 Each parameter in turn is a Student t with two degrees of freedom about its regression on the earlier ones, cut to its
 prior's bounds. The regression is quadratic in the first few, so the map follows a curved degeneracy; where it loses
@@ -14,7 +14,6 @@ from hpclss.inference.chain import Chain
 from hpclss.inference.target import Target
 from hpclss.numerics.jit import kernel
 
-_SCALE = 1.4  # in units of the regression's scatter
 # Parameters that open degeneracies come first, because the others are smooth functions of them and not the reverse.
 _LEADING = ("w0", "wa", "Omega_k", "m_nu", "n_s", "omega_b", "omega_cdm", "h")
 _CURVED = 7  # how many of the first parameters enter quadratically
@@ -25,6 +24,7 @@ class Proposal(NamedTuple):
     """The regressions are between parameters in units of their standard deviations from their means."""
 
     order: Array  # the parameters' indices in a point; the other arrays are in this order
+    owners: Array  # see `Structure`
     priors: Array  # see `Target.table`
     moments: Array  # rows: mean, standard deviation, and the Student t's scale in those
     slopes: Array  # (parameter, regressor)
@@ -54,7 +54,8 @@ def _regressors(standard: Array, counts: Array) -> Array:
     return table
 
 
-def fit_proposal(target: Target, pilot: Chain) -> Proposal:
+def fit_proposal(target: Target, pilot: Chain, scales: Array) -> Proposal:
+    """`scales` are those of each parameter's Student t, in units of its regression's scatter."""
     order = np.argsort([(*_LEADING, name).index(name) for name in target.priors], kind="stable")
     points, root_weights = target.points(pilot.z)[:, order], np.sqrt(pilot.weights)
     mean = pilot.weights @ points
@@ -62,17 +63,32 @@ def fit_proposal(target: Target, pilot: Chain) -> Proposal:
     standard, counts = np.ascontiguousarray((points - mean) / std), np.zeros(len(mean), np.int64)
     table = _regressors(standard, counts) * root_weights[:, None]
     slopes, scatter = np.zeros((len(mean), table.shape[1])), np.empty(len(mean))
+    owners = target.known.owners[order]
     for i, count in enumerate(counts):
-        slopes[i, :count] = np.linalg.lstsq(table[:, :count], standard[:, i] * root_weights)[0]
+        # Given the cosmology, other tracers' parameters say nothing. NaN marks the regressors that they enter.
+        others = np.where((owners == 0) | (owners == owners[i]), 0, np.nan)
+        used = np.flatnonzero(np.isfinite(_regressors(others[None], counts)[0, :count]))
+        slopes[i, used] = np.linalg.lstsq(table[:, used], standard[:, i] * root_weights)[0]
         scatter[i] = np.linalg.norm(table @ slopes[i] - standard[:, i] * root_weights)
-    return Proposal(
-        order, np.ascontiguousarray(target.table[:, order]), np.array([mean, std, _SCALE * scatter]), slopes
-    )
+    moments = np.array([mean, std, scales[order] * scatter])
+    return Proposal(order, owners, np.ascontiguousarray(target.table[:, order]), moments, slopes)
 
 
 @kernel
-def from_cube(cube: Array, point: Array, order: Array, priors: Array, moments: Array, slopes: Array) -> float:
-    """Fill in the `point` at `cube`, and return ln(prior density / the density from which it was drawn)."""
+def from_cube(
+    cube: Array,
+    point: Array,
+    shares: Array | None,
+    order: Array,
+    owners: Array,
+    priors: Array,
+    moments: Array,
+    slopes: Array,
+) -> float:
+    """Fill in the `point` at `cube`, and return ln(prior density / the density from which it was drawn).
+
+    Each parameter's part of that is also added to its owner's place in `shares`, if given.
+    """
     regressors, soft = np.ones(slopes.shape[1]), np.empty(_CURVED)
     count, log_ratio = 1, 0.0
     for i in range(len(cube)):
@@ -87,8 +103,11 @@ def from_cube(cube: Array, point: Array, order: Array, priors: Array, moments: A
         u = min(max(first + (last - first) * cube[i], 1e-12 - 1), 1 - 1e-12)
         t = u * np.sqrt(2 / (1 - u**2))
         point[order[i]] = value = centre + scale * t
-        log_ratio += np.log(scale * (last - first) / 2 * (2 + t**2) * np.sqrt(2 + t**2) / priors[2, i])
+        part = np.log(scale * (last - first) / 2 * (2 + t**2) * np.sqrt(2 + t**2) / priors[2, i])
         if not priors[0, i]:
-            log_ratio -= (((value - priors[1, i]) / priors[2, i]) ** 2 + np.log(2 * np.pi)) / 2
+            part -= (((value - priors[1, i]) / priors[2, i]) ** 2 + np.log(2 * np.pi)) / 2
+        log_ratio += part
+        if shares is not None:
+            shares[owners[i]] += part
         count = _add_regressors(i, (value - moments[0, i]) / moments[1, i], soft, regressors, count)
     return log_ratio

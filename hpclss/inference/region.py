@@ -7,10 +7,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+from scipy.special import chdtri
 
 from hpclss.config.cosmology import CosmologyParameters, Prior
 from hpclss.core import Array
-from hpclss.inference.target import Target
+from hpclss.inference.target import Structure, Target
+from hpclss.likelihood.gaussian import Likelihood
 from hpclss.numerics.chart import extend_rows
 from hpclss.numerics.jit import kernel
 from hpclss.numerics.surface import Surface
@@ -20,8 +22,11 @@ _STEEPNESS = 1e6
 
 
 @kernel
-def _wall_heights(points: Array, affine: Array, chart: Array) -> Array:
-    """At each row of the emulator's inputs. The last row of `affine` gives w0 + wa, and the others its coordinates."""
+def _wall_heights(points: Array, affine: Array, chart: Array, pull: float) -> Array:
+    """At each row of the emulator's inputs, with `pull` times the squared radius added.
+
+    The last row of `affine` gives w0 + wa, and the others the emulator's coordinates.
+    """
     extended, heights = extend_rows(points, chart), np.empty(len(points))
     for n in range(len(points)):
         radius2 = value = 0.0
@@ -30,7 +35,7 @@ def _wall_heights(points: Array, affine: Array, chart: Array) -> Array:
             value = affine[row, 0]
             for column in range(extended.shape[1]):
                 value += affine[row, 1 + column] * extended[n, column]
-        heights[n] = _STEEPNESS * (max(value, 0.0) ** 2 + max(np.sqrt(radius2) - REACH, 0.0) ** 2)
+        heights[n] = pull * radius2 + _STEEPNESS * (max(value, 0.0) ** 2 + max(np.sqrt(radius2) - REACH, 0.0) ** 2)
     return heights
 
 
@@ -49,9 +54,16 @@ def _allowed_share(base: CosmologyParameters, priors: Mapping[str, Prior]) -> fl
 
 
 def confined(
-    likelihood: Callable[[Array], Any], priors: Mapping[str, Prior], base: CosmologyParameters, emulator: Surface
+    likelihood: Likelihood,
+    base: CosmologyParameters,
+    emulator: Surface,
+    instead: Callable[[Array], Any] | None = None,
 ) -> Target:
-    """The target for `likelihood`, whose first parameters are the emulator's inputs."""
+    """The target for `likelihood`, whose first parameters are the emulator's inputs, or for a function `instead` of it.
+
+    Its guide is the Gaussian that fills the emulator's grid.
+    """
+    priors, function = likelihood.priors, instead or likelihood
     inputs, chart = emulator.inputs, emulator.chart
     varied = np.isin(list(priors)[:inputs], ["w0", "wa"])
     affine = np.zeros((len(emulator.scaling) + 1, 1 + len(emulator.centre)))
@@ -59,9 +71,18 @@ def confined(
     affine[-1, : 1 + inputs] = [sum(getattr(base, name) for name in ("w0", "wa") if name not in priors), *varied]
     log_share = np.log(_allowed_share(base, priors)) if varied.any() else 0.0
 
-    def with_walls(x: Array) -> Any:
-        if x.ndim == 1:
-            return likelihood(x) - log_share - _wall_heights(x[None, :inputs], affine, chart)[0]
-        return likelihood(x) - log_share - _wall_heights(np.ascontiguousarray(x[:, :inputs]), affine, chart)
+    pull = chdtri(max(inputs, 1), 0.005) / 2
 
-    return Target(with_walls, priors)
+    def walls(rows: Array, pull: float = 0.0) -> Array:
+        return log_share + _wall_heights(np.ascontiguousarray(rows[:, :inputs]), affine, chart, pull)
+
+    def with_walls(x: Array) -> Any:
+        return function(x) - (walls(x[None])[0] if x.ndim == 1 else walls(x))
+
+    def shares(rows: Array) -> Array:
+        found = likelihood.shares(rows)
+        found[:, 0] -= walls(rows)
+        return found
+
+    structure = Structure(shares, likelihood.owners, lambda rows: -walls(rows, pull))
+    return Target(with_walls, priors, None if instead else structure)

@@ -9,34 +9,25 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from hpclss.config.cosmology import Prior
 from hpclss.core import Array
-from hpclss.numerics.jit import kernel
 
 
-@kernel
-def _to_parameters(z: Array, priors: Array, point: Array) -> float:
-    """Fill in the `point` at `z`, and return ln of the prior density of z. See `Target.table` for `priors`."""
-    density = 0.0
-    for i in range(len(z)):
-        if priors[0, i]:
-            decay = np.exp(-abs(z[i]))
-            point[i] = priors[1, i] + priors[2, i] * (1.0 if z[i] > 0 else decay) / (1 + decay)
-            density -= abs(z[i]) + 2 * np.log1p(decay)
-        else:
-            point[i] = priors[1, i] + priors[2, i] * z[i]
-            density -= (z[i] ** 2 + np.log(2 * np.pi)) / 2
-    return density
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """What is known of a likelihood beforehand, which saves work in many dimensions.
 
+    Attributes:
+        shares: From rows of points to ln L by share, shape (rows, shares).
+        owners: For each parameter, the one share that depends on it, or 0 if several may.
+        guide: From rows of points to ln of a rough weight, to start from. It depends on no parameter with an owner.
+    """
 
-@kernel
-def _rows_to_parameters(z: Array, priors: Array) -> tuple[Array, Array]:
-    points, densities = np.empty_like(z), np.empty(len(z))
-    for n in range(len(z)):
-        densities[n] = _to_parameters(z[n], priors, points[n])
-    return points, densities
+    shares: Callable[[Array], Array]
+    owners: Array
+    guide: Callable[[Array], Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +36,7 @@ class Target:
 
     likelihood: Callable[[Array], Any]
     priors: Mapping[str, Prior]
+    structure: Structure | None = None
 
     @cached_property
     def table(self) -> Array:
@@ -55,22 +47,36 @@ class Target:
         ]
         return np.ascontiguousarray(np.array(rows, float).reshape(-1, 3).T)
 
+    @cached_property
+    def known(self) -> Structure:
+        """The structure, or else that of any likelihood: one share, and no guide."""
+        owners = np.zeros(len(self.priors), int)
+        return self.structure or Structure(lambda x: self.likelihood(x)[:, None], owners, lambda x: np.zeros(len(x)))
+
     def points(self, z: Array) -> Array:
         """The parameters at each row of `z`."""
-        return _rows_to_parameters(np.ascontiguousarray(z), self.table)[0]
+        return self.table[1] + self.table[2] * np.where(self.table[0], expit(z), z)
 
     def coordinates(self, points: Array) -> Array:
         """The inverse of `points`."""
         scaled = (points - self.table[1]) / self.table[2]
         return np.where(self.table[0], logit(scaled.clip(1e-15, 1 - 1e-15)), scaled)
 
-    def evaluate(self, z: Array) -> tuple[Array, Array]:
-        """ln L, and ln of the prior density of z, at each row."""
-        points, log_prior = _rows_to_parameters(np.ascontiguousarray(z), self.table)
-        log_likelihood = self.likelihood(points)
-        if np.isnan(log_likelihood).any():
-            raise self.not_a_number(points[np.isnan(log_likelihood)][0])
-        return log_likelihood, log_prior
+    def log_priors(self, z: Array) -> Array:
+        """ln of the prior density of each element of `z`."""
+        size = np.abs(z)
+        return np.where(self.table[0], -size - 2 * np.log1p(np.exp(-size)), -(z**2 + np.log(2 * np.pi)) / 2)
+
+    def log_posterior(self, z: Array) -> Array:
+        """ln of likelihood × the prior density of z, at each row."""
+        return self.checked(self.likelihood, self.points(z)) + self.log_priors(z).sum(axis=1)
+
+    def checked(self, function: Callable[[Array], Array], points: Array) -> Array:
+        """`function` at rows of `points`, if it is nowhere NaN."""
+        values = function(points)
+        if (wrong := np.isnan(values)).any():
+            raise self.not_a_number(points[np.argwhere(wrong)[0, 0]])
+        return values
 
     def not_a_number(self, point: Array) -> FloatingPointError:
         """The error for a NaN, which samplers would take for a rejection that silently changes the prior."""

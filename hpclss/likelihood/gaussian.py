@@ -12,7 +12,7 @@ from hpclss.config.cosmology import Prior
 from hpclss.core import Array
 from hpclss.errors import InputError
 from hpclss.likelihood.block import Block
-from hpclss.likelihood.kernels import UNROLL, Tables, linear_parameters, log_likelihoods
+from hpclss.likelihood.kernels import UNROLL, Tables, linear_parameters, log_likelihood_shares, log_likelihoods
 
 _NEGLIGIBLE = 1e-5  # of a term's size
 
@@ -84,6 +84,7 @@ class Likelihood:
     Attributes:
         names: The sampled parameters, in the order in which a point lists them.
         priors: Their priors, which the likelihood leaves out.
+        owners: For each, the column of `shares` that alone depends on it, or 0.
         linear_names: The marginalised parameters, whose priors it includes.
     """
 
@@ -93,6 +94,8 @@ class Likelihood:
         for block in blocks:
             self.priors |= {block.full_name(n): prior for n, prior in block.priors.items() if n not in block.linear}
         self.names = list(self.priors)
+        owners = {block.full_name(name): n for n, block in enumerate(blocks, 1) for name in block.priors}
+        self.owners = np.array([owners.get(name, 0) for name in self.names], int)
         self.linear_names = [block.full_name(name) for block in blocks for name in block.linear]
 
         linear_priors = [_linear_priors(block) for block in blocks]
@@ -135,9 +138,18 @@ class Likelihood:
             raise InputError(f"a point has {len(self.names)} values, for {self.names}; got shape {points.shape}")
         rows = points[None] if points.ndim == 1 else points
         values = log_likelihoods(rows, determinant_weight, constant, *self._tables)
-        for block, inputs in self._not_gaussian:
-            values += block.data.mixture.log_ratio(block.terms(rows[:, inputs])[:, 0])
+        if self._not_gaussian:
+            values += self._beyond_gaussian(rows)
         return values[0] if points.ndim == 1 else values
+
+    def _beyond_gaussian(self, rows: Array) -> Any:
+        return sum(b.data.mixture.log_ratio(b.terms(rows[:, inputs])[:, 0]) for b, inputs in self._not_gaussian)
+
+    def shares(self, rows: Array) -> Array:
+        """The marginalised ln L at each row, in parts that sum to it: one that no block owns, then each block's."""
+        shares = log_likelihood_shares(np.ascontiguousarray(rows, float), *self._marginalised, self._tables)
+        shares[:, 0] += self._beyond_gaussian(rows)
+        return shares
 
     def complete(self, points: Array, random: np.random.Generator | None = None) -> dict[str, Array]:
         """Every parameter by name at each row, with the linear ones at their best, or drawn if `random` is given."""

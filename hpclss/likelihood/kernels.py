@@ -27,15 +27,18 @@ class Tables(NamedTuple):
 
 
 @kernel
-def _fill_design(tables: Tables, tracer: int, x: Array, scratch: Array, design: Array) -> None:
-    """One row for each linear parameter, then the offset less the data."""
+def _update_terms(tables: Tables, tracer: int, x: Array, scratch: Array) -> None:
+    """Put the emulator's value in the first row of `scratch`, unless its coordinates are those of the last call."""
     affine, factors, coefficients = tables.affine[tracer], tables.factors[tracer], tables.coefficients[tracer]
-    terms, modes = tables.terms[tracer], design.shape[1]
     values, monomials, coordinates = scratch[0, : coefficients.shape[1]], scratch[1], scratch[2]
+    moved = False
     for i in range(len(affine)):
-        coordinates[i] = affine[i, 0]
+        coordinate = affine[i, 0]
         for j in range(len(x)):
-            coordinates[i] += affine[i, 1 + j] * x[j]
+            coordinate += affine[i, 1 + j] * x[j]
+        moved, coordinates[i] = moved or coordinate != coordinates[i], coordinate
+    if not moved:
+        return
     for m in range(len(factors)):
         monomials[m] = 1.0
         for factor in range(factors.shape[1]):
@@ -48,6 +51,12 @@ def _fill_design(tables: Tables, tracer: int, x: Array, scratch: Array, design: 
         for n in range(len(values)):
             values[n] += a * with_a[n] + b * with_b[n] + c * with_c[n] + d * with_d[n]
 
+
+@kernel
+def _fill_design(tables: Tables, tracer: int, x: Array, scratch: Array, design: Array) -> None:
+    """One row for each linear parameter, then the offset less the data."""
+    _update_terms(tables, tracer, x, scratch)
+    terms, modes, values = tables.terms[tracer], design.shape[1], scratch[0]
     design[:] = 0.0
     for n in range(modes):
         design[-1, n] = -tables.data[tracer, n]
@@ -92,17 +101,27 @@ def _workspace(tables: Tables) -> tuple[Array, Array, Array]:
 
 
 @kernel
-def log_likelihoods(points: Array, determinant_weight: float, constant: float, *arrays: Array) -> Array:
-    """constant − ½ (least χ² + determinant_weight ln det F2) at each row. `arrays` are the `Tables`."""
-    tables = Tables(*arrays)
+def log_likelihood_shares(points: Array, determinant_weight: float, constant: float, tables: Tables) -> Array:
+    """At each row, `constant` and then each tracer's −½ (least χ² + determinant_weight ln det F2)."""
     scratch, design, lower = _workspace(tables)
     points = extend_rows(points, tables.chart)
-    result = np.full(len(points), constant)
-    for n in range(len(points)):
-        for tracer in range(len(tables.data)):
+    result = np.full((len(points), 1 + len(tables.data)), constant)
+    for tracer in range(len(tables.data)):
+        scratch[2] = np.nan
+        for n in range(len(points)):
             _fill_design(tables, tracer, points[n], scratch, design)
             chi2, log_determinant = _factorise(design, tables.priors[tracer], lower)
-            result[n] -= (chi2 + determinant_weight * log_determinant) / 2
+            result[n, 1 + tracer] = -(chi2 + determinant_weight * log_determinant) / 2
+    return result
+
+
+@kernel
+def log_likelihoods(points: Array, determinant_weight: float, constant: float, *arrays: Array) -> Array:
+    """Their sum at each row. `arrays` are the `Tables`, which Numba takes in sooner one by one."""
+    shares, result = log_likelihood_shares(points, determinant_weight, constant, Tables(*arrays)), np.zeros(len(points))
+    for n in range(len(points)):
+        for share in shares[n]:
+            result[n] += share
     return result
 
 
@@ -115,8 +134,9 @@ def linear_parameters(points: Array, noise: Array, tables: Tables) -> Array:
     scratch, design, lower = _workspace(tables)
     points = extend_rows(points, tables.chart)
     result = noise.copy()
-    for n in range(len(points)):
-        for tracer in range(len(tables.data)):
+    for tracer in range(len(tables.data)):
+        scratch[2] = np.nan
+        for n in range(len(points)):
             _fill_design(tables, tracer, points[n], scratch, design)
             _factorise(design, tables.priors[tracer], lower)
             values = result[n, tracer]

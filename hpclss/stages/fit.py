@@ -65,7 +65,7 @@ class Fit:
     @cached_property
     def peak(self) -> Array:
         """The best fit, from starts across the most likely tenth of the samples."""
-        target = confined(self.likelihood.profile, self.likelihood.priors, self.problem.exact.base, self.emulator)
+        target = confined(self.likelihood, self.problem.exact.base, self.emulator, self.likelihood.profile)
         likely = np.argsort(target.likelihood(self.points))[::-1][: len(self.points) // 10]
         return best_fit(target, self.points[likely[:: -(-len(likely) // _OPTIMISER_STARTS)]], self.widths)
 
@@ -138,7 +138,7 @@ def fit(problem: Problem, workspace: Workspace, pilot_only: bool = False) -> Fit
         first_errors = first_errors or calibrate_tracers(problem, workspace)
         errors = settle(problem, workspace, emulator, first_errors)
         likelihood = emulated_likelihood(problem, emulator, errors)
-        target = confined(likelihood, likelihood.priors, exact.base, emulator)
+        target = confined(likelihood, exact.base, emulator)
         key = key_of(likelihood.identity, exact.base, sampler.seed)
         chain, check = _pilot(workspace, target, sampler.seed, key), None
         points = target.points(chain.z)
@@ -156,9 +156,7 @@ def fit(problem: Problem, workspace: Workspace, pilot_only: bool = False) -> Fit
         if error <= EMULATOR_TOLERANCE and not pilot_only:
             sampled = target
             if problem.grid.design == "none":
-                sampled = confined(
-                    _exact_likelihood(problem, workspace, likelihood), likelihood.priors, exact.base, emulator
-                )
+                sampled = confined(likelihood, exact.base, emulator, _exact_likelihood(problem, workspace, likelihood))
             chain, check = sample(workspace, sampled, chain, sampler, key_of(key, sampled is target), checked_on=target)
             points = target.points(chain.z)
             error = _emulator_chi2(problem, workspace, emulator, likelihood, points, chain.weights)

@@ -38,7 +38,7 @@ def profiles(fit: Fit, workspace: Workspace) -> Mapping[str, Record]:
     """
     likelihood, exact, found = fit.likelihood, fit.problem.exact, {}
     datasets = {block.tracer: block.data for block in likelihood.blocks}
-    target = confined(likelihood.profile, likelihood.priors, exact.base, fit.emulator)
+    target = confined(likelihood, exact.base, fit.emulator, likelihood.profile)
     for name in [name for name in fit.problem.analysis.profile if name in likelihood.names]:
         index, points = likelihood.names.index(name), fit.points
         values = np.unique((fit.peak[index] + _OFFSETS * fit.widths[index]).clip(*likelihood.priors[name].span))

@@ -22,7 +22,7 @@ FEWEST_RUNS = 4
 MOST_RUNS = 64  # by default; they give 10⁵ effective samples, and every rank holds the merged chain
 EVIDENCE_TOLERANCE = 0.4  # between nested and importance sampling, in ln Z
 _MOST_ATTEMPTS = 3
-_ROWS_A_SHARE = 32  # fixed, so that the likelihood sees the same batches on any number of ranks
+_ROWS_A_PART = 32  # fixed, so that the likelihood sees the same batches on any number of ranks
 _SEED_STRIDE = 7919  # a prime, so that no two runs start alike although MultiNest's seeds wrap
 
 
@@ -36,14 +36,15 @@ def compute_together(
 ) -> Record:
     """One stored result of `target`. All ranks run `function`, and share out each batch of likelihoods. Collective."""
 
-    def shared_likelihood(rows: Array) -> Array:
-        shares = [rows[start : start + _ROWS_A_SHARE] for start in range(0, len(rows), _ROWS_A_SHARE)]
-        found = workspace.each(lambda rank: [target.likelihood(share) for share in shares[rank :: workspace.ranks]])
-        return np.concatenate([found[n % workspace.ranks][n // workspace.ranks] for n in range(len(shares))])
+    def in_parts(evaluate: Callable[[Array], Array], rows: Array) -> Array:
+        parts = [rows[start : start + _ROWS_A_PART] for start in range(0, len(rows), _ROWS_A_PART)]
+        found = workspace.each(lambda rank: [evaluate(part) for part in parts[rank :: workspace.ranks]])
+        return np.concatenate([found[n % workspace.ranks][n // workspace.ranks] for n in range(len(parts))])
 
     if key in (stored := workspace.complete(label, [])):
         return stored[key]
-    record = function(replace(target, likelihood=shared_likelihood))
+    structure = target.structure and replace(target.structure, shares=partial(in_parts, target.structure.shares))
+    record = function(Target(partial(in_parts, target.likelihood), target.priors, structure))
     return workspace.compute(label, key, lambda: record)
 
 

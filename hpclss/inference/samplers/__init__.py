@@ -1,5 +1,6 @@
-"""Samplers. To add one, write a module with the functions of `Sampler` and list it here."""
+"""Samplers. To add one, write a module with the functions of `Sampler` and name it here."""
 
+from importlib import import_module
 from typing import Protocol
 
 from hpclss.config.analysis import SamplerSettings
@@ -7,7 +8,6 @@ from hpclss.config.base import check_choice
 from hpclss.core import Record
 from hpclss.errors import InputError
 from hpclss.inference.chain import Chain
-from hpclss.inference.samplers import ensemble, multinest
 from hpclss.inference.target import Target
 
 
@@ -23,7 +23,8 @@ class Sampler(Protocol):
         """The next state, which depends on the arguments alone, or the chain once it has converged."""
 
 
-SAMPLERS: dict[str, Sampler] = {"multinest": multinest, "emcee": ensemble}  # in order of preference
+_MODULES = ("multinest", "emcee")  # in order of preference
+SAMPLERS: dict[str, Sampler] = {name: import_module(f"{__name__}.{name}") for name in _MODULES}
 
 
 def choose_sampler(name: str | None) -> str:

@@ -1,8 +1,6 @@
 """MultiNest (Feroz, Hobson & Bridges 2009) through pymultinest, set up so that its evidence can be trusted.
 
-The prior is repartitioned (Chen, Hobson & Feroz 2019): the unit cube maps to a `Proposal` that is wider than the
-pilot's posterior, and that is divided out of the likelihood. Posterior and evidence are unchanged, but there is
-far less volume to compress, which pays for the low sampling efficiency that an unbiased evidence needs.
+It samples a `UnitCube`, whose small volume pays for the low sampling efficiency that an unbiased evidence needs.
 """
 
 import ctypes
@@ -14,8 +12,10 @@ import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir, contextmanager, redirect_stdout
+from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
+from math import ceil
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -25,10 +25,11 @@ import numpy as np
 from hpclss.config.analysis import SamplerSettings
 from hpclss.core import Array, Record
 from hpclss.inference.chain import Chain
-from hpclss.inference.proposal import Proposal, fit_proposal, from_cube
 from hpclss.inference.target import Target
+from hpclss.inference.unit_cube import UnitCube, unit_cube
 
 _ITERATIONS_PER_LIVE_POINT = 3  # in one advance
+_USUAL_COST = 64  # of a likelihood; a dearer one takes fewer, so that an advance still lasts about a second
 _TOLERANCE = 0.5  # on ln Z; the live points left at the end are counted in
 _SEEDS = 30_000  # MultiNest's generator has no more
 _RESUME_FILES = ("resume.dat", "ev.dat", "live.points", "phys_live.points")
@@ -93,17 +94,15 @@ def _supervised(binding: ModuleType) -> Iterator[None]:
             os.close(standard_output)
 
 
-def _callback(target: Target, proposal: Proposal, errors: list[BaseException]) -> Callable[..., float]:
+def _callback(problem: UnitCube, errors: list[BaseException]) -> Callable[..., float]:
     """MultiNest prints and ignores exceptions, so they go to `errors`; the largest float then makes it return."""
-    cube, point = np.empty((2, len(target.priors)))
+    cube = np.empty(problem.dimensions)
     address, size = cube.ctypes.data, cube.nbytes
 
     def log_likelihood(pointer: Any, _dimensions: int, _parameters: int) -> float:
         try:
             ctypes.memmove(address, pointer, size)
-            value = from_cube(cube, point, *proposal) + target.likelihood(point)
-            if value != value:
-                raise target.not_a_number(point)
+            value = problem.log_likelihood(cube)
         except BaseException as error:
             errors.append(error)
         return sys.float_info.max if errors else value
@@ -112,10 +111,12 @@ def _callback(target: Target, proposal: Proposal, errors: list[BaseException]) -
 
 
 def run_library(
-    binding: ModuleType, target: Target, pilot: Chain, settings: SamplerSettings, seed: int, **options: Any
+    binding: ModuleType, problem: UnitCube, settings: SamplerSettings, seed: int, **options: Any
 ) -> Chain | None:
-    """Call MultiNest once, with its files in the working directory. Under its own MPI, only rank 0 gets the chain."""
-    proposal = fit_proposal(target, pilot)
+    """Call MultiNest once, with its files in the working directory. The chain is of points in the cube.
+
+    Under its own MPI, only rank 0 gets one.
+    """
     errors: list[BaseException] = []
     dump: Record = {}
 
@@ -127,9 +128,9 @@ def run_library(
     with _supervised(binding), ThreadPoolExecutor(1) as thread:
         call = thread.submit(
             binding.run,
-            _callback(target, proposal, errors),
+            _callback(problem, errors),
             None,
-            len(target.priors),
+            problem.dimensions,
             importance_nested_sampling=False,  # its evidence drifts with each resume
             multimodal=False,
             n_live_points=settings.live_points,
@@ -153,10 +154,7 @@ def run_library(
     weights = weights / weights.sum()
     information = weights @ log_likelihood - dump["log_evidence"]
     evidence_error = np.sqrt(max(information, 0) / settings.live_points)  # Skilling (2006)
-    points = np.empty(cube.shape)
-    for row, point in zip(np.ascontiguousarray(cube), points, strict=True):
-        from_cube(row, point, *proposal)
-    return Chain(target.coordinates(points), weights, 1 / np.sum(weights**2), dump["log_evidence"], evidence_error)
+    return Chain(cube, weights, 1 / np.sum(weights**2), dump["log_evidence"], evidence_error)
 
 
 def _lines(contents: Array) -> int:
@@ -175,14 +173,17 @@ def advance(target: Target, pilot: Chain, settings: SamplerSettings, seed: int, 
     """Take more iterations; see `Sampler`. The state is MultiNest's own resume files, at a consistent moment."""
     if (binding := _serial_binding()) is None:
         raise RuntimeError(why_missing())
-    iterations = _ITERATIONS_PER_LIVE_POINT * settings.live_points
+    problem = unit_cube(target, pilot)
+    iterations = ceil(_ITERATIONS_PER_LIVE_POINT * settings.live_points * min(1, _USUAL_COST / problem.cost))
     with tempfile.TemporaryDirectory(prefix="hpclss-") as folder, chdir(folder):
         for name, contents in (state or {}).items():
             Path(name).write_bytes(contents.tobytes())
-        chain = run_library(binding, target, pilot, settings, seed, resume=bool(state), max_iter=iterations)
+        chain = run_library(binding, problem, settings, seed, resume=bool(state), max_iter=iterations)
         files = {name: np.fromfile(name, np.uint8) for name in _RESUME_FILES}
         _check_complete(files, settings.live_points, folder)
     assert chain
     # Stopping at `max_iter` looks just like converging, so count the iterations that were taken.
     taken = _lines(files["ev.dat"]) - (_lines(state["ev.dat"]) if state else 0)
-    return files if taken >= iterations else chain
+    if taken >= iterations:
+        return files
+    return replace(chain, z=target.coordinates(np.array([problem.point(cube) for cube in chain.z.copy()])))

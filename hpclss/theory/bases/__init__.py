@@ -1,5 +1,8 @@
-"""Bias bases. To add one, write a module with a `BASIS` and list it here."""
+"""Bias bases. To add one, write a module with a `BASIS` and name it here."""
 
-from hpclss.theory.bases import eastcoast, westcoast
+from importlib import import_module
 
-BASES = {"westcoast": westcoast.BASIS, "eastcoast": eastcoast.BASIS}
+from hpclss.theory.basis import Basis
+
+_MODULES = ("westcoast", "eastcoast")
+BASES: dict[str, Basis] = {name: import_module(f"{__name__}.{name}").BASIS for name in _MODULES}

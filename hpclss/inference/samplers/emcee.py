@@ -28,7 +28,7 @@ def advance(target: Target, pilot: Chain, settings: SamplerSettings, seed: int, 
         state = {"steps": np.random.default_rng(seed).choice(distinct, (1, walkers), replace=False)}
 
     moves = [(emcee.moves.DEMove(), 0.8), (emcee.moves.StretchMove(), 0.2)]
-    sampler = emcee.EnsembleSampler(walkers, dimensions, lambda z: sum(target.evaluate(z)), moves=moves, vectorize=True)
+    sampler = emcee.EnsembleSampler(walkers, dimensions, target.log_posterior, moves=moves, vectorize=True)
     start = emcee.State(state["steps"][-1], random_state=np.random.RandomState(seed).get_state())
     sampler.run_mcmc(start, _KEPT_STEPS, thin_by=thin, skip_initial_state_check=True)
     steps = np.concatenate([state["steps"], sampler.get_chain()])

@@ -1,0 +1,134 @@
+"""A posterior as a nested sampler sees it: a likelihood on the unit cube, with the same evidence.
+
+The prior is repartitioned (Chen, Hobson & Feroz 2019): the cube maps to a `Proposal` that is wider than the pilot's
+posterior, and that is divided out of the likelihood. There is then far less volume to compress.
+
+Ellipsoids clip a posterior of many dimensions, so with several tracers the cube holds only the parameters that they
+share. Each tracer's own are integrated at each point from a few random draws. That estimate is unbiased, so posterior
+and evidence stay exact (Andrieu & Roberts 2009), and one draw chosen by its weight completes the sample.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from hpclss.core import Array
+from hpclss.inference.chain import Chain
+from hpclss.inference.proposal import Proposal, fit_proposal, from_cube
+from hpclss.inference.target import Target
+from hpclss.numerics.jit import kernel
+
+_WIDE, _CLOSE = 1.4, 1.0  # the proposal's scale for parameters in the cube, and for those that are integrated
+_DRAWS = (4, 8, 16, 32, 64, 128, 256, 512)
+_MOST_VARIANCE = 0.2  # of the estimate of ln L
+
+
+class UnitCube(Protocol):
+    @property
+    def dimensions(self) -> int: ...
+
+    @property
+    def cost(self) -> int:
+        """Of one likelihood, roughly, in evaluations of one tracer."""
+
+    def log_likelihood(self, cube: Array) -> float:
+        """At one point of the cube."""
+
+    def point(self, cube: Array) -> Array:
+        """All parameters of the sample there."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Joint:
+    target: Target
+    proposal: Proposal
+    dimensions: int
+    cost = 1
+
+    def log_likelihood(self, cube: Array) -> float:
+        point = np.empty(self.dimensions)
+        value = from_cube(cube, point, None, *self.proposal) + self.target.likelihood(point)
+        if value != value:
+            raise self.target.not_a_number(point)
+        return value
+
+    def point(self, cube: Array) -> Array:
+        from_cube(cube, point := np.empty(self.dimensions), None, *self.proposal)
+        return point
+
+
+@kernel
+def _complete(cube: Array, draws: int, shares: int, *proposal: Array) -> tuple[Array, Array]:
+    """Points that all begin at `cube`, and ln(prior / proposal) of each by share.
+
+    The rest of each is from a Latin hypercube, seeded by the digits of `cube` that no physics depends on.
+    """
+    np.random.seed(int(cube[0] * 2.0**44) & 0xFFFFFFFF)  # noqa: NPY002 (Numba's own generator)
+    cubes = np.empty((draws, len(proposal[0])))
+    for i in range(cubes.shape[1]):
+        for n in range(draws):
+            other = np.random.randint(n + 1)  # noqa: NPY002
+            cubes[n, i] = cubes[other, i]
+            cubes[other, i] = cube[i] if i < len(cube) else (n + np.random.random()) / draws  # noqa: NPY002
+    points, logs = np.empty_like(cubes), np.zeros((draws, shares))
+    for n in range(draws):
+        from_cube(cubes[n], points[n], logs[n], *proposal)
+    return points, logs
+
+
+@kernel
+def _log_product_of_means(logs: Array) -> float:
+    """ln of the product over columns of the mean of exp(`logs`) down each."""
+    total = 0.0
+    for column in range(logs.shape[1]):
+        highest, mean = logs[:, column].max(), 0.0
+        for value in logs[:, column]:
+            mean += np.exp(value - highest) / len(logs)
+        total += highest + np.log(mean)
+    return total
+
+
+@dataclass(frozen=True, eq=False)
+class _Collapsed:
+    target: Target
+    proposal: Proposal
+    dimensions: int
+    shares: int
+    draws: int
+
+    @property
+    def cost(self) -> int:
+        return self.draws * self.shares
+
+    def _weighted(self, cube: Array) -> tuple[Array, Array]:
+        points, logs = _complete(cube, self.draws, self.shares, *self.proposal)
+        return points, logs + self.target.checked(self.target.known.shares, points)
+
+    def log_likelihood(self, cube: Array) -> float:
+        return _log_product_of_means(self._weighted(cube)[1])
+
+    def point(self, cube: Array) -> Array:
+        points, logs = self._weighted(cube)
+        chosen = np.argmax(logs + np.random.default_rng(cube.view(np.uint64)).gumbel(size=logs.shape), axis=0)
+        return points[chosen[self.target.known.owners], np.arange(points.shape[1])]
+
+
+def _with_enough_draws(collapsed: _Collapsed) -> _Collapsed:
+    """Noise costs efficiency alone, so it is judged roughly: at the middle, where only the seed differs."""
+    cubes = 0.5 + 1e-3 * np.random.default_rng(0).random((40, collapsed.dimensions))
+    for draws in _DRAWS:
+        collapsed = replace(collapsed, draws=draws)
+        if np.var([collapsed.log_likelihood(cube) for cube in cubes]) < _MOST_VARIANCE:
+            break
+    return collapsed
+
+
+def unit_cube(target: Target, pilot: Chain) -> UnitCube:
+    """The form that suits `target`."""
+    owners = target.known.owners
+    if owners.all() or len(set(owners)) <= 2:
+        return _Joint(target, fit_proposal(target, pilot, np.full(len(owners), _WIDE)), len(owners))
+    proposal, shares = fit_proposal(target, pilot, np.where(owners, _CLOSE, _WIDE)), target.known.shares
+    count = shares(target.points(pilot.z[:1])).shape[1]
+    return _with_enough_draws(_Collapsed(target, proposal, int(np.sum(owners == 0)), count, _DRAWS[0]))

@@ -1,0 +1,63 @@
+"""Twelve tracers in 26 dimensions, each with two modes of its own, where posterior and evidence are known."""
+
+import numpy as np
+import pytest
+from scipy.stats import norm
+
+from hpclss.config.analysis import SamplerSettings
+from hpclss.config.cosmology import Prior
+from hpclss.inference.chain import Chain
+from hpclss.inference.evidence import importance_evidence
+from hpclss.inference.pilot import explore
+from hpclss.inference.samplers import multinest
+from hpclss.inference.target import Structure, Target
+
+TRACERS = 12
+PRIORS = dict.fromkeys(["u", "v", *(f"{n}.{name}" for n in range(TRACERS) for name in "ab")], Prior(uniform=(-20, 20)))
+OWNERS = np.repeat(np.arange(TRACERS + 1), 2)
+
+
+def shares(x):
+    """Each share is a normalised density, of (u, v) or of a tracer's (a, b) given them."""
+    u, v, a, b = x[:, :1], x[:, 1:2], x[:, 2::2], x[:, 3::2]
+    two_modes = np.logaddexp(np.log(0.8) - (b - 1) ** 2 / 0.5, np.log(0.2) - (b + 3) ** 2 / 0.5)
+    own = two_modes - (a - 2 * u) ** 2 / 0.02 - np.log(2 * np.pi * 0.05)
+    return np.hstack([-((u - 1) ** 2 / 0.25 + (v - u) ** 2) / 2 - np.log(np.pi), own])
+
+
+TARGET = Target(lambda x: shares(x).sum(axis=1), PRIORS, Structure(shares, OWNERS, lambda x: np.zeros(len(x))))
+LOG_EVIDENCE = -len(PRIORS) * np.log(40)
+
+
+def check_posterior(chain):
+    points = TARGET.points(chain.z)
+    mean = chain.weights @ points
+    std = np.sqrt(chain.weights @ (points - mean) ** 2)
+    np.testing.assert_allclose(mean[:3], [1, 1, 2], atol=0.1)
+    np.testing.assert_allclose(std[:3], np.sqrt([0.25, 1.25, 1.01]), rtol=0.07)
+    assert np.mean(chain.weights @ (points[:, 3::2] < -1)) == pytest.approx(0.2, abs=0.02)
+    scatter = points[:, 2::2] - 2 * points[:, :1]
+    assert np.mean(chain.weights @ (abs(scatter) < 0.1)) == pytest.approx(2 * norm.cdf(1) - 1, abs=0.02)
+
+
+@pytest.fixture(scope="module")
+def pilot():
+    return explore(TARGET, seed=1)
+
+
+def test_the_pilot_weighs_every_tracers_modes(pilot):
+    check_posterior(pilot)
+
+
+def test_importance_sampling_finds_the_evidence(pilot):
+    value, error = importance_evidence(TARGET, pilot, seed=1)
+    assert abs(value - LOG_EVIDENCE) < 3 * error < 0.1
+
+
+@pytest.mark.multinest
+def test_multinest_finds_both(pilot):
+    state, step = None, 0
+    while not isinstance(state, Chain):
+        state, step = multinest.advance(TARGET, pilot, SamplerSettings(), step, state), step + 1
+    check_posterior(state)
+    assert abs(state.log_evidence - LOG_EVIDENCE) < 3 * state.log_evidence_error < 0.3
