@@ -7,7 +7,7 @@ import yaml
 from hpclss.config.load import load_analysis
 from hpclss.errors import InputError
 from hpclss.stages.inputs import check_inputs, load_inputs
-from hpclss.stages.mock_sets import suite_tasks
+from hpclss.stages.published import analysis_key
 from hpclss.stages.suites import export_covariances
 from hpclss.stages.workspace import Workspace
 
@@ -135,10 +135,17 @@ def test_a_file_of_a_suite_with_other_bins_is_named(inputs, tmp_path):
         inputs(covariance={"suite": "files"})
 
 
-def test_a_changed_table_changes_its_tasks(analysis, tmp_path):
-    before = {task.key for task in suite_tasks(analysis())}
+def test_a_changed_table_is_read_again_and_changes_the_key(analysis, inputs, tmp_path):
+    key, before = analysis_key(analysis()), inputs(data={"suite": "boxes"}).data.poles
     np.savetxt(tmp_path / "P0.txt", MOCKS[:, 0].T + 1e5)
-    assert len({task.key for task in suite_tasks(analysis())} - before) == 30
+    assert analysis_key(analysis()) != key
+    np.testing.assert_allclose(inputs(data={"suite": "boxes"}).data.poles[0] - before[0], 1e5)
+
+
+def test_another_file_in_a_suite_changes_the_key(analysis, tmp_path):
+    key = analysis_key(analysis())
+    (tmp_path / "mock31.txt").write_bytes((tmp_path / "mock1.txt").read_bytes())
+    assert analysis_key(analysis()) != key
 
 
 def test_exported_files_read_back(analysis, inputs, tmp_path):

@@ -21,7 +21,7 @@ from hpclss.config.load import load_analysis
 from hpclss.report import data_figures, posterior_figures
 from hpclss.report.findings import findings
 from hpclss.report.names import identifiers, label, latex_text
-from hpclss.report.page import report_files
+from hpclss.report.page import draw_figures, report_files
 from hpclss.report.run import read_run
 from hpclss.stages.pipeline import run_fit
 from hpclss.stages.published import read_summary, set_aside
@@ -51,6 +51,10 @@ def loaded(output):
 
 def times(output):
     return {path: path.stat().st_mtime_ns for name in ("report", "chains") for path in (output / name).iterdir()}
+
+
+def files_of(run, overlays):
+    return report_files(run, overlays, draw_figures(run, overlays, slice(None)))
 
 
 @pytest.fixture(scope="module")
@@ -179,7 +183,7 @@ def test_external_data_alone_with_an_overlay(output, tmp_path):
 )
 def test_other_kinds_of_run(tmp_path, output, vary, settings, figures):
     run_fit(load_analysis(write_analysis(tmp_path, vary, **settings)))
-    page, _ = report_files(loaded(tmp_path / "out"), [loaded(output)])
+    page, _ = files_of(loaded(tmp_path / "out"), [loaded(output)])
     assert set(Page(page).images) == figures | {"best_fit", "data_correlation", "parameter_correlation"}
 
 
@@ -198,7 +202,7 @@ def test_profiles_are_shown(output):
     fit, values = loaded(output), np.linspace(2.8, 3.2, 9)
     profile = {"values": values.tolist(), "delta_chi2": ((values - 3) ** 2 * 400).tolist()}
     profile |= {"interval_68": [2.95, None], "interval_95": [None, None]}
-    page, files = report_files(replace(fit, summary=fit.summary | {"profiles": {"ln10As": profile}}), [])
+    page, files = files_of(replace(fit, summary=fit.summary | {"profiles": {"ln10As": profile}}), [])
     assert "profiles.pdf" in files
     assert re.search(r"\[2\.950*, …\]", Page(page).text)
     assert re.search(rb"\[2\.950*, \\cdots\]", files["parameters.tex"])

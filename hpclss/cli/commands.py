@@ -15,6 +15,8 @@ from hpclss.stages.published import CHAINS, POSTERIOR, REPORT, read_summary
 from hpclss.stages.status import fit_unless_current, stage_states
 from hpclss.stages.workspace import open_workspace
 
+_MOST_PAINTERS = 8  # ranks that draw the report's figures
+
 
 def _read_runs(outputs: Sequence[Path]) -> list[Run]:
     """Finished runs, each named by as much of its path as tells it from the others."""
@@ -23,13 +25,20 @@ def _read_runs(outputs: Sequence[Path]) -> list[Run]:
 
 
 def _write_report(output: Path, overlays: Sequence[Path] = ()) -> None:
-    def write() -> None:
-        run, *others = _read_runs([output, *overlays])
-        folders.write_chains(output / CHAINS, run)
-        folders.write_report(output / REPORT, run, others)
+    with open_workspace(output) as workspace:
+        run, *others = on_root(lambda: _read_runs([output, *overlays]))
+        painters = min(workspace.ranks, _MOST_PAINTERS)
 
-    with open_workspace(output):
-        on_root(write)
+        def draw(rank: int) -> Record:
+            if rank >= painters:
+                return {}
+            from hpclss.report.page import draw_figures
+
+            return draw_figures(run, others, slice(rank, None, painters))
+
+        drawn = {stem: files for share in workspace.each(draw) for stem, files in share.items()}
+        on_root(lambda: folders.write_chains(output / CHAINS, run))
+        on_root(lambda: folders.write_report(output / REPORT, run, others, drawn))
     say(f"\nThe report is {output / REPORT / folders.PAGE}, and the chains are in {output / CHAINS}")
 
 

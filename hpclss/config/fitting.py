@@ -32,9 +32,9 @@ class ModelSettings(Section):
     """A set of priors on the nuisance parameters. Left out: boss_maxf for westcoast, galaxies for eastcoast."""
     nuisance: dict[str, PriorOrValue] = Field(default_factory=dict)
     """A prior or a fixed value for any nuisance parameter, in place of the set's."""
-    km: PositiveFloat = 0.7
+    km: float = Field(default=0.7, ge=1e-3, le=1e3)
     """The scale k_M of c_ct and of the stochastic terms, h/Mpc."""
-    kr: PositiveFloat = 0.7
+    kr: float = Field(default=0.7, ge=1e-3, le=1e3)
     """The scale k_r of c_r1 and c_r2, h/Mpc."""
     marginalise: bool = True
     """Integrate the linear parameters out analytically. false samples them."""

@@ -35,6 +35,8 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: an entry is missing: {error.args[0]}") from None
     except (OSError, ValueError, EOFError) as error:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+    except Exception as error:  # NumPy, h5py and Astropy each have their own for a broken header
+        raise InputError(f"{path}: damaged, or not laid out as its format should be ({error!r:.200})") from None
 
 
 def head_of(path: Path) -> bytes:

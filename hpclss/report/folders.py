@@ -1,7 +1,7 @@
 """Write the report, the chains and the plots, and tell whether they are current. Matplotlib loads only to draw."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -47,10 +47,11 @@ def write_chains(folder: Path, run: Run) -> None:
     _write(folder, chain_files(run), run.summary)
 
 
-def write_report(folder: Path, run: Run, overlays: Sequence[Run] = ()) -> None:
+def write_report(folder: Path, run: Run, overlays: Sequence[Run], drawn: Mapping[str, tuple[bytes, bytes]]) -> None:
+    """`drawn` is from `page.draw_figures`."""
     from hpclss.report.page import report_files
 
-    page, beside = report_files(run, overlays)
+    page, beside = report_files(run, overlays, drawn)
     _write(folder, beside | {PAGE: page}, run.summary)
 
 

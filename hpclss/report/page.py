@@ -3,7 +3,8 @@
 import base64
 import io
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import jinja2
 import yaml
@@ -22,25 +23,28 @@ from hpclss.report.style import SETTINGS
 chains.print_load_details = False
 
 
-def _figures(run: Run, overlays: Sequence[Run]) -> Iterator[tuple[str, Figure]]:
-    """Those that apply to this run, with their files' stems."""
+def _figures(run: Run, overlays: Sequence[Run]) -> dict[str, Callable[[], Figure]]:
+    """How to draw each of those that apply to this run, by its files' stem."""
     triangles = posterior_figures.triangle_parameters(run)
-    stems = identifiers(f"triangle {tracer}" for tracer in triangles)
-    for tracer, names in triangles.items():
-        yield stems[f"triangle {tracer}"], posterior_figures.triangle_figure([run, *overlays], names)
-    if run.summary["profiles"]:
-        yield "profiles", posterior_figures.profile_figure(run)
+    stems = identifiers(f"triangle {tracer}" for tracer in triangles).values()
+    figures: dict[str, Callable[[], Figure]] = {
+        stem: partial(posterior_figures.triangle_figure, [run, *overlays], names)
+        for stem, names in zip(stems, triangles.values(), strict=True)
+    }
     if tracers := run.posterior["tracers"]:
-        yield "best_fit", data_figures.fit_figure(tracers)
-        yield "data_correlation", data_figures.covariance_figure(tracers)
-    if quantities := run.posterior["quantities"]:
-        yield "quantities", data_figures.quantities_figure(quantities)
+        figures["best_fit"] = partial(data_figures.fit_figure, tracers)
+        figures["data_correlation"] = partial(data_figures.covariance_figure, tracers)
     if errors := run.summary["theory_error"]:
-        yield "envelope", data_figures.envelope_figure(tracers, errors)
-    if len(run.sampled) > 1:
-        yield "parameter_correlation", posterior_figures.correlation_figure(run)
+        figures["envelope"] = partial(data_figures.envelope_figure, tracers, errors)
     if run_scatter(run) is not None:
-        yield "convergence", posterior_figures.convergence_figure(run)
+        figures["convergence"] = partial(posterior_figures.convergence_figure, run)
+    if len(run.sampled) > 1:
+        figures["parameter_correlation"] = partial(posterior_figures.correlation_figure, run)
+    if quantities := run.posterior["quantities"]:
+        figures["quantities"] = partial(data_figures.quantities_figure, quantities)
+    if run.summary["profiles"]:
+        figures["profiles"] = partial(posterior_figures.profile_figure, run)
+    return figures
 
 
 def _saved(figure: Figure, kind: str, date_key: str) -> bytes:
@@ -76,11 +80,21 @@ def _html(run: Run, overlays: Sequence[Run], images: dict[str, str]) -> str:
     )
 
 
-def report_files(run: Run, overlays: Sequence[Run]) -> tuple[bytes, dict[str, bytes]]:
-    """The page, and the other files by name."""
-    files, images = {"parameters.tex": latex_table(run, overlays).encode()}, {}
+def draw_figures(run: Run, overlays: Sequence[Run], share: slice) -> dict[str, tuple[bytes, bytes]]:
+    """A `share` of the figures, each as PDF and SVG."""
+    drawn = {}
     with style.context(["default", SETTINGS]):  # a user's own style may ask for TeX, which would read names as code
-        for stem, figure in _figures(run, overlays):
-            files[f"{stem}.pdf"] = _saved(figure, "pdf", "CreationDate")
-            images[stem] = base64.b64encode(_saved(figure, "svg", "Date")).decode()
+        for stem, draw in list(_figures(run, overlays).items())[share]:
+            figure = draw()
+            drawn[stem] = _saved(figure, "pdf", "CreationDate"), _saved(figure, "svg", "Date")
+    return drawn
+
+
+def report_files(
+    run: Run, overlays: Sequence[Run], drawn: Mapping[str, tuple[bytes, bytes]]
+) -> tuple[bytes, dict[str, bytes]]:
+    """The page, and the other files by name, given all of the figures."""
+    files, images = {"parameters.tex": latex_table(run, overlays).encode()}, {}
+    for stem in _figures(run, overlays):
+        files[f"{stem}.pdf"], images[stem] = drawn[stem][0], base64.b64encode(drawn[stem][1]).decode()
     return _html(run, overlays, images).encode(), files

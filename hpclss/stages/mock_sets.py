@@ -3,7 +3,7 @@
 import platform
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from hpclss.errors import InputError, blaming
 from hpclss.formats.binning import same_bins
 from hpclss.formats.files import file_stamp, first_readable, matching_files
 from hpclss.formats.spectra import read_measurement, read_mock_columns
+from hpclss.measure.plan import require_memory
 from hpclss.parallel.world import from_all, on_root
 from hpclss.stages.workspace import Task, Workspace
 from hpclss.store.keys import key_of
@@ -35,7 +36,8 @@ class MockSet:
     Attributes:
         example: A measurement with the suite's observable, multipoles and bins, and arbitrary values.
         volume: Of one mock, (Mpc/h)³, where known.
-        tasks: The task of each mock, by number.
+        origins: Where each mock comes from, by number.
+        tasks: The task of each, unless they are tabulated.
         memory: Bytes that one task needs.
         tabulated: The measurements, where planning has read them from tables that hold them all.
         used: Whether a tracer uses it.
@@ -43,6 +45,7 @@ class MockSet:
 
     example: Measurement
     volume: float | None
+    origins: Mapping[int, str]
     tasks: Mapping[int, Task]
     memory: int = 0
     tabulated: Mocks = field(default_factory=dict)
@@ -50,7 +53,7 @@ class MockSet:
 
     def numbers(self, source: DataSource | CovarianceSource) -> tuple[int, ...]:
         """The mocks that `source` selects."""
-        return source.select or tuple(self.tasks)
+        return source.select or tuple(self.origins)
 
 
 def _uses(analysis: Analysis) -> Iterator[tuple[str, str, DataSource | CovarianceSource]]:
@@ -80,8 +83,6 @@ def _filled_in(name: str, analysis: Analysis) -> Suite:
 
 
 def _require_memory(memory: int, ranks: int) -> None:
-    from hpclss.measure.plan import require_memory
-
     what = "a mock with its mesh" + f" on each of {ranks} ranks" * (ranks > 1)
     require_memory(ranks * memory, what, "lower k_max or the mesh, or run fewer ranks on a node")
 
@@ -98,13 +99,18 @@ def _as_measurement(record: Record) -> Measurement:
     return Measurement(record["observable"], ells, *binned, record["shot_noise"])
 
 
+@lru_cache(maxsize=16)
+def _read_tables(paths: tuple[tuple[str, Path], ...], layout: Layout, _stamps: object) -> Mocks:
+    """A run plans its suites several times."""
+    return dict(enumerate(read_mock_columns(dict(paths), layout), 1))
+
+
 def _plan(name: str, suite: Suite, threads: int) -> MockSet:
-    volume = suite.box_size**3 if suite.box_size else None
+    volume, memory = suite.box_size**3 if suite.box_size else None, 0
     if (spectra := suite.spectra) and spectra.tables:
-        mocks = dict(enumerate(read_mock_columns(spectra.tables, spectra), 1))
-        key = key_of(spectra, *map(file_stamp, spectra.tables.values()))
-        columns = {n: Task(key_of(key, n), f"column {n}", partial(asdict, mock)) for n, mock in mocks.items()}
-        return MockSet(mocks[1], volume, columns, tabulated=mocks)
+        layout = Layout(bin_width=spectra.bin_width, observable=spectra.observable)
+        mocks = _read_tables(tuple(spectra.tables.items()), layout, tuple(map(file_stamp, spectra.tables.values())))
+        return MockSet(mocks[1], volume, {number: f"column {number}" for number in mocks}, {}, tabulated=mocks)
     if spectra and spectra.files:
         paths, settings = matching_files(spectra.files), key_of(spectra.model_dump(exclude={"files"}))
         tasks = [
@@ -112,13 +118,16 @@ def _plan(name: str, suite: Suite, threads: int) -> MockSet:
             for path in paths
         ]
         example = first_readable(paths, lambda path: read_measurement(path, spectra))
-        return MockSet(example, volume, dict(enumerate(tasks, 1)))
+    else:
+        from hpclss.stages import boxes  # brings in the estimators, which only these suites need
 
-    from hpclss.stages import boxes  # brings in the estimators and Numba, which only these suites need
-
-    tasks, memory = boxes.plan_generated(name, suite, threads) if suite.generate else boxes.plan_files(suite, threads)
-    _require_memory(memory, 1)
-    return MockSet(boxes.empty_measurement(suite), volume, dict(enumerate(tasks, 1)), memory)
+        tasks, memory = (
+            boxes.plan_generated(name, suite, threads) if suite.generate else boxes.plan_files(suite, threads)
+        )
+        _require_memory(memory, 1)
+        example = boxes.empty_measurement(suite)
+    numbered = dict(enumerate(tasks, 1))
+    return MockSet(example, volume, {number: task.name for number, task in numbered.items()}, numbered, memory)
 
 
 def _check_independent(analysis: Analysis) -> None:
@@ -143,14 +152,15 @@ def plan_suites(analysis: Analysis, threads: int = 1) -> dict[str, MockSet]:
         if source.suite not in sets:
             choices = nearest(source.suite, list(sets)) if sets else "the file has no 'suites'"
             raise InputError(f"{key}.suite: there is no suite '{source.suite}'; {choices}")
-        numbers, count = sets[source.suite].numbers(source), len(sets[source.suite].tasks)
+        numbers, count = sets[source.suite].numbers(source), len(sets[source.suite].origins)
         if max(numbers) > count:
             raise InputError(f"{key}.select: there is no mock {max(numbers)}; the suite '{source.suite}' has {count}")
         wanted.setdefault(source.suite, set()).update(numbers)
     _check_independent(analysis)
     for name, numbers_wanted in wanted.items():
-        tasks = {number: sets[name].tasks[number] for number in sorted(numbers_wanted)}
-        sets[name] = replace(sets[name], tasks=tasks, used=True)
+        origins = {number: sets[name].origins[number] for number in sorted(numbers_wanted)}
+        tasks = {number: task for number, task in sets[name].tasks.items() if number in origins}
+        sets[name] = replace(sets[name], origins=origins, tasks=tasks, used=True)
     return sets
 
 
@@ -166,7 +176,7 @@ def suite_tasks(analysis: Analysis) -> list[Task]:
 
 def _collect(mock_set: MockSet, shelf: Mapping[str, Record]) -> Mocks:
     if mock_set.tabulated:
-        return {number: mock_set.tabulated[number] for number in mock_set.tasks}
+        return {number: mock_set.tabulated[number] for number in mock_set.origins}
     mocks, points = {}, {}
     for number, task in mock_set.tasks.items():
         record = shelf[task.key]

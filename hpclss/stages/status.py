@@ -63,7 +63,9 @@ def stage_states(analysis: Analysis) -> dict[str, str]:
             from hpclss.stages.plan import task_keys_so_far
 
             tasks = task_keys_so_far(analysis, workspace)
-        states |= {stage: _progress(workspace, label, tasks[label]) for stage, label in _LABELS.items() if tasks[label]}
+        states |= {
+            stage: _progress(workspace, label, tasks[label]) for stage, label in _LABELS.items() if stage in states
+        }
     if not finished and "fit" in states and (analysis.output / SUMMARY).exists():
         states["fit"] = "stale"
     if is_running(workspace) and (first := next((stage for stage in states if states[stage] != "done"), None)):

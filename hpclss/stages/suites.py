@@ -58,7 +58,7 @@ def _write_suite(folder: Path, mock_set: MockSet, mocks: Mocks) -> None:
     for row, name in enumerate(_value_names(members[0])):
         table = np.column_stack([member.poles[row] for member in members])
         _write_table(folder / f"{name}.txt", table, "a row for each bin of mean.txt, and a column for each mock")
-    lines = [f"{number}\t{mock.shot_noise!r}\t{mock_set.tasks[number].name}\n" for number, mock in mocks.items()]
+    lines = [f"{number}\t{mock.shot_noise!r}\t{mock_set.origins[number]}\n" for number, mock in mocks.items()]
     _write(folder / "mocks.txt", "".join(["# mock\tshot_noise\torigin\n", *lines]).encode())
 
 
