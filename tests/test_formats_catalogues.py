@@ -133,3 +133,9 @@ def test_public_samples(data):
 def test_names_are_found_among_units_and_settings(tmp_path, header):
     (path := tmp_path / "box").write_text(f"{header}\n1 2 3\n")
     np.testing.assert_array_equal(read(path, None).positions, [[3, 2, 1]])
+
+
+def test_a_column_named_weight_is_used_unless_columns_leaves_it_out(tmp_path):
+    (path := tmp_path / "points.csv").write_text("x,y,z,WEIGHT\n1,2,3,0.5\n")
+    assert read(path, los=None).weights.tolist() == [0.5]
+    assert read(path, los=None, columns=["x", "y", "z"]).weights is None

@@ -3,11 +3,14 @@
     tools/env python tools/benchmark_commands.py [PART ...] [--ranks 1]
 
 It needs no data files. Each row is one whole command, start-up included, and memory is that of the largest rank. The
-rows share one output folder, so after the first of them the CLASS runs of the grid are in place.
+rows share one output folder, so after the first of them the CLASS runs of the grid are in place. Each fit's row ends
+with the time of one call of its likelihood from Python.
 """
 
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 import time
 from dataclasses import dataclass
@@ -16,6 +19,13 @@ from pathlib import Path
 import numpy as np
 import workloads
 from workloads import synthetic_survey
+
+TIME_LIKELIHOOD = """
+import json, timeit, numpy, hpclss
+likelihood, found = hpclss.load_likelihood("analysis.yaml"), json.load(open("summary.json"))["parameters"]
+point = numpy.array([found[name]["mean"] for name in likelihood.names])
+print(f"{1e3 * min(timeit.repeat(lambda: likelihood(point), number=1000, repeat=3)):7.0f} µs a call", end="")
+"""
 
 
 @dataclass(frozen=True)
@@ -30,7 +40,13 @@ class Bench:
         launched = time.monotonic()
         _, status, usage = os.wait4(workloads.start(name, self.folder, *options, launcher=launcher).pid, 0)
         workloads.check(os.waitstatus_to_exitcode(status), self.folder)
-        print(f"{label:<58}{time.monotonic() - launched:8.2f} s{usage.ru_maxrss / 1e6:7.2f} GB", flush=True)
+        seconds, call = time.monotonic() - launched, ""
+        if name == "fit" and "sampler" not in analysis:
+            timer = [sys.executable, "-c", TIME_LIKELIHOOD]
+            call = subprocess.check_output(
+                timer, cwd=self.folder, env=os.environ | workloads.ONE_CORE_A_RANK, text=True
+            )
+        print(f"{label:<58}{seconds:8.2f} s{usage.ru_maxrss / 1e6:7.2f} GB{call}", flush=True)
 
     def table(self, name, rows):
         np.savetxt(self.folder / name, rows)
@@ -74,7 +90,7 @@ def models(bench):
 
 def cosmologies(bench):
     """Fits of three tracers beyond ΛCDM, each with its grid."""
-    for more in (["n_s"], ["w0"], ["Omega_k"]):
+    for more in (["n_s"], ["Omega_k"]):
         bench.time(f"With {', '.join(more)}", synthetic_survey(varied=[*workloads.LCDM, *more]))
 
 

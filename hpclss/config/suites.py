@@ -49,7 +49,7 @@ class CatalogueLayout(Section):
     """The HDF5 dataset or group, or the FITS extension, in a file that holds several."""
     columns: tuple[str, ...] | dict[str, str] | None = None
     """The columns in order, such as [x, y, z, _, _, vz, weight], or their names in the file, such as
-    {position: pos, vz: VZ, weight: w}. Left out: the columns named x, y, z, vx, vy, vz, or else the first six."""
+    {position: pos, vz: VZ, weight: w}. Left out: those named x, y, z, vx, vy, vz, weight, or the first six."""
 
     @field_validator("columns")
     @classmethod

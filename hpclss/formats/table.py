@@ -65,14 +65,15 @@ def parse_row(fields: list[str], line_number: int, width: int, wanted: Sequence[
 @lru_cache(maxsize=8)  # tracers share a joint covariance, and files are read for the checks and again for the fit
 def parse_table(text: str) -> Array:
     """The rows of numbers that follow any comments, titles and column names, shape (rows, columns)."""
-    rows: list[Array] = []
-    for line_number, line in enumerate(text.split("\n"), 1):
-        fields = split_fields(line)
-        if fields and (rows or is_data(fields)):
-            rows.append(np.array(parse_row(fields, line_number, len(rows[0]) if rows else len(fields))))
-    if not rows:
+    lines = text.split("\n")
+    first = next((index for index, line in enumerate(lines) if is_data(split_fields(line))), None)
+    if first is None:
         raise ValueError("no rows of numbers")
-    table = np.array(rows)
+    try:
+        table = np.loadtxt(lines[first:], comments=None, delimiter=separator_of(lines[first]), ndmin=2)
+    except ValueError:  # the rows are not all plain numbers: read what NumPy cannot, or name the line
+        width, rows = len(split_fields(lines[first])), enumerate(map(split_fields, lines[first:]), first + 1)
+        table = np.array([np.array(parse_row(fields, number, width)) for number, fields in rows if fields])
     table.flags.writeable = False
     return table
 

@@ -1,8 +1,8 @@
 """A map from the unit cube to a distribution like the pilot's posterior, with heavier tails.
 
-Each parameter in turn is a Student t with two degrees of freedom about its regression on the earlier ones, cut to its
-prior's bounds. The regression is quadratic in the first few, so the map follows a curved degeneracy; where it loses
-one, the heavy tails still reach it.
+Each parameter in turn is a Student t with two degrees of freedom about its regression on the earlier ones that are
+shared or of its own tracer, cut to its prior's bounds. The regression is quadratic in the first few, so the map follows
+a curved degeneracy; where it loses one, the heavy tails still reach it.
 """
 
 from typing import NamedTuple
@@ -25,75 +25,69 @@ class Proposal(NamedTuple):
 
     order: Array  # the parameters' indices in a point; the other arrays are in this order
     owners: Array  # see `Structure`
+    places: Array  # how many parameters each is regressed on: the shared ones before it, and its owner's
     priors: Array  # see `Target.table`
     moments: Array  # rows: mean, standard deviation, and the Student t's scale in those
     slopes: Array  # (parameter, regressor)
 
 
 @kernel
-def _add_regressors(index: int, value: float, soft: Array, regressors: Array, count: int) -> int:
-    """Append those that the parameter at `index` brings, and return the new count."""
-    regressors[count] = value
-    if index >= _CURVED:
-        return count + 1
-    soft[index] = value / np.sqrt(1 + (value / _SATURATION) ** 2)
-    for earlier in range(index + 1):
-        regressors[count + 1 + earlier] = soft[index] * soft[earlier]
-    return count + index + 2
+def _count(place: int) -> int:
+    """The regressors that so many parameters bring, with the constant."""
+    curved = min(place, _CURVED)
+    return 1 + place + curved * (curved + 1) // 2
 
 
 @kernel
-def _regressors(standard: Array, counts: Array) -> Array:
-    """All of them at each row; `counts` gets how many precede each parameter."""
-    table, soft = np.ones((len(standard), 1 + standard.shape[1] + _CURVED * (_CURVED + 1) // 2)), np.empty(_CURVED)
+def _add_regressors(place: int, value: float, soft: Array, regressors: Array) -> None:
+    """Fill in those that the parameter at `place` brings."""
+    first = _count(place)
+    regressors[first] = value
+    if place < _CURVED:
+        soft[place] = value / np.sqrt(1 + (value / _SATURATION) ** 2)
+        for earlier in range(place + 1):
+            regressors[first + 1 + earlier] = soft[place] * soft[earlier]
+
+
+@kernel
+def _regressors(standard: Array) -> Array:
+    """All of them at each row."""
+    table, soft = np.ones((len(standard), _count(standard.shape[1]))), np.empty(_CURVED)
     for row in range(len(standard)):
-        count = 1
-        for i in range(standard.shape[1]):
-            counts[i] = count
-            count = _add_regressors(i, standard[row, i], soft, table[row], count)
+        for place in range(standard.shape[1]):
+            _add_regressors(place, standard[row, place], soft, table[row])
     return table
 
 
 def fit_proposal(target: Target, pilot: Chain, scales: Array) -> Proposal:
     """`scales` are those of each parameter's Student t, in units of its regression's scatter."""
-    order = np.argsort([(*_LEADING, name).index(name) for name in target.priors], kind="stable")
-    points, root_weights = target.points(pilot.z)[:, order], np.sqrt(pilot.weights)
+    order = np.lexsort([[(*_LEADING, name).index(name) for name in target.priors], target.known.owners])
+    points, owners, root_weights = target.points(pilot.z)[:, order], target.known.owners[order], np.sqrt(pilot.weights)
     mean = pilot.weights @ points
     std = np.sqrt(pilot.weights @ (points - mean) ** 2)
-    standard, counts = np.ascontiguousarray((points - mean) / std), np.zeros(len(mean), np.int64)
-    table = _regressors(standard, counts) * root_weights[:, None]
-    slopes, scatter = np.zeros((len(mean), table.shape[1])), np.empty(len(mean))
-    owners = target.known.owners[order]
-    for i, count in enumerate(counts):
-        # Given the cosmology, other tracers' parameters say nothing. NaN marks the regressors that they enter.
-        others = np.where((owners == 0) | (owners == owners[i]), 0, np.nan)
-        used = np.flatnonzero(np.isfinite(_regressors(others[None], counts)[0, :count]))
-        slopes[i, used] = np.linalg.lstsq(table[:, used], standard[:, i] * root_weights)[0]
-        scatter[i] = np.linalg.norm(table @ slopes[i] - standard[:, i] * root_weights)
+    standard = (points - mean) / std
+    earlier = [np.flatnonzero(np.isin(owners[:i], (0, owner))) for i, owner in enumerate(owners)]
+    places = np.array([len(columns) for columns in earlier])
+    slopes, scatter = np.zeros((len(mean), _count(places.max() + 1))), np.empty(len(mean))
+    for i, columns in enumerate(earlier):
+        table = _regressors(np.ascontiguousarray(standard[:, columns])) * root_weights[:, None]
+        slopes[i, : table.shape[1]] = found = np.linalg.lstsq(table, standard[:, i] * root_weights)[0]
+        scatter[i] = np.linalg.norm(table @ found - standard[:, i] * root_weights)
     moments = np.array([mean, std, scales[order] * scatter])
-    return Proposal(order, owners, np.ascontiguousarray(target.table[:, order]), moments, slopes)
+    return Proposal(order, owners, places, np.ascontiguousarray(target.table[:, order]), moments, slopes)
 
 
 @kernel
-def from_cube(
-    cube: Array,
-    point: Array,
-    shares: Array | None,
-    order: Array,
-    owners: Array,
-    priors: Array,
-    moments: Array,
-    slopes: Array,
-) -> float:
+def from_cube(cube: Array, point: Array, shares: Array | None, *proposal: Array) -> float:
     """Fill in the `point` at `cube`, and return ln(prior density / the density from which it was drawn).
 
     Each parameter's part of that is also added to its owner's place in `shares`, if given.
     """
-    regressors, soft = np.ones(slopes.shape[1]), np.empty(_CURVED)
-    count, log_ratio = 1, 0.0
+    order, owners, places, priors, moments, slopes = proposal
+    regressors, soft, log_ratio = np.ones(slopes.shape[1]), np.empty(_CURVED), 0.0
     for i in range(len(cube)):
         centre = 0.0
-        for n in range(count):
+        for n in range(_count(places[i])):
             centre += slopes[i, n] * regressors[n]
         centre, scale = moments[0, i] + moments[1, i] * centre, moments[1, i] * moments[2, i]
         first, last = -1.0, 1.0  # 2F − 1 at the bounds, where F is the distribution function
@@ -109,5 +103,5 @@ def from_cube(
         log_ratio += part
         if shares is not None:
             shares[owners[i]] += part
-        count = _add_regressors(i, (value - moments[0, i]) / moments[1, i], soft, regressors, count)
+        _add_regressors(places[i], (value - moments[0, i]) / moments[1, i], soft, regressors)
     return log_ratio

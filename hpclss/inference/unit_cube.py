@@ -3,12 +3,13 @@
 The prior is repartitioned (Chen, Hobson & Feroz 2019): the cube maps to a `Proposal` that is wider than the pilot's
 posterior, and that is divided out of the likelihood. There is then far less volume to compress.
 
-Ellipsoids clip a posterior of many dimensions, so with several tracers the cube holds only the parameters that they
-share. Each tracer's own are integrated at each point from a few random draws. That estimate is unbiased, so posterior
-and evidence stay exact (Andrieu & Roberts 2009), and one draw chosen by its weight completes the sample.
+Ellipsoids clip a posterior of many dimensions, so the cube holds only the parameters that the tracers share. Each
+tracer's own are integrated at each point from a few random draws. That estimate is unbiased, so posterior and evidence
+stay exact (Andrieu & Roberts 2009), and one draw chosen by its weight completes the sample.
 """
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Protocol
 
 import numpy as np
@@ -21,7 +22,7 @@ from hpclss.numerics.jit import kernel
 
 _WIDE, _CLOSE = 1.4, 1.0  # the proposal's scale for parameters in the cube, and for those that are integrated
 _DRAWS = (4, 8, 16, 32, 64, 128, 256, 512)
-_MOST_VARIANCE = 0.2  # of the estimate of ln L
+_MOST_VARIANCE = 0.5  # of the estimate of ln L
 
 
 class UnitCube(Protocol):
@@ -124,10 +125,11 @@ def _with_enough_draws(collapsed: _Collapsed) -> _Collapsed:
     return collapsed
 
 
+@lru_cache(maxsize=1)  # every step of every run asks for the same one
 def unit_cube(target: Target, pilot: Chain) -> UnitCube:
     """The form that suits `target`."""
     owners = target.known.owners
-    if owners.all() or len(set(owners)) <= 2:
+    if owners.all() or not owners.any():
         return _Joint(target, fit_proposal(target, pilot, np.full(len(owners), _WIDE)), len(owners))
     proposal, shares = fit_proposal(target, pilot, np.where(owners, _CLOSE, _WIDE)), target.known.shares
     count = shares(target.points(pilot.z[:1])).shape[1]

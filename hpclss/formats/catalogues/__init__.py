@@ -39,6 +39,9 @@ def _usual_columns(names: list[str]) -> dict[str, int]:
             for name in (*(f"{vector}[{axis}]" for vector in vectors), part):
                 if (index := _find(names, name)) is not None:
                     found[part] = index
+    for name in ("weights", "weight"):
+        if (index := _find(names, name)) is not None:
+            found["weight"] = index
     if not set(POSITION) <= set(found):
         raise ValueError(f"has no columns x, y and z, only {', '.join(names)}: say which they are in 'columns'")
     return found
