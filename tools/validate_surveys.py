@@ -13,10 +13,14 @@ def boss(v):
     """BOSS DR12 in both bases, with a sharp cut at 0.25 and with theoretical error."""
     print(f"{'published':<24}", *(f"{name} {mean:.3f} ± {error:.3f}" for name, (mean, error) in PUBLISHED.items()))
     for label, setting in (("sharp", "theory_error=null"), ("TE", "theory_error={}")):
-        fits = {basis: v.fit("boss_dr12", setting, f"model.basis={basis}") for basis in ("westcoast", "eastcoast")}
+        fits = {
+            basis: v.fit("boss_dr12", setting, f"model.basis={basis}", f"model.priors={priors}")
+            for basis, priors in (("westcoast", "boss_maxf"), ("eastcoast", "boss"))
+        }
         for basis, fit in fits.items():
             found = (f"{name} {fit['parameters'][name]['mean']:.3f} ± {width(fit, name):.3f}" for name in PUBLISHED)
             print(f"{basis + ', ' + label:<24}", *found)
+            print(f"{'':<24}", f"best σ8 {fit['parameters']['sigma8']['best_fit']:.3f}")
             v.hold(
                 f"χ² = {fit['chi2']:.0f} for {fit['dof']} dof: chance of more", chi2(fit["dof"]).sf(fit["chi2"]), 0.01
             )

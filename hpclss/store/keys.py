@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel
 
 # Raise this when a change to the code changes what a stored task would return, so that no old result is reused.
-RESULTS_REVISION = 1
+RESULTS_REVISION = 2
 
 
 def _plain(value: Any) -> Any:

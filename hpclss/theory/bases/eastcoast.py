@@ -49,6 +49,13 @@ def galaxies(sample: Sample) -> dict[str, Rule]:
     }
 
 
+def boss(sample: Sample) -> dict[str, Rule]:
+    """Those of the public BOSS DR12 likelihood of Philcox et al. (2020), for a volume too small to go without."""
+    normals = {"b2": (0, 1), "bG2": (0, 1), "b4": (500, 500), "Pshot": (0, 5000)}
+    normals |= {f"c{ell}": (30 if ell == 2 else 0, 30) for ell in sample.ells}
+    return {"b1": Prior(uniform=(1, 4))} | {name: Prior(normal=normal) for name, normal in normals.items()}
+
+
 def matter(sample: Sample) -> dict[str, Rule]:
     """Dark matter: eq. 4.1 in real space, and model (c) of section 5.1 in redshift space."""
     return _counterterms(sample) | {"b1": 1.0, "gamma": _FLAT}
@@ -69,4 +76,4 @@ def eft_fog(sample: Sample) -> dict[str, Rule]:
     return spt_fog(sample) | {"c0": _FLAT}
 
 
-BASIS = Basis(tuple(_PARAMETERS.split()), spectrum, "wiggle", (galaxies, matter, matter_no_b4, spt_fog, eft_fog))
+BASIS = Basis(tuple(_PARAMETERS.split()), spectrum, "wiggle", (galaxies, boss, matter, matter_no_b4, spt_fog, eft_fog))
