@@ -7,11 +7,12 @@ from pathlib import Path
 
 BIN = Path(sys.executable).parent
 HPCLSS = BIN / "hpclss"
-# Open MPI refuses root and more ranks than cores, and warns where TCP has no route. MPICH ignores these.
+# Open MPI refuses root and more ranks than cores, and warns of networks that one node lacks. MPICH ignores these.
 _PERMISSIVE = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "OMPI_MCA_btl": "^tcp",
+    "OMPI_MCA_osc": "^ucx",
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
 }
 # As it was before any test started MPI in this process.

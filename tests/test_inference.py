@@ -98,3 +98,14 @@ def test_the_best_fit_respects_bounds_and_gaussian_priors():
     target = Target(lambda x: log_likelihood(x + np.array([-2, 0, 0, 1])), PRIORS)
     best = best_fit(target, np.array([[5.0, 5, 5, 5]]), scales=np.ones(4))
     np.testing.assert_allclose(best, [2, 0, 0.5, 0], atol=1e-4)
+
+
+@pytest.mark.multinest
+def test_resuming_every_few_iterations_does_not_bias_the_evidence(pilot, monkeypatch):
+    monkeypatch.setattr(SAMPLERS["multinest"], "_ITERATIONS_PER_LIVE_POINT", 0.02)
+    state, step = None, 0
+    while not isinstance(state, Chain):
+        settings = SamplerSettings(live_points=150)
+        state, step = SAMPLERS["multinest"].advance(TARGET, pilot, settings, step, state), step + 1
+    assert step > 100
+    assert abs(state.log_evidence - LOG_EVIDENCE) < 3 * state.log_evidence_error < 0.3

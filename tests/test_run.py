@@ -118,6 +118,18 @@ def test_quick_answers_do_not_load_the_model(copy, name, finished_too):
     assert not {"numba", "scipy", "matplotlib"} & set(result.stderr.split())
 
 
+def test_status_names_a_missing_input(copy):
+    (copy / "data.txt").unlink()
+    result = command(copy, "status", "--output", "new")
+    assert (result.returncode, "data.txt: no such file" in result.stderr) == (2, True)
+
+
+def test_status_knows_a_shapefit_grid(copy):
+    settings = ("--set", "method=shapefit", "--set", "cosmology.vary={}")
+    assert command(copy, "grid", *settings).returncode == 0
+    assert dict(line.split() for line in command(copy, "status", *settings).stdout.splitlines())["grid"] == "done"
+
+
 def test_a_reader_that_leaves_early_causes_no_error(finished):
     process = start(HPCLSS, "status", "analysis.yaml", cwd=finished)
     process.stdout.close()

@@ -15,7 +15,7 @@ from hpclss.errors import InputError
 from hpclss.measure.correlation import measure_correlation
 from hpclss.measure.covariance import correlation_covariance
 from hpclss.stages.inputs import check_inputs, load_inputs
-from hpclss.stages.mock_sets import LABEL, suite_tasks
+from hpclss.stages.mock_sets import plan_suites, tasks_of
 from hpclss.stages.suites import export_covariances, export_measurements
 from hpclss.stages.workspace import Workspace
 
@@ -48,7 +48,8 @@ def workspace(tmp_path):
 
 
 def left(analysis, workspace):
-    return [task.name.rpartition("/")[2] for task in suite_tasks(analysis) if task.key not in workspace.finished(LABEL)]
+    tasks = tasks_of(plan_suites(analysis).values())
+    return [task.name.rpartition("/")[2] for task in tasks if task.key not in workspace.finished("mocks")]
 
 
 def exported(workspace, name):

@@ -24,7 +24,6 @@ import hpclss
 from hpclss.config.inputs import Layout
 from hpclss.formats.matrix import read_covariance
 from hpclss.formats.spectra import read_measurement
-from hpclss.formats.table import parse_table
 from hpclss.theory.shapefit import template_terms
 from hpclss.theory.window import windowed_bins
 
@@ -95,26 +94,21 @@ def write_pycorr(path, bins):
         np.save(file, {"name": "natural", "D1D2": counts, "R1R2": counts})
 
 
-def afresh(read, *arguments):
-    parse_table.cache_clear()
-    return read(*arguments)
-
-
 def readers(folder):
     sizes = (100, 1000)
     print(f"\n{'Reading':<44}", *(f"{size:>16} bins" for size in sizes))
     for write in (write_table, write_lsstypes, write_pycorr):
         for size in sizes:
             write(folder / str(size), size)
-        calls = [partial(afresh, read_measurement, folder / str(size), Layout()) for size in sizes]
+        calls = [partial(read_measurement, folder / str(size), Layout()) for size in sizes]
         row(write.__name__.removeprefix("write_"), calls)
     for size in sizes:
         np.savetxt(folder / str(size), np.eye(2 * size))
-    row("A covariance of P0 and P2, as text", [partial(afresh, read_covariance, folder / str(n), 2, n) for n in sizes])
+    row("A covariance of P0 and P2, as text", [partial(read_covariance, folder / str(n), 2, n) for n in sizes])
     row("The same with numpy.loadtxt", [partial(np.loadtxt, folder / str(size)) for size in sizes])
     for kind in ("pypower", "powspec", "nbodykit") if "HPCLSS_DATA" in os.environ else ():
         sample = max(Path(os.environ["HPCLSS_DATA"], "formats", kind).iterdir(), key=lambda path: path.stat().st_size)
-        row(f"A public sample of {kind}", [partial(afresh, read_measurement, sample, Layout())])
+        row(f"A public sample of {kind}", [partial(read_measurement, sample, Layout())])
 
 
 if __name__ == "__main__":

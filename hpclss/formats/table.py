@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -62,7 +61,6 @@ def parse_row(fields: list[str], line_number: int, width: int, wanted: Sequence[
     return row
 
 
-@lru_cache(maxsize=8)  # tracers share a joint covariance, and files are read for the checks and again for the fit
 def parse_table(text: str) -> Array:
     """The rows of numbers that follow any comments, titles and column names, shape (rows, columns)."""
     lines = text.split("\n")
@@ -74,7 +72,6 @@ def parse_table(text: str) -> Array:
     except ValueError:  # the rows are not all plain numbers: read what NumPy cannot, or name the line
         width, rows = len(split_fields(lines[first])), enumerate(map(split_fields, lines[first:]), first + 1)
         table = np.array([np.array(parse_row(fields, number, width)) for number, fields in rows if fields])
-    table.flags.writeable = False
     return table
 
 

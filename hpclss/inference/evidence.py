@@ -29,7 +29,8 @@ def _student(covariance: Array, count: int, random: np.random.Generator) -> tupl
 def _log_weights(target: Target, mean: Array, covariance: Array, random: np.random.Generator) -> Array:
     """ln of independent estimates of Z."""
     owners = target.known.owners
-    shared, inner = owners == 0, max(_FEWEST_INNER_DRAWS, owners.max()) if owners.any() else 1
+    shared = owners == 0
+    inner = 1 if shared.all() else max(_FEWEST_INNER_DRAWS, owners.max())
     slopes = np.linalg.solve(covariance[np.ix_(shared, shared)], covariance[shared])
     offsets, log_density = (
         np.repeat(each, inner, axis=0) for each in _student(covariance[np.ix_(shared, shared)], _BATCH // inner, random)

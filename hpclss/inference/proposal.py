@@ -61,7 +61,7 @@ def _regressors(standard: Array) -> Array:
 
 def fit_proposal(target: Target, pilot: Chain, scales: Array) -> Proposal:
     """`scales` are those of each parameter's Student t, in units of its regression's scatter."""
-    order = np.lexsort([[(*_LEADING, name).index(name) for name in target.priors], target.known.owners])
+    order = np.lexsort(np.array([[(*_LEADING, name).index(name) for name in target.priors], target.known.owners]))
     points, owners, root_weights = target.points(pilot.z)[:, order], target.known.owners[order], np.sqrt(pilot.weights)
     mean = pilot.weights @ points
     std = np.sqrt(pilot.weights @ (points - mean) ** 2)

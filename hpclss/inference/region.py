@@ -29,13 +29,16 @@ def _wall_heights(points: Array, affine: Array, chart: Array, pull: float) -> Ar
     """
     extended, heights = extend_rows(points, chart), np.empty(len(points))
     for n in range(len(points)):
-        radius2 = value = 0.0
+        radius2 = early = 0.0
         for row in range(len(affine)):
-            radius2 += value**2
             value = affine[row, 0]
             for column in range(extended.shape[1]):
                 value += affine[row, 1 + column] * extended[n, column]
-        heights[n] = pull * radius2 + _STEEPNESS * (max(value, 0.0) ** 2 + max(np.sqrt(radius2) - REACH, 0.0) ** 2)
+            if row < len(affine) - 1:
+                radius2 += value**2
+            else:
+                early = value
+        heights[n] = pull * radius2 + _STEEPNESS * (max(early, 0.0) ** 2 + max(np.sqrt(radius2) - REACH, 0.0) ** 2)
     return heights
 
 
@@ -71,7 +74,7 @@ def confined(
     affine[-1, : 1 + inputs] = [sum(getattr(base, name) for name in ("w0", "wa") if name not in priors), *varied]
     log_share = np.log(_allowed_share(base, priors)) if varied.any() else 0.0
 
-    pull = chdtri(max(inputs, 1), 0.005) / 2
+    guiding = chdtri(max(inputs, 1), 0.005) / 2  # all but 0.5% of the grid's cloud is in the unit ball
 
     def walls(rows: Array, pull: float = 0.0) -> Array:
         return log_share + _wall_heights(np.ascontiguousarray(rows[:, :inputs]), affine, chart, pull)
@@ -84,5 +87,5 @@ def confined(
         found[:, 0] -= walls(rows)
         return found
 
-    structure = Structure(shares, likelihood.owners, lambda rows: -walls(rows, pull))
+    structure = Structure(shares, likelihood.owners, lambda rows: -walls(rows, guiding))
     return Target(with_walls, priors, None if instead else structure)

@@ -84,6 +84,8 @@ def _log_product_of_means(logs: Array) -> float:
     total = 0.0
     for column in range(logs.shape[1]):
         highest, mean = logs[:, column].max(), 0.0
+        if highest == -np.inf:
+            return highest
         for value in logs[:, column]:
             mean += np.exp(value - highest) / len(logs)
         total += highest + np.log(mean)

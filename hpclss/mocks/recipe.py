@@ -39,8 +39,10 @@ class Recipe:
             raise InputError(f"box_size ({self.box_size:g}) must be at least 8 times cell_size ({self.cell_size:g})")
         if self.box_size > min(1e5 * self.cell_size, 1e6):
             raise InputError(f"box_size ({self.box_size:g}) must be at most 10⁶, and 10⁵ times cell_size")
-        if not 100 <= self.points <= 1e12:
-            raise InputError(f"nbar × box_size³ gives {self.points:.3g} points, and a mock needs 100 to 10¹²")
+        if self.points < 100:
+            raise InputError(f"nbar × box_size³ gives {self.points:.3g} points, and a mock needs at least 100")
+        if self.points > 1e12:
+            raise InputError(f"nbar × box_size³ gives {self.points:.3g} points, which is too large for memory")
 
     @property
     def points(self) -> float:

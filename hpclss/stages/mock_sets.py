@@ -20,10 +20,10 @@ from hpclss.formats.files import file_stamp, first_readable, matching_files
 from hpclss.formats.spectra import read_measurement, read_mock_columns
 from hpclss.measure.plan import require_memory
 from hpclss.parallel.world import from_all, on_root
+from hpclss.stages.published import input_hash
 from hpclss.stages.workspace import Task, Workspace
 from hpclss.store.keys import key_of
 
-LABEL = "mocks"  # under which the workspace keeps every mock's measurement
 _FEWEST_POINTS = 0.8  # of the suite's median, below which a catalogue is taken to be incomplete
 
 Mocks = dict[int, Measurement]  # by number, from 1
@@ -100,7 +100,7 @@ def _as_measurement(record: Record) -> Measurement:
 
 
 @lru_cache(maxsize=16)
-def _read_tables(paths: tuple[tuple[str, Path], ...], layout: Layout, _stamps: object) -> Mocks:
+def _read_tables(paths: tuple[tuple[str, Path], ...], layout: Layout, _hashes: object) -> Mocks:
     """A run plans its suites several times."""
     return dict(enumerate(read_mock_columns(dict(paths), layout), 1))
 
@@ -109,7 +109,7 @@ def _plan(name: str, suite: Suite, threads: int) -> MockSet:
     volume, memory = suite.box_size**3 if suite.box_size else None, 0
     if (spectra := suite.spectra) and spectra.tables:
         layout = Layout(bin_width=spectra.bin_width, observable=spectra.observable)
-        mocks = _read_tables(tuple(spectra.tables.items()), layout, tuple(map(file_stamp, spectra.tables.values())))
+        mocks = _read_tables(tuple(spectra.tables.items()), layout, tuple(map(input_hash, spectra.tables.values())))
         return MockSet(mocks[1], volume, {number: f"column {number}" for number in mocks}, {}, tabulated=mocks)
     if spectra and spectra.files:
         paths, settings = matching_files(spectra.files), key_of(spectra.model_dump(exclude={"files"}))
@@ -169,11 +169,6 @@ def tasks_of(sets: Iterable[MockSet]) -> list[Task]:
     return [task for each in sets for task in each.tasks.values()]
 
 
-def suite_tasks(analysis: Analysis) -> list[Task]:
-    """One task for each mock to be made or read, and measured. The workspace keeps their results under `LABEL`."""
-    return tasks_of(plan_suites(analysis).values())
-
-
 def _collect(mock_set: MockSet, shelf: Mapping[str, Record]) -> Mocks:
     if mock_set.tabulated:
         return {number: mock_set.tabulated[number] for number in mock_set.origins}
@@ -197,7 +192,7 @@ def measure_suites(sets: Mapping[str, MockSet], workspace: Workspace) -> dict[st
         if each.memory:
             with blaming(f"suites.{name}"):
                 on_root(partial(_require_memory, each.memory, min(neighbours, len(each.tasks))))
-    shelf = workspace.complete(LABEL, tasks_of(sets.values()))
+    shelf = workspace.complete("mocks", tasks_of(sets.values()))
     return on_root(lambda: {name: _collect(each, shelf) for name, each in sets.items()})
 
 

@@ -25,13 +25,13 @@ from hpclss.stages.grid import build_emulator
 from hpclss.stages.inputs import check_inputs, load_inputs
 from hpclss.stages.likelihoods import TheoryError, emulated_likelihood, fitted_data, iterated_tracers
 from hpclss.stages.methods import run_method, spectrum_problems
-from hpclss.stages.plan import task_keys
+from hpclss.stages.plan import grid_keys, task_keys
 from hpclss.stages.problems import Problem, with_conversion
 from hpclss.stages.profiles import profiles
 from hpclss.stages.published import analysis_key, set_aside
 from hpclss.stages.results import fiducial_values, publish
 from hpclss.stages.self_calibration import settle
-from hpclss.stages.status import note_tasks
+from hpclss.stages.status import note_tasks, noted_tasks
 from hpclss.stages.stored_error import as_records, write_errors
 from hpclss.stages.tables import calibration_table
 from hpclss.stages.workspace import Workspace, open_workspace
@@ -49,7 +49,7 @@ def _started(analysis: Analysis) -> Iterator[tuple[Workspace, str]]:
     """Check the analysis, take its output folder, and give that with the analysis's key."""
     tasks, key = on_root(lambda: (task_keys(analysis, check_analysis(analysis)), analysis_key(analysis)))
     with open_workspace(analysis.output) as workspace:
-        on_root(lambda: note_tasks(workspace, key, tasks))
+        on_root(lambda: note_tasks(workspace, key, tasks | noted_tasks(workspace, key)))  # an earlier job knew more
         yield workspace, key
 
 
@@ -85,9 +85,11 @@ def run_covariance(analysis: Analysis) -> None:
 def run_grid(analysis: Analysis) -> None:
     """Compute the grid and its emulator. It needs the bins alone, so no mock is measured."""
     needs_data = any(tracer.mode_averaged for tracer in analysis.tracers.values())
-    with _started(analysis) as (workspace, _):
+    with _started(analysis) as (workspace, key):
         inputs = load_inputs(analysis, workspace) if needs_data else on_root(lambda: check_inputs(analysis))
-        for problem in with_conversion(spectrum_problems(analysis, workspace, inputs)):
+        problems = with_conversion(spectrum_problems(analysis, workspace, inputs))
+        on_root(lambda: note_tasks(workspace, key, grid_keys(problems)))
+        for problem in problems:
             build_emulator(problem.exact, workspace, problem.design)
             design = f"degree {problem.design.degree}, from {len(problem.design.points)} exact models"
             say(f"The emulator is ready in {', '.join(problem.exact.names)}: {design}")

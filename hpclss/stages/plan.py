@@ -9,7 +9,7 @@ from hpclss.stages.fit import TEST_SAMPLES
 from hpclss.stages.grid import emulator_key
 from hpclss.stages.inputs import check_inputs, load_inputs
 from hpclss.stages.methods import spectrum_problems
-from hpclss.stages.mock_sets import plan_suites, suite_tasks
+from hpclss.stages.mock_sets import plan_suites, tasks_of
 from hpclss.stages.problems import Problem, shapefit_cosmologies, with_conversion
 from hpclss.stages.sampling import run_count
 from hpclss.stages.workspace import Workspace
@@ -24,12 +24,19 @@ def _outline(analysis: Analysis) -> list[Problem]:
     return []
 
 
-def task_keys(analysis: Analysis, problems: list[Problem]) -> dict[str, list[str]]:
-    """The keys of the tasks before the fit, by their label in the workspace."""
+def grid_keys(problems: list[Problem]) -> dict[str, list[str]]:
+    """The keys of the grids' tasks, by their label in the workspace."""
     return {
-        "mocks": [task.key for task in suite_tasks(analysis)],
         "linear": sorted({task.key for p in problems for task in class_tasks(p.exact, p.design.points)}),
         "emulator": [emulator_key(problem.exact, problem.design) for problem in problems],
+    }
+
+
+def task_keys(analysis: Analysis, problems: list[Problem]) -> dict[str, list[str]]:
+    """The same for all the tasks that come before the fit."""
+    suites = [each for each in plan_suites(analysis).values() if each.used or analysis.only_measures]
+    return grid_keys(problems) | {
+        "mocks": [task.key for task in tasks_of(suites)],
         "calibrate": [key for problem in problems for key in calibration_keys(problem).values()],
     }
 

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from hpclss.config.analysis import Analysis
 from hpclss.core import Record
 from hpclss.errors import InputError
-from hpclss.formats.files import file_stamp, matching_files
+from hpclss.formats.files import file_stamp, matching_files, reading
 from hpclss.store.files import write_atomically
 from hpclss.store.keys import file_hash, key_of
 
@@ -39,13 +39,19 @@ def write_json(path: Path, contents: Record) -> None:
     write_atomically(path, json.dumps(contents | {"format_version": FORMAT_VERSION}, indent=1).encode())
 
 
+def input_hash(path: Path) -> str:
+    """The hash of an input file, or an InputError that names it."""
+    with reading(path):
+        return file_hash(path)
+
+
 def _by_contents(settings: Any, key: str = "") -> Any:
     """Settings with each file's hash in place of its path, so that moving it changes nothing. A suite's many `files`
     are known by their stamps."""
     if isinstance(settings, dict):
         return {name: _by_contents(value, name) for name, value in settings.items()}
     if isinstance(settings, Path):
-        return [file_stamp(path) for path in matching_files(settings)] if key == "files" else file_hash(settings)
+        return [file_stamp(path) for path in matching_files(settings)] if key == "files" else input_hash(settings)
     return settings
 
 

@@ -63,10 +63,8 @@ def _fit_variants(workspace: Workspace, name: str, variants: Mapping[str, _Varia
     stored: dict[str, ChainMap[str, Record]] = {}
 
     def fit_alone(index: int) -> None:
-        variant, alone = (
-            stale[index],
-            LoneWorkspace(workspace.output, workspace.threads, name=stale[index].key, stored=stored),
-        )
+        variant = stale[index]
+        alone = LoneWorkspace(workspace.output, workspace.threads, name=variant.key, stored=stored)
         try:
             fit_and_publish(spectrum_problems(variant.analysis, alone, variant.inputs()), alone, variant.key)
         except Exception as error:

@@ -28,21 +28,26 @@ def fit_unless_current(analysis: Analysis) -> None:
     say(f"\n{describe(analysis, summary)}")
 
 
-def note_tasks(workspace: Workspace, key: str, tasks: dict[str, list[str]]) -> None:
-    """Leave the keys of a job's tasks, by label, for `status`. `key` is that of the analysis."""
-    write_atomically(workspace.work / _NOTE, json.dumps({key: tasks}).encode())
-
-
-def _noted_tasks(analysis: Analysis, workspace: Workspace) -> dict[str, list[str]] | None:
+def noted_tasks(workspace: Workspace, key: str) -> dict[str, list[str]]:
+    """What the last job left with `note_tasks`, if it ran the analysis of this `key`."""
     with suppress(OSError, ValueError, KeyError, TypeError):
-        return json.loads((workspace.work / _NOTE).read_bytes())[analysis_key(analysis)]
-    return None
+        return json.loads((workspace.work / _NOTE).read_bytes())[key]
+    return {}
+
+
+def note_tasks(workspace: Workspace, key: str, tasks: dict[str, list[str]]) -> None:
+    """Leave the keys of a job's tasks for `status`. They replace those of the same labels alone."""
+    write_atomically(workspace.work / _NOTE, json.dumps({key: noted_tasks(workspace, key) | tasks}).encode())
 
 
 def _stages(analysis: Analysis) -> list[str]:
     error, fits = analysis.theory_error, not analysis.only_measures
     calibrates = error and not error.file and analysis.tracers
-    needed = {"mocks": analysis.suites, "CLASS": fits, "grid": fits, "calibrate": calibrates, "fit": fits}
+    sources = [
+        each for tracer in analysis.tracers.values() for each in (tracer.data, tracer.covariance, tracer.calibration)
+    ]
+    mocks = analysis.only_measures or any(source and source.suite for source in sources)
+    needed = {"mocks": mocks, "CLASS": fits, "grid": fits, "calibrate": calibrates, "fit": fits}
     return [stage for stage in needed if needed[stage]]
 
 
@@ -56,10 +61,11 @@ def _progress(workspace: Workspace, label: str, keys: list[str]) -> str:
 
 def stage_states(analysis: Analysis) -> dict[str, str]:
     """Each stage's state: done, running, stale, or what is left."""
-    workspace, finished = Workspace(analysis.output), on_root(lambda: current_summary(analysis))
+    workspace, key = Workspace(analysis.output), on_root(lambda: analysis_key(analysis))
+    finished = on_root(lambda: current_summary(analysis, key))
     states = dict.fromkeys(_stages(analysis), "done" if finished else "left")
     if not finished and on_root(workspace.work.exists):
-        if not (tasks := on_root(lambda: _noted_tasks(analysis, workspace))):
+        if not (tasks := on_root(lambda: noted_tasks(workspace, key))):
             from hpclss.stages.plan import task_keys_so_far
 
             tasks = task_keys_so_far(analysis, workspace)

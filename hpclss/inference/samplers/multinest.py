@@ -21,6 +21,7 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+from scipy.special import logsumexp
 
 from hpclss.config.analysis import SamplerSettings
 from hpclss.core import Array, Record
@@ -118,10 +119,10 @@ def run_library(
     Under its own MPI, only rank 0 gets one.
     """
     errors: list[BaseException] = []
-    dump: Record = {}
+    dump: list[Array] = []
 
-    def keep_dump(_samples: int, _live: int, _size: int, _points: Array, posterior: Array, *numbers: Any) -> None:
-        dump.update(posterior=posterior.copy(), log_evidence=numbers[2])
+    def keep_dump(_samples: int, _live: int, _size: int, _points: Array, posterior: Array, *_: Any) -> None:
+        dump[:] = [posterior.copy()]  # rows of the cube, ln L and a weight
 
     # Signals are handled in the main thread. There pymultinest would replace the handler of Ctrl-C, and the library
     # would swallow whatever a handler raises.
@@ -150,11 +151,21 @@ def run_library(
         raise errors[0]
     if not dump:
         return None
-    cube, log_likelihood, weights = dump["posterior"][:, :-2], dump["posterior"][:, -2], dump["posterior"][:, -1]
-    weights = weights / weights.sum()
-    information = weights @ log_likelihood - dump["log_evidence"]
-    evidence_error = np.sqrt(max(information, 0) / settings.live_points)  # Skilling (2006)
-    return Chain(cube, weights, 1 / np.sum(weights**2), dump["log_evidence"], evidence_error)
+    ordered = dump[0][np.argsort(dump[0][:, -2], kind="stable")]
+    return _weighted(ordered[:, :-2], ordered[:, -2], _lines(np.fromfile("ev.dat", np.uint8)), settings.live_points)
+
+
+def _weighted(cubes: Array, log_likelihood: Array, dead: int, live: int) -> Chain:
+    """The last points of a run, in order of likelihood, with their weights and evidence (Skilling 2006).
+
+    The library's own miss one shrinking of the volume at each resume.
+    """
+    deaths = np.arange(dead + live - len(cubes), dead)
+    log_volumes = np.append(np.log(-np.expm1(-1 / live)) - deaths / live, np.full(live, -dead / live - np.log(live)))
+    log_evidence = float(logsumexp(log_likelihood + log_volumes))
+    weights = np.exp(log_likelihood + log_volumes - log_evidence)
+    information = weights @ (log_likelihood - log_evidence)
+    return Chain(cubes, weights, 1 / np.sum(weights**2), log_evidence, np.sqrt(max(information, 0) / live))
 
 
 def _lines(contents: Array) -> int:
