@@ -8,12 +8,15 @@ Each way makes the same number of runs with the same settings. It needs libmulti
 import os
 import time
 from contextlib import chdir
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
 import workloads
 
 os.environ |= workloads.ONE_CORE_A_RANK
+
+import numpy as np
 
 import hpclss
 from hpclss.config.analysis import SamplerSettings
@@ -47,7 +50,8 @@ def benchmark(arguments):
 
     def with_own_mpi(seed):
         with chdir(folder):
-            return multinest.run_library(with_mpi, unit_cube(target, pilot), settings, seed, resume=False)
+            chain = multinest.run_library(with_mpi, problem := unit_cube(target, pilot), settings, seed, resume=False)
+        return chain and replace(chain, z=np.array([problem.point(cube) for cube in chain.z.copy()]))
 
     ways = {
         "One rank": lambda: [with_checkpoints(seed) for seed in seeds if IS_ROOT],
