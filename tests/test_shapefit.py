@@ -12,12 +12,14 @@ from test_model import GALAXY, K, linear_of, toy_spectrum
 from hpclss import Cosmology, LinearSpectrum, Model
 from hpclss.config.cosmology import Prior
 from hpclss.config.load import load_analysis
+from hpclss.emulator.exact import ExactModel
 from hpclss.inference.evidence import importance_evidence
 from hpclss.inference.pilot import explore
 from hpclss.inference.region import confined
 from hpclss.likelihood.mixture import fit_mixture
 from hpclss.numerics.surface import Surface
 from hpclss.stages.external import read_external
+from hpclss.stages.fit import _test_points
 from hpclss.theory.quantities import today
 from hpclss.theory.shapefit import compress, tilt
 
@@ -104,5 +106,9 @@ def test_the_cut_on_dark_energy_leaves_the_prior_normalised():
     flat = SimpleNamespace(priors=priors, owners=np.zeros(2, int), shares=lambda x: 0 * x[:, :1])
     target = confined(flat, FIDUCIAL, everywhere)
     chain = explore(target, seed=1)
-    assert target.points(chain.z).sum(axis=1).max() < 0.01
+    assert target.points(chain.z).sum(axis=1).max() < 0
+    exact = ExactModel(FIDUCIAL, priors, np.array([-1.0, 0.0]), {}, (0.5,))
+    against_the_cut = target.points(chain.z)[np.argsort(target.points(chain.z).sum(axis=1))[-600:]]
+    tested = _test_points(exact, against_the_cut, np.full(600, 1 / 600), np.random.default_rng(0))
+    assert tested.sum(axis=1).max() < 0  # or CLASS would refuse them
     assert importance_evidence(target, chain, seed=1)[0] == pytest.approx(0, abs=0.03)

@@ -19,6 +19,7 @@ from hpclss.numerics.surface import Surface
 
 REACH = 2.5  # in the emulator's coordinates, where nine tenths of an accepted posterior lie within 1.25
 _STEEPNESS = 1e6
+_SETBACK = 0.006  # of the wall at w0 + wa = 0, so that no sample gets far enough up it for CLASS to refuse
 
 
 @kernel
@@ -37,7 +38,7 @@ def _wall_heights(points: Array, affine: Array, chart: Array, pull: float) -> Ar
             if row < len(affine) - 1:
                 radius2 += value**2
             else:
-                early = value
+                early = value + _SETBACK
         heights[n] = pull * radius2 + _STEEPNESS * (max(early, 0.0) ** 2 + max(np.sqrt(radius2) - REACH, 0.0) ** 2)
     return heights
 

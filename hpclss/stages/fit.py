@@ -19,6 +19,7 @@ from hpclss.inference.pilot import explore
 from hpclss.inference.region import confined
 from hpclss.inference.target import Target
 from hpclss.likelihood.gaussian import Likelihood
+from hpclss.numerics.chart import early_equation_of_state
 from hpclss.numerics.surface import Surface
 from hpclss.stages.calibrate import calibrate_tracers
 from hpclss.stages.exact import exact_terms, linear_theories
@@ -77,11 +78,14 @@ def _test_points(exact: ExactModel, points: Array, weights: Array, random: np.ra
         return chosen
     covariance = np.atleast_2d(np.cov(points[:, : len(exact.names)].T, aweights=weights))
     conditional = np.diag(np.linalg.inv(covariance)) ** -0.5
+    moved = chosen.copy()
     for column in costly:
         step, (lower, upper) = 2 ** np.ceil(np.log2(conditional[column])), exact.priors[exact.names[column]].span
         rounded = np.round(chosen[:, column] / step) * step
-        chosen[:, column] = np.where((lower < rounded) & (rounded < upper), rounded, chosen[:, column])
-    return chosen
+        moved[:, column] = np.where((lower < rounded) & (rounded < upper), rounded, chosen[:, column])
+    if exact.chart.size:
+        return np.where(early_equation_of_state(moved, exact.chart)[:, None] < 0, moved, chosen)
+    return moved
 
 
 def _emulator_chi2(
