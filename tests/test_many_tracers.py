@@ -33,7 +33,7 @@ def check_posterior(chain):
     points = TARGET.points(chain.z)
     mean = chain.weights @ points
     std = np.sqrt(chain.weights @ (points - mean) ** 2)
-    np.testing.assert_allclose(mean[:3], [1, 1, 2], atol=0.1)
+    np.testing.assert_array_less(abs(mean[:3] - [1, 1, 2]) / std[:3], 3 / np.sqrt(chain.effective_samples))
     np.testing.assert_allclose(std[:3], np.sqrt([0.25, 1.25, 1.01]), rtol=0.07)
     assert np.mean(chain.weights @ (points[:, 3::2] < -1)) == pytest.approx(0.2, abs=0.02)
     scatter = points[:, 2::2] - 2 * points[:, :1]

@@ -15,6 +15,8 @@ from scipy.optimize import brentq
 
 from hpclss.core import Array
 from hpclss.inference.chain import Chain, resample
+from hpclss.inference.proposal import regression_order
+from hpclss.inference.shear import Shear, fit_shear
 from hpclss.inference.target import Target
 
 _PARTICLES = 600
@@ -48,10 +50,11 @@ def _differences(z: Array, random: np.random.Generator) -> Array:
     return z[random.integers(len(z), size=len(z))] - z[random.integers(len(z), size=len(z))]
 
 
-def _move_shared(path: _Path, z: Array, logs: Array, beta: float, slopes: Array, random: np.random.Generator) -> None:
-    """A Metropolis step in the parameters without an owner, in place. The others follow them by `slopes`."""
-    scale = random.choice(_SCALES, (len(z), 1)) * 2.38 / np.sqrt(2 * len(slopes))
-    proposed = z + scale * _differences(z[:, path.owners == 0], random) @ slopes
+def _move_shared(path: _Path, z: Array, logs: Array, beta: float, shear: Shear, random: np.random.Generator) -> None:
+    """A Metropolis step in the parameters without an owner, in place. The others follow their regression."""
+    scale = random.choice(_SCALES, (len(z), 1)) * 2.38 / np.sqrt(2 * len(shear.shared))
+    residuals = shear.residuals(z)
+    proposed = shear.restore(residuals + scale * (path.owners == 0) * _differences(residuals, random))
     proposed_logs = path.logs(proposed)
     gain = (proposed_logs - logs) @ np.append(1, np.full(logs.shape[1] - 1, beta))
     gain += (path.target.log_priors(proposed) - path.target.log_priors(z)).sum(axis=1)
@@ -59,13 +62,13 @@ def _move_shared(path: _Path, z: Array, logs: Array, beta: float, slopes: Array,
     z[accept], logs[accept] = proposed[accept], proposed_logs[accept]
 
 
-def _move_owned(path: _Path, z: Array, logs: Array, beta: float, slopes: Array, random: np.random.Generator) -> None:
+def _move_owned(path: _Path, z: Array, logs: Array, beta: float, shear: Shear, random: np.random.Generator) -> None:
     """A Metropolis step in each share's own parameters, in place, all for the price of one likelihood."""
     shape, owned = (len(z), logs.shape[1] - 1), path.owners > 0
     membership = (path.owners[:, None] == np.arange(shape[1])) & owned[:, None]
     scales = random.choice(_SCALES, shape) * 2.38 / np.sqrt(2 * membership.sum(axis=0).clip(min=1))
     scales[random.uniform(size=shape) < _HOPPING] = 1
-    proposed = z + scales[:, path.owners] * owned * _differences(z - z[:, ~owned] @ slopes, random)
+    proposed = z + scales[:, path.owners] * owned * shear.std * _differences(shear.residuals(z), random)
     proposed_logs = path.logs(proposed)
     gain = (
         beta * (proposed_logs - logs)[:, 1:]
@@ -78,22 +81,18 @@ def _move_owned(path: _Path, z: Array, logs: Array, beta: float, slopes: Array, 
 
 def _mix(path: _Path, z: Array, logs: Array, beta: float, memory: float, random: np.random.Generator) -> None:
     """Take steps until no parameter's correlation with its start is above `memory`, so a curved posterior gets more."""
-    shared, offsets = path.owners == 0, z - z.mean(axis=0)
-    slopes = np.linalg.lstsq(offsets[:, shared], offsets)[0]
-
-    def independent_parts() -> Array:
-        return np.where(shared, z, z - z[:, shared] @ slopes)
-
-    start = independent_parts()
+    shared = path.owners == 0
+    shear = fit_shear(z, regression_order(path.target)[: shared.sum()])
+    start = shear.residuals(z)
     for sweep in range(_MOST_SWEEPS_A_DIMENSION * np.bincount(path.owners).max()):
-        now = independent_parts()
+        now = shear.residuals(z)
         moved = (sweep >= 2) & (np.mean((now - start) ** 2, axis=0) > 2 * (1 - memory) * now.var(axis=0))
         if moved.all():
             return
         if not moved[shared].all():
-            _move_shared(path, z, logs, beta, slopes, random)
+            _move_shared(path, z, logs, beta, shear, random)
         if not moved[~shared].all():
-            _move_owned(path, z, logs, beta, slopes, random)
+            _move_owned(path, z, logs, beta, shear, random)
 
 
 def _cool(path: _Path, z: Array, random: np.random.Generator) -> tuple[Array, Array]:

@@ -32,7 +32,7 @@ class Proposal(NamedTuple):
 
 
 @kernel
-def _count(place: int) -> int:
+def regressor_count(place: int) -> int:
     """The regressors that so many parameters bring, with the constant."""
     curved = min(place, _CURVED)
     return 1 + place + curved * (curved + 1) // 2
@@ -41,7 +41,7 @@ def _count(place: int) -> int:
 @kernel
 def _add_regressors(place: int, value: float, soft: Array, regressors: Array) -> None:
     """Fill in those that the parameter at `place` brings."""
-    first = _count(place)
+    first = regressor_count(place)
     regressors[first] = value
     if place < _CURVED:
         soft[place] = value / np.sqrt(1 + (value / _SATURATION) ** 2)
@@ -50,27 +50,32 @@ def _add_regressors(place: int, value: float, soft: Array, regressors: Array) ->
 
 
 @kernel
-def _regressors(standard: Array) -> Array:
+def regressors_at(standard: Array) -> Array:
     """All of them at each row."""
-    table, soft = np.ones((len(standard), _count(standard.shape[1]))), np.empty(_CURVED)
+    table, soft = np.ones((len(standard), regressor_count(standard.shape[1]))), np.empty(_CURVED)
     for row in range(len(standard)):
         for place in range(standard.shape[1]):
             _add_regressors(place, standard[row, place], soft, table[row])
     return table
 
 
+def regression_order(target: Target) -> Array:
+    """The parameters' columns: the shared ones first, and then owner by owner."""
+    return np.lexsort(np.array([[(*_LEADING, name).index(name) for name in target.priors], target.known.owners]))
+
+
 def fit_proposal(target: Target, pilot: Chain, scales: Array) -> Proposal:
     """`scales` are those of each parameter's Student t, in units of its regression's scatter."""
-    order = np.lexsort(np.array([[(*_LEADING, name).index(name) for name in target.priors], target.known.owners]))
+    order = regression_order(target)
     points, owners, root_weights = target.points(pilot.z)[:, order], target.known.owners[order], np.sqrt(pilot.weights)
     mean = pilot.weights @ points
     std = np.sqrt(pilot.weights @ (points - mean) ** 2)
     standard = (points - mean) / std
     earlier = [np.flatnonzero(np.isin(owners[:i], (0, owner))) for i, owner in enumerate(owners)]
     places = np.array([len(columns) for columns in earlier])
-    slopes, scatter = np.zeros((len(mean), _count(places.max() + 1))), np.empty(len(mean))
+    slopes, scatter = np.zeros((len(mean), regressor_count(places.max() + 1))), np.empty(len(mean))
     for i, columns in enumerate(earlier):
-        table = _regressors(np.ascontiguousarray(standard[:, columns])) * root_weights[:, None]
+        table = regressors_at(np.ascontiguousarray(standard[:, columns])) * root_weights[:, None]
         slopes[i, : table.shape[1]] = found = np.linalg.lstsq(table, standard[:, i] * root_weights)[0]
         scatter[i] = np.linalg.norm(table @ found - standard[:, i] * root_weights)
     moments = np.array([mean, std, scales[order] * scatter])
@@ -87,7 +92,7 @@ def from_cube(cube: Array, point: Array, shares: Array | None, *proposal: Array)
     regressors, soft, log_ratio = np.ones(slopes.shape[1]), np.empty(_CURVED), 0.0
     for i in range(len(cube)):
         centre = 0.0
-        for n in range(_count(places[i])):
+        for n in range(regressor_count(places[i])):
             centre += slopes[i, n] * regressors[n]
         centre, scale = moments[0, i] + moments[1, i] * centre, moments[1, i] * moments[2, i]
         first, last = -1.0, 1.0  # 2F − 1 at the bounds, where F is the distribution function

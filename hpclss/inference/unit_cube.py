@@ -118,11 +118,13 @@ class _Collapsed:
 
 
 def _with_enough_draws(collapsed: _Collapsed) -> _Collapsed:
-    """Noise costs efficiency alone, so it is judged roughly: at the middle, where only the seed differs."""
-    cubes = 0.5 + 1e-3 * np.random.default_rng(0).random((40, collapsed.dimensions))
+    """Noise costs efficiency alone, so it is judged roughly: at a few places, between points that differ in seed."""
+    random = np.random.default_rng(0)
+    places = random.uniform(0.15, 0.85, (16, 1, collapsed.dimensions)) + 1e-7 * random.random((16, 5, 1))
     for draws in _DRAWS:
         collapsed = replace(collapsed, draws=draws)
-        if np.var([collapsed.log_likelihood(cube) for cube in cubes]) < _MOST_VARIANCE:
+        values = [[collapsed.log_likelihood(cube) for cube in cubes] for cubes in places]
+        if np.quantile(np.var(values, axis=1, ddof=1), 0.7) < _MOST_VARIANCE:
             break
     return collapsed
 

@@ -32,6 +32,7 @@ from hpclss.inference.unit_cube import UnitCube, unit_cube
 _ITERATIONS_PER_LIVE_POINT = 3  # in one advance
 _USUAL_COST = 64  # of a likelihood; a dearer one takes fewer, so that an advance still lasts about a second
 _TOLERANCE = 0.5  # on ln Z; the live points left at the end are counted in
+_LIVE_SHARE = 0.25  # of Z, which also ends a run: the library would chase the noise of a collapsed likelihood
 _SEEDS = 30_000  # MultiNest's generator has no more
 _RESUME_FILES = ("resume.dat", "ev.dat", "live.points", "phys_live.points")
 _RESUME_LINES = 7  # of resume.dat, with one mode
@@ -195,6 +196,6 @@ def advance(target: Target, pilot: Chain, settings: SamplerSettings, seed: int, 
     assert chain
     # Stopping at `max_iter` looks just like converging, so count the iterations that were taken.
     taken = _lines(files["ev.dat"]) - (_lines(state["ev.dat"]) if state else 0)
-    if taken >= iterations:
+    if taken >= iterations and chain.weights[-settings.live_points :].sum() > _LIVE_SHARE:
         return files
     return replace(chain, z=target.coordinates(np.array([problem.point(cube) for cube in chain.z.copy()])))
