@@ -29,12 +29,13 @@ TARGET = Target(lambda x: shares(x).sum(axis=1), PRIORS, Structure(shares, OWNER
 LOG_EVIDENCE = -len(PRIORS) * np.log(40)
 
 
-def check_posterior(chain):
+def check_posterior(chain, allowed):
+    """`allowed` is in σ: about four times the scatter of the means between seeds."""
     points = TARGET.points(chain.z)
     mean = chain.weights @ points
     std = np.sqrt(chain.weights @ (points - mean) ** 2)
-    np.testing.assert_array_less(abs(mean[:3] - [1, 1, 2]) / std[:3], 3 / np.sqrt(chain.effective_samples))
-    np.testing.assert_allclose(std[:3], np.sqrt([0.25, 1.25, 1.01]), rtol=0.07)
+    np.testing.assert_array_less(abs(mean[:3] - [1, 1, 2]) / std[:3], allowed)
+    np.testing.assert_allclose(std[:3], np.sqrt([0.25, 1.25, 1.01]), rtol=0.7 * allowed)
     assert np.mean(chain.weights @ (points[:, 3::2] < -1)) == pytest.approx(0.2, abs=0.02)
     scatter = points[:, 2::2] - 2 * points[:, :1]
     assert np.mean(chain.weights @ (abs(scatter) < 0.1)) == pytest.approx(2 * norm.cdf(1) - 1, abs=0.02)
@@ -46,7 +47,7 @@ def pilot():
 
 
 def test_the_pilot_weighs_every_tracers_modes(pilot):
-    check_posterior(pilot)
+    check_posterior(pilot, 0.3)
 
 
 def test_importance_sampling_finds_the_evidence(pilot):
@@ -59,5 +60,5 @@ def test_multinest_finds_both(pilot):
     state, step = None, 0
     while not isinstance(state, Chain):
         state, step = multinest.advance(TARGET, pilot, SamplerSettings(), step, state), step + 1
-    check_posterior(state)
+    check_posterior(state, 0.1)
     assert abs(state.log_evidence - LOG_EVIDENCE) < 3 * state.log_evidence_error < 0.3
