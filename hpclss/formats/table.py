@@ -68,11 +68,10 @@ def parse_table(text: str) -> Array:
     if first is None:
         raise ValueError("no rows of numbers")
     try:
-        table = np.loadtxt(lines[first:], comments=None, delimiter=separator_of(lines[first]), ndmin=2)
+        return np.loadtxt(lines[first:], comments=None, delimiter=separator_of(lines[first]), ndmin=2)
     except ValueError:  # the rows are not all plain numbers: read what NumPy cannot, or name the line
         width, rows = len(split_fields(lines[first])), enumerate(map(split_fields, lines[first:]), first + 1)
-        table = np.array([np.array(parse_row(fields, number, width)) for number, fields in rows if fields])
-    return table
+        return np.array([np.array(parse_row(fields, number, width)) for number, fields in rows if fields])
 
 
 def column_labels(lines: Iterable[str]) -> list[str]:

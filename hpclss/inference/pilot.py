@@ -32,7 +32,10 @@ class _Path:
 
     target: Target
     logs: Callable[[Array], Array]
-    owners: Array
+
+    @property
+    def owners(self) -> Array:
+        return self.target.known.owners
 
 
 def _cooling_step(change: Array, most: float) -> float:
@@ -125,8 +128,8 @@ def explore(target: Target, seed: int) -> Chain:
         return logs
 
     # On the way straight from the prior, the volume of the biases would draw the amplitude far from the posterior.
-    z, _ = _cool(_Path(target, to_guide, known.owners), target.draw_prior(count, random), random)
-    path = _Path(target, to_posterior, known.owners)
+    z, _ = _cool(_Path(target, to_guide), target.draw_prior(count, random), random)
+    path = _Path(target, to_posterior)
     z, logs = _cool(path, np.where(known.owners, target.draw_prior(count, random), z), random)
 
     snapshots = []

@@ -62,7 +62,7 @@ def _problems(analysis: Analysis, workspace: Workspace, key: str) -> list[Proble
 
 @contextmanager
 def _measuring(analysis: Analysis) -> Iterator[Workspace]:
-    """The same for the stages that need no model."""
+    """Check the inputs and take the output folder, for the stages that need no model."""
     on_root(lambda: check_inputs(analysis))
     with open_workspace(analysis.output) as workspace:
         if analysis.only_measures:
