@@ -1,8 +1,6 @@
 """Sampler runs that are stopped, resumed and checked, on a Gaussian whose evidence is known."""
 
-import os
 import resource
-import signal
 import sys
 import tempfile
 from dataclasses import replace
@@ -16,7 +14,7 @@ from hpclss.config.analysis import SamplerSettings
 from hpclss.config.cosmology import Prior
 from hpclss.errors import StopRequested
 from hpclss.inference.pilot import explore
-from hpclss.inference.samplers import SAMPLERS, multinest
+from hpclss.inference.samplers import multinest
 from hpclss.inference.target import Target
 from hpclss.stages import sampling
 from hpclss.stages.workspace import Workspace
@@ -108,19 +106,32 @@ def test_long_paths_and_three_digit_exponents_do_no_harm(tmp_path, monkeypatch, 
     assert chain.log_evidence == pytest.approx(LOG_EVIDENCE, abs=3 * chain.log_evidence_error)
 
 
-@pytest.mark.multinest
-def test_ctrl_c_inside_multinest_is_not_swallowed(pilot):
-    calls = iter(range(10**9))
+CTRL_C = """
+import os, signal, threading, time
+from test_sampling import *
+pilot, calls, start = explore(TARGET, 1), [], threading.Thread.start
+threading.Thread.start = lambda thread: start(thread) or time.sleep(float(sys.argv[1]))
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
-    def interrupted(x):
-        if next(calls) == 200:
+def interrupted(x):
+    if threading.current_thread() is not threading.main_thread():
+        calls.append(x)
+        if len(calls) == 200:
             os.kill(os.getpid(), signal.SIGINT)
-        return gaussian(x)
+            time.sleep(0.2)
+    return gaussian(x)
 
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    with pytest.raises(KeyboardInterrupt):
-        SAMPLERS["multinest"].advance(replace(TARGET, likelihood=interrupted), pilot, SamplerSettings(), 1, None)
-    signal.signal(signal.SIGINT, previous)
+with pytest.raises(KeyboardInterrupt):
+    multinest.advance(replace(TARGET, likelihood=interrupted), pilot, SamplerSettings(), 1, None)
+assert threading.active_count() == 1, "MultiNest is still running"
+"""
+
+
+@pytest.mark.multinest
+@pytest.mark.parametrize("slow_start", [0, 1])  # seconds that a busy machine keeps the main thread waiting
+def test_ctrl_c_ends_multinest_and_is_not_swallowed(slow_start):
+    result = run(sys.executable, "-c", CTRL_C, slow_start, cwd=Path(__file__).parent)
+    assert result.returncode == 0, result.stderr
 
 
 @pytest.mark.multinest
@@ -129,9 +140,9 @@ def test_files_that_multinest_could_not_write_do_not_pass_for_convergence():
 import resource
 from test_sampling import *
 pilot = explore(TARGET, 1)
-SAMPLERS["multinest"].advance(TARGET, pilot, SETTINGS, 1, None)
+multinest.advance(TARGET, pilot, SETTINGS, 1, None)
 resource.setrlimit({resource.RLIMIT_FSIZE}, (20_000, 20_000))
-SAMPLERS["multinest"].advance(TARGET, pilot, SETTINGS, 1, None)
+multinest.advance(TARGET, pilot, SETTINGS, 1, None)
 """
     result = run(sys.executable, "-c", script, cwd=Path(__file__).parent)
     assert result.returncode == 1
@@ -139,6 +150,7 @@ SAMPLERS["multinest"].advance(TARGET, pilot, SETTINGS, 1, None)
 
 
 SHARED = """
+import os
 from hpclss.stages.workspace import open_workspace
 from test_sampling import *
 with open_workspace(Path(sys.argv[1])) as workspace:

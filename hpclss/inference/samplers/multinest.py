@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir, contextmanager, redirect_stdout
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from math import ceil
 from pathlib import Path
@@ -125,27 +125,28 @@ def run_library(
     def keep_dump(_samples: int, _live: int, _size: int, _points: Array, posterior: Array, *_: Any) -> None:
         dump[:] = [posterior.copy()]  # rows of the cube, ln L and a weight
 
+    call = partial(
+        binding.run,
+        _callback(problem, errors),
+        None,
+        problem.dimensions,
+        importance_nested_sampling=False,  # its evidence drifts with each resume
+        multimodal=False,
+        n_live_points=settings.live_points,
+        evidence_tolerance=_TOLERANCE,
+        sampling_efficiency=settings.efficiency,
+        n_iter_before_update=_NEVER,
+        outputfiles_basename="",  # MultiNest cuts paths at 100 characters
+        seed=seed % _SEEDS,
+        dump_callback=keep_dump,
+        **options,
+    )
     # Signals are handled in the main thread. There pymultinest would replace the handler of Ctrl-C, and the library
     # would swallow whatever a handler raises.
     with _supervised(binding), ThreadPoolExecutor(1) as thread:
-        call = thread.submit(
-            binding.run,
-            _callback(problem, errors),
-            None,
-            problem.dimensions,
-            importance_nested_sampling=False,  # its evidence drifts with each resume
-            multimodal=False,
-            n_live_points=settings.live_points,
-            evidence_tolerance=_TOLERANCE,
-            sampling_efficiency=settings.efficiency,
-            n_iter_before_update=_NEVER,
-            outputfiles_basename="",  # MultiNest cuts paths at 100 characters
-            seed=seed % _SEEDS,
-            dump_callback=keep_dump,
-            **options,
-        )
+        thread.submit(lambda: None).result()  # a pool never waits for a thread whose start Ctrl-C interrupted
         try:
-            call.result()
+            thread.submit(call).result()
         except BaseException as error:
             errors.append(error)
     if errors:
