@@ -1,4 +1,4 @@
-"""From true multipoles to observed ones: the Alcock-Paczynski distortion and bin averages, as one matrix."""
+"""From true multipoles to observed ones: the Alcock-Paczynski distortion and bin averages."""
 
 from dataclasses import dataclass, replace
 from math import ceil
@@ -51,9 +51,9 @@ def in_bins(bins: Array, mean_k: Array | None = None) -> Bands:
 
 
 @kernel
-def _observation_matrix(
+def _distorted(
+    poles: Array,
     nodes: Array,
-    multipoles: int,
     k: Array,
     weights: Array,
     q_par: float,
@@ -62,24 +62,32 @@ def _observation_matrix(
     mu: Array,
     project: Array,
 ) -> Array:
-    matrix = np.zeros((len(project), len(k), multipoles, len(nodes)))
+    """From `poles` of shape (nodes, multipoles, terms) to (bands, projections, terms)."""
+    _, multipoles, terms = poles.shape
+    observed, along_mu = np.zeros((len(k), len(project), terms)), np.empty((len(nodes), terms))
     stencil, legendre = np.empty(6), np.ones(2 * multipoles)
     for m in range(len(mu)):
         stretch = np.sqrt((mu[m] / q_par) ** 2 + (1 - mu[m] ** 2) / q_perp**2)
         legendre[1] = true_mu = mu[m] / (q_par * stretch)
         for n in range(2, len(legendre)):
             legendre[n] = ((2 * n - 1) * true_mu * legendre[n - 1] - (n - 1) * legendre[n - 2]) / n
+        along_mu[:] = 0
+        for node in range(len(nodes)):
+            for source in range(multipoles):
+                for term in range(terms):
+                    along_mu[node, term] += legendre[2 * source] * poles[node, source, term]
         for band in range(len(k)):
             for point in range(k.shape[1]):
                 true_k = k[band, point] * stretch
                 first = lagrange_stencil(nodes, true_k, stencil)
                 common = weights[band, point] * np.exp(-((true_k * true_mu * smearing) ** 2)) / (q_par * q_perp**2)
-                for target in range(len(project)):
-                    for source in range(multipoles):
-                        weight = common * project[target, m] * legendre[2 * source]
-                        for i in range(6):
-                            matrix[target, band, source, first + i] += weight * stencil[i]
-    return matrix
+                for term in range(terms):
+                    value = 0.0
+                    for i in range(6):
+                        value += stencil[i] * along_mu[first + i, term]
+                    for target in range(len(project)):
+                        observed[band, target, term] += common * project[target, m] * value
+    return observed
 
 
 def observe(
@@ -102,12 +110,9 @@ def observe(
     Returns:
         Shape (terms, len(ells), outputs).
     """
-    terms, multipoles, _ = poles.shape
     rows = [ell // 2 for ell in ells] if bands.matrix is None else [0, 1, 2]
     mu, project = half_gauss(_MU_NODES)[0], projector(3, _MU_NODES)[rows]
-    matrix = _observation_matrix(
-        k, multipoles, bands.k, bands.weights, float(q_par), float(q_perp), float(smearing), mu, project
-    )
-    observed = (poles.reshape(terms, -1) @ matrix.reshape(-1, multipoles * len(k)).T).reshape(terms, len(rows), -1)
+    distortion = float(q_par), float(q_perp), float(smearing)
+    observed = _distorted(poles.T.copy(), k, bands.k, bands.weights, *distortion, mu, project).T.copy()
     observed[:, np.equal(rows, 0)] += shot[:, None, None]
     return observed if bands.matrix is None else np.tensordot(observed, bands.matrix, axes=((1, 2), (2, 3)))
