@@ -1,5 +1,6 @@
 """Integers on rank 0 that any rank can add to atomically, while rank 0 is busy with tasks of its own."""
 
+import atexit
 import ctypes
 import threading
 from collections.abc import Callable, Iterator
@@ -37,6 +38,10 @@ def close_counters() -> None:
         window.Unlock_all()
         window.Free()
         open_counters.cache_clear()
+
+
+if SIZE == 1:  # with more, a rank that failed alone would wait for the others
+    atexit.register(close_counters)
 
 
 @cache
