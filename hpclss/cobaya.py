@@ -12,11 +12,12 @@ from scipy.interpolate import CubicSpline
 from hpclss.config.analysis import Analysis
 from hpclss.config.cosmology import CosmologyParameters, Prior
 from hpclss.config.load import load_analysis
+from hpclss.core import tracer_of
 from hpclss.cosmology.boltzmann import K_MAX, wavenumbers
 from hpclss.cosmology.linear import HUBBLE_DISTANCE, LinearTheory
 from hpclss.emulator.exact import ExactModel
 from hpclss.errors import InputError
-from hpclss.report.names import identifiers, label, tracer_of
+from hpclss.report.names import identifiers, label
 from hpclss.stages.checks import check_analysis
 from hpclss.stages.likelihoods import nuisance_likelihood
 from hpclss.stages.pipeline import load_problem

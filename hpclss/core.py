@@ -93,3 +93,13 @@ class Catalogue:
     positions: Array
     velocities: Array | None = None
     weights: Array | None = None
+
+
+def tracer_of(name: str) -> str:
+    """`LRG` of `LRG.b1`, and nothing for a cosmological parameter."""
+    return name.rpartition(".")[0]
+
+
+def own_name(name: str) -> str:
+    """A parameter's name without any tracer: `b1` of `LRG.b1`."""
+    return name.rpartition(".")[2]

@@ -29,6 +29,8 @@ def compute(number, rank):
             raise ZeroDivisionError
         case "SIGTERM" | "SIGUSR1" | "SIGINT" | "SIGKILL", 7:
             os.kill(os.getpid(), getattr(signal, MODE))
+        case "SIGUSR1", later if later > 7:  # however long the signalled rank is held up, tasks are left
+            time.sleep(0.5)
         case "stuck", 7:
             os.kill(os.getpid(), signal.SIGTERM)
             time.sleep(1000)
@@ -56,6 +58,7 @@ def work():
         libc = ctypes.CDLL(None)
         libc["__cxa_atexit"](libc["raise"], signal.SIGTERM, None)
     if MODE == "everywhere":
+        world.wait_for_all()
         raise ZeroDivisionError
     with open_workspace(Path("out")) as workspace:
         if MODE == "root":

@@ -67,9 +67,10 @@ def test_the_mpirun_script_stops_cleanly(tmp_path):
     script = start(ROOT / "jobs/mpirun.sh", 2, "mocks.yaml", cwd=tmp_path)
     while script.poll() is None and not list(tmp_path.glob("out/work/mocks/*.h5")):
         time.sleep(0.05)
-    assert "running" in run(HPCLSS, "status", "mocks.yaml", cwd=tmp_path).stdout
+    status = run(HPCLSS, "status", "mocks.yaml", cwd=tmp_path)
     script.send_signal(signal.SIGTERM)
     result = finish(script)
+    assert "running" in status.stdout
     assert (result.returncode, result.stderr.count("stopped with work left")) == (75, 1)
 
 

@@ -1,7 +1,7 @@
-import subprocess
 import sys
 from pathlib import Path
 
+import launch
 import numpy as np
 import pytest
 
@@ -63,7 +63,9 @@ def test_the_pilot_finds_separate_modes():
         return np.logaddexp(-np.sum((x - 5) ** 2, axis=-1) / 0.02, -np.sum((x + 5) ** 2, axis=-1) / 0.02)
 
     target = Target(two_peaks, dict.fromkeys("abc", Prior(uniform=(-10, 10))))
-    assert 0.3 < np.mean(target.points(explore(target, seed=2).z)[:, 0] > 0) < 0.7
+    shares = [np.mean(target.points(explore(target, seed).z)[:, 0] > 0) for seed in range(6)]
+    assert 0.3 < np.mean(shares) < 0.7
+    assert 0 < min(shares) <= max(shares) < 1
 
 
 @pytest.mark.multinest
@@ -89,7 +91,7 @@ pilot = explore(TARGET, 1)
 state = SAMPLERS["multinest"].advance(TARGET, pilot, SamplerSettings(), 1, None)
 SAMPLERS["multinest"].advance(TARGET, pilot, SamplerSettings(live_points=60), 2, state)
 """
-    result = subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, capture_output=True, text=True)
+    result = launch.run(sys.executable, "-c", script, cwd=Path(__file__).parent)
     assert result.returncode == 1
     assert "MultiNest stopped the process" in result.stderr
 

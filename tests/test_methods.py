@@ -65,7 +65,40 @@ def test_shapefit_compresses_and_a_new_conversion_needs_no_refit(folder):
     samples = json.loads((folder / "out/summary.json").read_text())
     assert samples["parameters"]["LRG.m"] == gaussian["parameters"]["LRG.m"]
     assert abs(shift(samples, "ln10As", gaussian["parameters"]["ln10As"]["mean"])) < 0.2
-    assert "ln10As" in run(HPCLSS, "compare", "out", "out/previous/1", cwd=folder).stdout
+    assert (
+        "ln10As"
+        in run(
+            HPCLSS,
+            "compare",
+            "out",
+            max((folder / "out/previous").iterdir(), key=lambda path: int(path.name)),
+            cwd=folder,
+        ).stdout
+    )
+
+
+@pytest.mark.parametrize("start", [2.0, 4.0])
+def test_a_narrow_posterior_far_beyond_the_first_grid_is_found(folder, start):
+    near, far = fitted(folder, *MATTER), fitted(folder, *MATTER, f"cosmology.fiducial.ln10As={start}")
+    assert abs(shift(far, "ln10As", 3.05)) < 0.5
+    assert 0.2 < far["parameters"]["ln10As"]["std"] / near["parameters"]["ln10As"]["std"] < 5  # the covariance moves
+
+
+def test_cuts_and_theoretical_error_leave_a_correlation_function_alone(folder):
+    xi = (
+        "tracers={P: &P {z: 0.8, nbar: 1e-3, range: [0.02, 0.2], covariance: {gaussian: {volume: 1e10, b1: 2}},"
+        " data: {synthetic: {bin_width: 0.01, parameters: {b1: 2}}}},"
+        " xi0.8: {<<: *P, range: [40, 120], data: {synthetic: {bin_width: 8, observable: xi, parameters: {b1: 2}}}}}"
+    )
+    settings = (xi, "theory_error.envelope=envelope1")
+    command(folder, "scan", "s_min", "80", settings=settings)
+    fit = json.loads((folder / "out/scans/s_min/scan.json").read_text())["fits"]["80"]
+    assert {name: tracer["n_data"] for name, tracer in fit["tracers"].items()} == {"P": 36, "xi0.8": 10}
+    assert list(fit["theory_error"]) == ["P"]
+    command(folder, "run", settings=settings)
+    assert (folder / "out/report/envelope.pdf").exists()
+    assert "no tracer has a corr" in command(folder, "scan", "s_min", "80", status=2).stderr
+    assert "own folder" in command(folder, "report", "--overlay", "out", status=2).stderr
 
 
 def test_external_information_alone_gives_its_own_posterior_and_profile(folder):
@@ -155,9 +188,19 @@ def test_a_scan_of_mocks_reports_coverage(folder, mocks):
     assert found["covered_95"] >= 13 / 16
 
 
+def test_a_scan_of_mocks_needs_their_cosmology_as_the_fiducial(folder):
+    settings = (
+        "suites.boxes={generate: {count: 2, seed: 1, b1: 2}, box_size: 500, bin_width: 0.01, k_max: 0.2}",
+        "suites.boxes.cosmology={h: 0.7, omega_b: 0.022, omega_cdm: 0.12, ln10As: 3.0, n_s: 0.96}",
+        "tracers.LRG.data={suite: boxes}",
+    )
+    assert "for the truth" in command(folder, "scan", "mock", "1-2", settings=settings, status=2).stderr
+
+
 @pytest.mark.parametrize(
     ("setting", "message"),
     [
+        ("model={jeffreys: true, marginalise: false}", "needs 'marginalise: true'"),
         ("model.priors=boss_max", "did you mean 'boss_maxf'"),
         ("model={priors: maxf, marginalise: false}", "cct is sampled"),
         ("external.bao={quantities: [DM_over_rd], mean: [1], sigma: [1]}", "external.bao: without a redshift"),

@@ -1,8 +1,8 @@
 """The command line, end to end, on noiseless data from the model itself."""
 
 import json
+import platform
 import shutil
-import signal
 import sys
 
 import h5py
@@ -11,6 +11,7 @@ import pytest
 from launch import HPCLSS, finish, run, start
 
 import hpclss
+from hpclss.store.lock import take_lock
 from hpclss.theory.geometry import in_bins
 
 FIDUCIAL = {"h": 0.68, "omega_b": 0.022, "omega_cdm": 0.12, "ln10As": 3.0, "n_s": 0.96}
@@ -146,16 +147,63 @@ def test_a_change_redoes_only_what_depends_on_it_and_keeps_the_old_posterior(fin
     assert summary_of(copy)["chi2"] > 3 * summary_of(finished)["chi2"]  # the missing term shows without theory_error
 
 
-def test_an_interrupted_run_continues_to_the_same_result(finished, copy):
-    shutil.rmtree(copy / "out/work" / summary_of(copy)["sampler"])
+INTERRUPTED = """
+import os, signal
+from hpclss.cli import main
+from hpclss.stages import sampling
+resume = sampling.latest_checkpoint  # called as each sampler run starts
+sampling.latest_checkpoint = lambda folder: os.kill(os.getpid(), signal.SIGTERM) or resume(folder)
+main()
+"""
+OTHER_PROCESSOR = {"OPENBLAS_CORETYPE": "Sandybridge"}  # rounds differently, as other nodes of a cluster may
+needs_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="chooses one of OpenBLAS's kernels for x86")
+
+
+def forget(folder, *labels):
+    for label in labels:
+        shutil.rmtree(folder / "out/work" / label)
     for name in ("summary.json", "posterior.h5"):
-        (copy / "out" / name).unlink()
-    process = start(HPCLSS, "run", "analysis.yaml", cwd=copy)
-    next(line for line in process.stdout if line.startswith(summary_of(finished)["sampler"]))  # its progress bar
-    process.send_signal(signal.SIGTERM)
-    assert finish(process).returncode == 75
+        (folder / "out" / name).unlink()
+
+
+def test_an_interrupted_run_continues_to_the_same_result(finished, copy):
+    forget(copy, summary_of(copy)["sampler"])
+    assert run(sys.executable, "-c", INTERRUPTED, "run", "analysis.yaml", cwd=copy).returncode == 75
     assert command(copy, "run", ranks=2).returncode == 0
     assert summary_of(copy)["parameters"] == summary_of(finished)["parameters"]
+
+
+@needs_x86
+def test_a_restart_on_another_kind_of_processor_keeps_its_samples(finished, copy):
+    forget(copy)
+    result = run(HPCLSS, "fit", "analysis.yaml", cwd=copy, environment=OTHER_PROCESSOR)
+    assert result.returncode == 0, result.stderr
+    assert summary_of(copy)["log_evidence"] == pytest.approx(summary_of(finished)["log_evidence"], abs=1e-9)
+
+
+@needs_x86
+def test_ranks_on_different_kinds_of_processor_work_together(finished, copy):
+    forget(copy, "loops", "emulator", "calibrate", "key", "pilot", "evidence", summary_of(copy)["sampler"])
+    fit, other = (HPCLSS, "fit", "analysis.yaml"), [f"{name}={value}" for name, value in OTHER_PROCESSOR.items()]
+    result = run("mpirun", "-n", 1, *fit, ":", "-n", 1, "env", *other, *fit, cwd=copy)
+    assert result.returncode == 0, result.stderr
+    for name in TRUTH:
+        assert abs(shift(summary_of(copy), name, summary_of(finished)["parameters"][name]["mean"])) < 0.15
+
+
+def test_another_calibration_leaves_a_posterior_its_own(finished, copy):
+    assert command(copy, "calibrate", "--set", "theory_error.k_fid=0.12").returncode == 0
+    for name in ("theory_error.json", "posterior.h5"):
+        assert (copy / "out/previous/1" / name).read_bytes() == (finished / "out" / name).read_bytes()
+    assert json.loads((copy / "out/theory_error.json").read_text())["tracers"]["LRG"]["k_fid"] == 0.12
+
+
+def test_loading_a_likelihood_waits_for_another_job(copy):
+    script = "import os, hpclss; hpclss.load_likelihood('analysis.yaml'); print(repr(os.environ['OMP_NUM_THREADS']))"
+    with take_lock(copy / "out/work/lock"):
+        process = start(sys.executable, "-c", script, cwd=copy, environment={"OMP_NUM_THREADS": "77"})
+        assert process.stdout.readline().startswith("Waiting for another job")
+    assert finish(process).stdout.endswith("'77'\n")
 
 
 @pytest.mark.parametrize("design", ["auto", "full"])

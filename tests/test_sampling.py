@@ -14,7 +14,7 @@ from hpclss.config.analysis import SamplerSettings
 from hpclss.config.cosmology import Prior
 from hpclss.errors import StopRequested
 from hpclss.inference.pilot import explore
-from hpclss.inference.samplers import multinest
+from hpclss.inference.samplers import SAMPLERS, multinest
 from hpclss.inference.target import Target
 from hpclss.stages import sampling
 from hpclss.stages.workspace import Workspace
@@ -111,19 +111,22 @@ import os, signal, threading, time
 from test_sampling import *
 pilot, calls, start = explore(TARGET, 1), [], threading.Thread.start
 threading.Thread.start = lambda thread: start(thread) or time.sleep(float(sys.argv[1]))
-signal.signal(signal.SIGINT, signal.default_int_handler)
+seen = threading.Event()
+signal.signal(signal.SIGINT, lambda *arguments: seen.set() or signal.default_int_handler(*arguments))
 
 def interrupted(x):
     if threading.current_thread() is not threading.main_thread():
         calls.append(x)
         if len(calls) == 200:
             os.kill(os.getpid(), signal.SIGINT)
-            time.sleep(0.2)
+            seen.wait()
+        time.sleep(0.01 * seen.is_set())
     return gaussian(x)
 
 with pytest.raises(KeyboardInterrupt):
     multinest.advance(replace(TARGET, likelihood=interrupted), pilot, SamplerSettings(), 1, None)
 assert threading.active_count() == 1, "MultiNest is still running"
+assert len(calls) < 2000, "MultiNest finished its step of 8000 calls"
 """
 
 
@@ -170,6 +173,23 @@ def test_ranks_share_the_pilot_and_get_the_same_bits(tmp_path):
     np.testing.assert_array_equal([first["z"], second["z"]], [alone.z] * 2)
     assert first["rows"] + second["rows"] == sum(rows)
     assert 0.4 < first["rows"] / sum(rows) < 0.6
+
+
+def test_a_pilot_that_ends_after_a_stop_is_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr("hpclss.parallel.farm.check_stop", stop)
+    for answer in (1, 2):
+        found = sampling.compute_together(Workspace(tmp_path), "pilot", "key", TARGET, lambda _, n=answer: {"n": n})
+        assert found == {"n": 1}
+
+
+@pytest.mark.parametrize("name", [pytest.param("multinest", marks=pytest.mark.multinest), "emcee"])
+def test_a_dear_likelihood_is_checkpointed_after_few_calls(pilot, name):
+    calls = []
+    dear = replace(TARGET, likelihood=lambda x: calls.append(len(np.atleast_2d(x))) or gaussian(x), cost=50_000)
+    state = SAMPLERS[name].advance(dear, pilot, SETTINGS, 1, None)
+    calls.clear()
+    SAMPLERS[name].advance(dear, pilot, SETTINGS, 2, state)
+    assert 0 < sum(calls) < 400
 
 
 def test_without_its_library_multinest_is_an_error_if_named_and_else_passed_over(tmp_path):

@@ -69,6 +69,17 @@ def test_only_new_and_changed_files_are_measured_again(analysis, workspace, tmp_
     np.testing.assert_allclose(exported(workspace, "P2").T, direct, atol=0.1)
 
 
+def test_new_spectra_take_the_old_ones_exports_away(analysis, workspace):
+    def names():
+        return {path.stem for path in (workspace.output / "suites/boxes").iterdir()}
+
+    export_covariances(analysis(), workspace)
+    export_measurements(analysis(), workspace)
+    assert {"covariance", "P2"} < names()
+    export_measurements(analysis("suites.boxes.ells=[0]"), workspace)
+    assert names() == {"mean", "mocks", "P0"}
+
+
 def test_velocities_in_a_centred_box_move_points_along_the_line_of_sight(analysis, workspace, tmp_path):
     shifts = np.random.default_rng(0).normal(0, 10, (2000, 3))
     velocities = shifts * 100 * np.sqrt(0.3 * 8 + 0.7) / 2  # H(z) / (1 + z) at z = 1, for Ω_m = 0.3

@@ -92,6 +92,8 @@ def convert(analysis: Analysis) -> None:
 
 
 def report(analysis: Analysis, overlays: Sequence[Path]) -> None:
+    if analysis.output.resolve() in map(Path.resolve, overlays):
+        raise InputError(f"--overlay: {analysis.output} is this run's own folder; its earlier results go to previous/N")
     if overlays:
         on_root(lambda: len(_read_runs(overlays)))  # refuse a wrong folder before any fitting
     fit(analysis)

@@ -41,6 +41,12 @@ class ModelSettings(Section):
     jeffreys: bool = False
     """Multiply the linear parameters' priors by a Jeffreys prior, which cancels the marginalisation's determinant."""
 
+    @model_validator(mode="after")
+    def _jeffreys_needs_marginalising(self) -> Self:
+        if self.jeffreys and not self.marginalise:
+            raise ValueError("'jeffreys' is a prior on the marginalised parameters, so it needs 'marginalise: true'")
+        return self
+
 
 class ShapeFitSettings(Section):
     """ShapeFit, and its conversion to the parameters of `cosmology.vary`."""

@@ -69,6 +69,8 @@ def _override(settings: dict[str, Any], assignment: str) -> None:
 
     def assign(level: Any, keys: list[str]) -> None:
         if isinstance(level, dict):
+            dotted = next((n for n in range(len(keys), 1, -1) if ".".join(keys[:n]) in level), 1)  # such as z0.5
+            keys = [".".join(keys[:dotted]), *keys[dotted:]]
             chosen: list[Any] = list(level) if keys[0] == "*" else [keys[0]]
         elif isinstance(level, list) and keys[0].isdecimal() and int(keys[0]) < len(level):
             chosen = [int(keys[0])]
@@ -90,14 +92,12 @@ def _override(settings: dict[str, Any], assignment: str) -> None:
 
 def _drop_removed(settings: dict[str, Any]) -> None:
     """A tracer, an external data set or a varied parameter set to null is left out."""
-    cosmology = settings.get("cosmology")
-    for group in (
-        settings.get("tracers"),
-        settings.get("external"),
-        cosmology.get("vary") if isinstance(cosmology, dict) else None,
-    ):
+    for path in _REMOVABLE:
+        group: Any = settings
+        for key in path.split("."):
+            group = group.get(key) if isinstance(group, dict) else None
         for name in [name for name, value in group.items() if value is None] if isinstance(group, dict) else ():
-            del group[name]  # type: ignore[union-attr]
+            del group[name]
 
 
 def load_analysis(path: Path, overrides: Sequence[str] = (), output: Path | None = None) -> Analysis:

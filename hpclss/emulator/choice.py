@@ -1,12 +1,14 @@
 """Which design a fit starts with, and which replaces it if that one fails its test."""
 
+import numpy as np
+
 from hpclss.config.base import check_choice
 from hpclss.config.fitting import GridSettings
 from hpclss.core import Array
 from hpclss.emulator import taylor
 from hpclss.emulator.design import Design, by_kind, needs_class
 from hpclss.emulator.exact import ExactModel
-from hpclss.emulator.regression import first_cloud, regression_design
+from hpclss.emulator.regression import first_cloud, regression_design, widened
 from hpclss.errors import InputError
 
 HIGHEST_DEGREE = 6
@@ -33,3 +35,11 @@ def first_design(exact: ExactModel, settings: GridSettings) -> Design:
 def better_design(exact: ExactModel, cloud: Array, inaccurate: int) -> Design:
     """A design around the posterior samples `cloud`, of higher degree the more often one has proved `inaccurate`."""
     return regression_design(cloud, exact.names, min(_first_degree(exact) + inaccurate, HIGHEST_DEGREE), exact.chart)
+
+
+def further_design(exact: ExactModel, design: Design, cloud: Array) -> Design:
+    """The next design on the way to a posterior that `design` cannot reach.
+
+    The samples `cloud` are pressed against its edge, so their spread says nothing. That of its own points is used.
+    """
+    return better_design(exact, widened(cloud, np.atleast_2d(np.cov(design.points.T)), exact.priors, exact.chart), 0)

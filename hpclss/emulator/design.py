@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hpclss.core import Array
+from hpclss.core import Array, own_name
 from hpclss.numerics.surface import Surface
 
 
@@ -16,7 +16,7 @@ def needs_class(names: Sequence[str]) -> Array:
 
 def by_kind(table: Mapping[str, float], names: Sequence[str]) -> Array:
     """The entry of each name, without any tracer in front."""
-    return np.array([table[name.rpartition(".")[2]] for name in names])
+    return np.array([table[own_name(name)] for name in names])
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +35,13 @@ class Design:
     def degree(self) -> int:
         return self.cardinal.factors.shape[1]
 
+    def radii(self, samples: Array) -> Array:
+        """How far out each sample lies; 1 is the edge of the region where the polynomial was made to hold."""
+        return np.linalg.norm(self.cardinal.coordinates(samples), axis=1)
+
     def covers(self, samples: Array) -> bool:
-        """Whether nine samples in ten lie where the polynomial was made to hold, or only just outside."""
-        return bool(np.quantile(np.linalg.norm(self.cardinal.coordinates(samples), axis=1), 0.9) <= 1.25)
+        """Whether nine samples in ten lie within that region, or only just outside."""
+        return bool(np.quantile(self.radii(samples), 0.9) <= 1.25)
 
     def assemble(self, batches: Iterable[tuple[Array, Array]]) -> Surface:
         """The emulator, from batches of (indices into `points`, their values), of which only one is held at a time."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hpclss.config.cosmology import CosmologyParameters, Prior
-from hpclss.core import Array
+from hpclss.core import Array, own_name, tracer_of
 from hpclss.cosmology import LinearTheory
 from hpclss.emulator.design import needs_class
 from hpclss.emulator.parts import Part, Shared
@@ -66,7 +66,7 @@ class ExactModel:
         theory = run.with_primordial(values.get("ln10As", self.base.ln10As), values.get("n_s", self.base.n_s))
         shared: Shared = {}
         for name, part in self.parts.items():
-            own = {key.rpartition(".")[2]: value for key, value in values.items() if key.rpartition(".")[0] == name}
+            own = {own_name(key): value for key, value in values.items() if tracer_of(key) == name}
             terms.append(part.terms(theory, [next(remaining) for _ in part.references], own, shared).ravel())
         return np.concatenate(terms)
 

@@ -57,6 +57,15 @@ def first_cloud(centre: Array, priors: Mapping[str, Prior], chart: Array = NO_CH
     return cloud[np.argsort(surprise)[:_CLOUD_SIZE]]
 
 
+def widened(cloud: Array, covariance: Array, priors: Mapping[str, Prior], chart: Array) -> Array:
+    """`cloud` with Gaussian offsets added, cut to the priors."""
+    lower, upper = np.array([prior.span for prior in priors.values()]).T
+    random, count = np.random.default_rng(0), 50 * _CLOUD_SIZE
+    moved = random.choice(cloud, count) + random.multivariate_normal(0 * lower, covariance, count, method="cholesky")
+    moved = moved[((lower < moved) & (moved < upper)).all(axis=1)]
+    return (moved[early_equation_of_state(moved, chart) < 0] if chart.size else moved)[:_CLOUD_SIZE]
+
+
 def _frame(cloud: Array, names: Sequence[str], degree: int, chart: Array = NO_CHART) -> Surface:
     """Coordinates in which the cloud is round, and all but its furthest strays lie in the unit ball.
 

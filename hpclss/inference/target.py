@@ -32,11 +32,16 @@ class Structure:
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """A likelihood, which takes one point or rows of them, and the priors of its parameters in order."""
+    """A likelihood, which takes one point or rows of them, and the priors of its parameters in order.
+
+    Attributes:
+        cost: Of one point, roughly, in emulated likelihoods of one tracer. Samplers take shorter steps if it is high.
+    """
 
     likelihood: Callable[[Array], Any]
     priors: Mapping[str, Prior]
     structure: Structure | None = None
+    cost: int = 1
 
     @cached_property
     def table(self) -> Array:

@@ -45,7 +45,10 @@ class _Joint:
     target: Target
     proposal: Proposal
     dimensions: int
-    cost = 1
+
+    @property
+    def cost(self) -> int:
+        return self.target.cost
 
     def log_likelihood(self, cube: Array) -> float:
         point = np.empty(self.dimensions)

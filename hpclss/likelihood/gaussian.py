@@ -132,10 +132,14 @@ class Likelihood:
         """ln L with the linear parameters at their best values, including the χ² of their priors."""
         return self._evaluate(x, 0.0, self._constant)
 
-    def _evaluate(self, x: ArrayLike, determinant_weight: float, constant: float) -> Any:
+    def _checked(self, x: ArrayLike) -> Array:
         points = np.ascontiguousarray(x, float)
         if points.ndim > 2 or points.shape[-1] != len(self.names):
             raise InputError(f"a point has {len(self.names)} values, for {self.names}; got shape {points.shape}")
+        return points
+
+    def _evaluate(self, x: ArrayLike, determinant_weight: float, constant: float) -> Any:
+        points = self._checked(x)
         rows = points[None] if points.ndim == 1 else points
         values = log_likelihoods(rows, determinant_weight, constant, *self._tables)
         if self._not_gaussian:
@@ -151,11 +155,12 @@ class Likelihood:
         shares[:, 0] += self._beyond_gaussian(rows)
         return shares
 
-    def complete(self, points: Array, random: np.random.Generator | None = None) -> dict[str, Array]:
+    def complete(self, x: ArrayLike, random: np.random.Generator | None = None) -> dict[str, Array]:
         """Every parameter by name at each row, with the linear ones at their best, or drawn if `random` is given."""
+        points = np.atleast_2d(self._checked(x))
         shape = (len(points), *self._is_linear.shape)
         noise = random.standard_normal(shape) if random else np.zeros(shape)
-        linear = linear_parameters(np.ascontiguousarray(points, float), noise, self._tables)[:, self._is_linear]
+        linear = linear_parameters(points, noise, self._tables)[:, self._is_linear]
         return dict(zip(self.names + self.linear_names, [*points.T, *linear.T], strict=True))
 
     def chi2(self, values: Mapping[str, float]) -> dict[str, float]:

@@ -29,7 +29,8 @@ def _contents(folder: Path) -> Record:
 def is_current(folder: Path, summary: Record) -> bool:
     """Whether `folder` was written from `summary`, and is whole."""
     contents = _contents(folder)
-    return contents["summary"] == key_of(summary) and all((folder / name).is_file() for name in contents["files"])
+    paths = [folder / name for name in contents["files"]]
+    return contents["summary"] == key_of(summary) and all(path.is_file() and path.stat().st_size for path in paths)
 
 
 def _write(folder: Path, files: dict[str, bytes], summary: Record) -> None:

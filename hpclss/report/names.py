@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 from markupsafe import Markup
 
+from hpclss.core import own_name, tracer_of
+
 # As LaTeX mathematics, and as HTML.
 _SYMBOLS = {
     "h": ("h", "<i>h</i>"),
@@ -42,14 +44,9 @@ _IN_MATHEMATICS = str.maketrans(
 )
 
 
-def tracer_of(name: str) -> str:
-    """`LRG` of `LRG.b1`, and nothing for a cosmological parameter."""
-    return name.rpartition(".")[0]
-
-
 def _symbols(name: str) -> tuple[str, str]:
     """A parameter that is not in the table is a letter with a subscript, like `b1` or `N_mono`."""
-    own = name.rpartition(".")[2]
+    own = own_name(name)
     letter, subscript = own[0], own[1:].replace("_", "")
     plain = (rf"{letter}_\mathrm{{{subscript}}}" if subscript else letter, f"<i>{letter}</i><sub>{subscript}</sub>")
     return _SYMBOLS.get(own, plain)

@@ -9,10 +9,9 @@ import numpy as np
 
 from hpclss.config.cosmology import Prior
 from hpclss.config.fitting import SHAPEFIT_PRIORS
-from hpclss.core import Array, Record
+from hpclss.core import Array, Record, own_name, tracer_of
 from hpclss.errors import InputError
 from hpclss.inference.wording import CONSTANT
-from hpclss.report.names import tracer_of
 from hpclss.store.files import read_record
 from hpclss.store.keys import file_hash
 
@@ -65,7 +64,7 @@ class Run:
     def main(self) -> list[str]:
         """What the analysis is for: cosmology and ShapeFit's parameters or, with neither, whatever was sampled."""
         shape = (*SHAPEFIT_PRIORS, "n")
-        names = [name for name in self.varying if not tracer_of(name) or name.rpartition(".")[2] in shape]
+        names = [name for name in self.varying if not tracer_of(name) or own_name(name) in shape]
         return names or self.sampled
 
     def correlation(self, names: list[str]) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from hpclss.config.suites import VELOCITY, CatalogueLayout, Suite
 from hpclss.core import Array, Catalogue, Measurement, Record
 from hpclss.cosmology import solve_once
-from hpclss.errors import InputError
+from hpclss.errors import InputError, blaming
 from hpclss.formats.catalogues import describe_catalogue, read_catalogue
 from hpclss.formats.files import file_stamp, first_readable, matching_files
 from hpclss.measure.catalogue import check_catalogue, to_redshift_space
@@ -107,7 +107,7 @@ def _read_box(suite: Suite, path: Path, layout: CatalogueLayout, add_rsd: bool =
     catalogue = read_catalogue(
         path, layout, suite.los if add_rsd else None, np.float64 if suite.exact_pairs else np.float32
     )
-    try:
+    with blaming(str(path)):
         catalogue = check_catalogue(catalogue, suite.box_size)
         sample = catalogue.positions[:: 1 + len(catalogue.positions) // 10_000]
         if len(sample) > 100 and (span := np.ptp(sample, axis=0)).min() < _LEAST_FILLED * suite.box_size:
@@ -115,8 +115,6 @@ def _read_box(suite: Suite, path: Path, layout: CatalogueLayout, add_rsd: bool =
                 f"the points span only {span.min():.4g} along {'xyz'[span.argmin()]} in a box_size of "
                 f"{suite.box_size:g}: is the file truncated, or in other units than Mpc/h?"
             )
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
     return to_redshift_space(catalogue, suite.los, _velocity_to_distance(suite)) if add_rsd else catalogue
 
 

@@ -49,7 +49,7 @@ def starting_point(problem: Problem) -> Array:
 
 def calibration_keys(problem: Problem) -> dict[str, str]:
     """What each tracer's calibration at the starting point depends on; nothing where there is none to do."""
-    if not (settings := problem.analysis.theory_error) or settings.file or not problem.tracers:
+    if not (settings := problem.analysis.theory_error) or settings.file or not problem.power_spectra:
         return {}
     common = key_of(problem.exact.identity, starting_point(problem))
     return {
@@ -60,7 +60,7 @@ def calibration_keys(problem: Problem) -> dict[str, str]:
             settings.k_fid_of(name),
             replace(given, data=given.calibration or given.data),
         )
-        for name, given in problem.tracers.items()
+        for name, given in problem.power_spectra.items()
     }
 
 
@@ -85,11 +85,13 @@ def with_estimates(problem: Problem, workspace: Workspace, errors: Mapping[str, 
 
 def calibrate_tracers(problem: Problem, workspace: Workspace) -> dict[str, TheoryError]:
     """Each tracer's theoretical error at the starting cosmology, from the exact model. Collective."""
-    if not (settings := problem.analysis.theory_error) or not problem.tracers:
+    if not (settings := problem.analysis.theory_error) or not problem.power_spectra:
         return {}
     if settings.file:
         return workspace.once(
-            lambda: {name: read_stored(problem.analysis, name, given.data) for name, given in problem.tracers.items()}
+            lambda: {
+                name: read_stored(problem.analysis, name, given.data) for name, given in problem.power_spectra.items()
+            }
         )
     point, keys = starting_point(problem), calibration_keys(problem)
     terms = exact_terms(problem.exact, workspace, point[None])

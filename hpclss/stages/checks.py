@@ -3,11 +3,12 @@
 from hpclss.config.analysis import Analysis
 from hpclss.config.base import check_choice
 from hpclss.config.cosmology import CosmologyParameters, Prior
+from hpclss.core import tracer_of
 from hpclss.errors import InputError, blaming
 from hpclss.inference.calibration import profile_cuts
 from hpclss.likelihood.dataset import flatten
 from hpclss.stages.inputs import check_inputs
-from hpclss.stages.problems import Problem, outline
+from hpclss.stages.problems import Problem, tracer_problems, with_conversion
 from hpclss.stages.stored_error import read_stored
 from hpclss.theory.model import DAMPING
 
@@ -31,14 +32,14 @@ def _check_calibration(problem: Problem) -> None:
     for name in settings.k_fid if isinstance(settings.k_fid, dict) else ():
         check_choice("theory_error.k_fid", name, problem.analysis.tracers)
     for name in settings.cosmology:
-        if name.rpartition(".")[0] in set(problem.analysis.tracers) - set(problem.tracers):
+        if tracer_of(name) in set(problem.analysis.tracers) - set(problem.tracers):
             continue  # ShapeFit's, of another tracer
         check_choice("theory_error.cosmology", name, problem.exact.names)
         if not problem.exact.priors[name].span[0] <= settings.cosmology[name] <= problem.exact.priors[name].span[1]:
             raise InputError(f"theory_error.cosmology.{name}: {settings.cosmology[name]} is outside the prior")
-    for name, given in problem.tracers.items():
-        if given.data.observable == "xi" or f"{name}.{DAMPING}" in problem.exact.names:
-            raise InputError(f"theory_error: {name} must be a power spectrum, with no varying {DAMPING}")
+    for name, given in problem.power_spectra.items():
+        if f"{name}.{DAMPING}" in problem.exact.names:
+            raise InputError(f"theory_error: {name} must have no varying {DAMPING}")
         if settings.file:
             read_stored(problem.analysis, name, given.data)
             continue
@@ -78,8 +79,10 @@ def check_analysis(analysis: Analysis) -> list[Problem]:
     inputs = check_inputs(analysis)
     if not inputs and not (analysis.external and analysis.cosmology.vary):
         raise InputError("there is nothing to fit: give 'tracers', or 'external' data and parameters in cosmology.vary")
-    problems = outline(analysis, inputs)
+    problems = with_conversion(tracer_problems(analysis, inputs))
     _check_nuisance(analysis, problems)
+    if analysis.theory_error and not any(problem.power_spectra for problem in problems):
+        raise InputError("theory_error: it applies to power spectra, and no tracer has one")
     for problem in problems:
         if not problem.sampled:
             raise InputError("there is nothing to sample: give cosmology.vary a parameter")

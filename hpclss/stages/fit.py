@@ -1,7 +1,7 @@
 """The fit stage: sample, test the emulator on the posterior, and improve it until it passes."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,14 +9,14 @@ import numpy as np
 
 from hpclss.core import Array
 from hpclss.cosmology import solve_once
-from hpclss.emulator.choice import better_design
+from hpclss.emulator.choice import better_design, further_design
 from hpclss.emulator.design import needs_class
 from hpclss.emulator.exact import ExactModel
 from hpclss.errors import InputError
 from hpclss.inference.chain import Chain, resample
 from hpclss.inference.optimiser import best_fit
 from hpclss.inference.pilot import explore
-from hpclss.inference.region import confined
+from hpclss.inference.region import REACH, confined
 from hpclss.inference.target import Target
 from hpclss.likelihood.gaussian import Likelihood
 from hpclss.numerics.chart import early_equation_of_state
@@ -34,7 +34,9 @@ from hpclss.store.keys import key_of
 EMULATOR_TOLERANCE = 0.1  # on the 95th percentile of the χ² between emulator and exact model
 TEST_SAMPLES = 24
 _MOST_ROUNDS = 12
+_PRESSED = 0.95  # of the way to the wall, where samples are held by it and not by the data
 _OPTIMISER_STARTS = 8
+_CLASS_COST, _LOOPS_COST = 50_000, 400  # in emulated likelihoods of one tracer
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,27 +131,38 @@ def _exact_likelihood(problem: Problem, workspace: Workspace, emulated: Likeliho
     return lambda x: at_point(x) if x.ndim == 1 else np.array([at_point(point) for point in x])
 
 
+def _exact_cost(exact: ExactModel) -> int:
+    return _CLASS_COST * bool(needs_class(exact.names).any()) + _LOOPS_COST * len(exact.parts)
+
+
 def _pilot(workspace: Workspace, target: Target, seed: int, key: str) -> Chain:
     return Chain(**compute_together(workspace, "pilot", key, target, lambda shared: vars(explore(shared, seed))))
 
 
-def fit(problem: Problem, workspace: Workspace, pilot_only: bool = False) -> Fit:
+def fit(problem: Problem, workspace: Workspace, analysis_key: str, pilot_only: bool = False) -> Fit:
     """Sample the posterior. The pilot alone is enough to test the emulator, but gives no evidence. Collective."""
     exact, inputs, sampler = problem.exact, len(problem.exact.names), problem.analysis.sampler
-    design, inaccurate, first_errors = problem.design, 0, None
+    design, tailored, inaccurate, first_errors = problem.design, False, 0, None
     for attempt in range(_MOST_ROUNDS):
         emulator = build_emulator(exact, workspace, design)
         first_errors = first_errors or calibrate_tracers(problem, workspace)
         errors = settle(problem, workspace, emulator, first_errors)
         likelihood = emulated_likelihood(problem, emulator, errors)
         target = confined(likelihood, exact.base, emulator)
-        key = key_of(likelihood.identity, exact.base, sampler.seed)
+        # Other analyses with this likelihood share its samples. A restart keeps them even on another kind of
+        # processor, where the likelihood's last bits differ.
+        step = key_of(analysis_key, likelihood.names, attempt)
+        key = workspace.first_value("key", step, key_of(likelihood.identity, exact.base, sampler.seed))
         chain, check = _pilot(workspace, target, sampler.seed, key), None
         points = target.points(chain.z)
 
+        if np.median(design.radii(points[:, :inputs])) > _PRESSED * REACH:
+            workspace.say("The posterior lies far beyond the grid; moving towards it")
+            design, tailored = further_design(exact, design, points[:, :inputs]), False
+            continue
         if not design.covers(points[:, :inputs]):
             workspace.say("The posterior reaches beyond the grid; recentring it")
-            design = better_design(exact, points[:, :inputs], inaccurate)
+            design, tailored = better_design(exact, points[:, :inputs], inaccurate), True
             continue
         # The first grid of ΛCDM usually passes. Others are tested on the pilot before they are worth sampling.
         error = (
@@ -161,6 +174,7 @@ def fit(problem: Problem, workspace: Workspace, pilot_only: bool = False) -> Fit
             sampled = target
             if problem.grid.design == "none":
                 sampled = confined(likelihood, exact.base, emulator, _exact_likelihood(problem, workspace, likelihood))
+                sampled = replace(sampled, cost=_exact_cost(exact))
             chain, check = sample(workspace, sampled, chain, sampler, key_of(key, sampled is target), checked_on=target)
             points = target.points(chain.z)
             error = _emulator_chi2(problem, workspace, emulator, likelihood, points, chain.weights)
@@ -168,11 +182,13 @@ def fit(problem: Problem, workspace: Workspace, pilot_only: bool = False) -> Fit
             return Fit(problem, emulator, errors, likelihood, chain, error, check)
 
         workspace.say(f"The emulator is off by chi2 = {error:.3g} on the posterior; improving it")
-        inaccurate += attempt > 0  # the first grid was not made for this posterior, so its degree is not to blame
+        inaccurate += tailored  # the degree is not to blame unless the grid was made for this posterior
+        tailored = True
         design = better_design(
             exact, points[resample(chain.weights, 4000, np.random.default_rng(0)), :inputs], inaccurate
         )
-    raise RuntimeError(
-        f"the emulator is still not within chi2 = {EMULATOR_TOLERANCE} of the exact model after {_MOST_ROUNDS} rounds, "
-        "so there is no posterior to trust. Narrow the priors of the parameters that the data do not constrain"
+    raise InputError(
+        f"cosmology.vary: after {_MOST_ROUNDS} rounds no emulator is within chi2 = {EMULATOR_TOLERANCE} of the exact "
+        "model on the posterior, so there is none to trust. Narrow the priors of parameters that the data do not "
+        "constrain, move cosmology.fiducial nearer to the data, or check that the covariance is not far too small"
     )

@@ -14,5 +14,6 @@ def emulator_key(exact: ExactModel, design: Design) -> str:
 
 def build_emulator(exact: ExactModel, workspace: Workspace, design: Design) -> Surface:
     """The polynomial that stands in for `exact`'s vector. Collective."""
+    design = workspace.once(lambda: design)  # another kind of processor may round it differently
     batches = exact_batches(exact, workspace, design.points)
     return Surface(**workspace.compute("emulator", emulator_key(exact, design), lambda: vars(design.assemble(batches))))

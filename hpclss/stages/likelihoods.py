@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from hpclss.config.fitting import TheoryErrorSettings
-from hpclss.core import Array
+from hpclss.core import Array, tracer_of
 from hpclss.inference.calibration import Calibration
 from hpclss.likelihood.dataset import DataSet, allow_for_mocks, flatten
 from hpclss.likelihood.gaussian import Likelihood
@@ -42,14 +42,14 @@ def iterated_tracers(problem: Problem) -> list[str]:
     settings = problem.analysis.theory_error
     if not settings or settings.file or settings.envelope != "calibrated":
         return []
-    return [name for name, given in problem.tracers.items() if not given.calibration]
+    return [name for name, given in problem.power_spectra.items() if not given.calibration]
 
 
 def fitted_data(problem: Problem, errors: Mapping[str, TheoryError]) -> dict[str, DataSet]:
     """The data sets with the Hartlap and Percival factors, and after those the theoretical error."""
     datasets = {}
     for name, given in problem.tracers.items():
-        inputs = sum(key.rpartition(".")[0] in ("", name) for key in problem.exact.names)
+        inputs = sum(tracer_of(key) in ("", name) for key in problem.exact.names)
         parameters = inputs + len(problem.exact.parts[name].nuisance)
         datasets[name] = data = allow_for_mocks(
             flatten(given.data, given.covariance), given.covariance_mocks, parameters

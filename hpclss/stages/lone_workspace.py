@@ -1,6 +1,6 @@
 """A workspace for a whole fit inside one task of the farm."""
 
-from collections import ChainMap
+from collections import ChainMap, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,7 +20,7 @@ class LoneWorkspace(Workspace):
 
     name: str = ""
     stored: dict[str, ChainMap[str, Record]] = field(default_factory=dict)  # shared by the tasks of one rank
-    own: dict[str, Record] = field(default_factory=dict)
+    own: dict[str, dict[str, Record]] = field(default_factory=lambda: defaultdict(dict))  # by label
 
     @property
     def checkpoints(self) -> Path:
@@ -33,10 +33,13 @@ class LoneWorkspace(Workspace):
     def say(self, message: str) -> None:
         pass
 
+    def keep(self, label: str, key: str, record: Record) -> None:
+        self.own[label][key] = record
+
     def complete(self, label: str, tasks: Sequence[Task]) -> Mapping[str, Record]:
         if label not in self.stored:
             self.stored[label] = ChainMap({}, self.finished(label))  # type: ignore[arg-type]
-        results = self.stored[label] if label == "linear" else self.stored[label].new_child(self.own)
+        results = self.stored[label] if label == "linear" else self.stored[label].new_child(self.own[label])
         if label == "linear" and any(task.key not in results for task in tasks):
             results.maps[-1] = self.finished(label)  # type: ignore[call-overload]  # other ranks add theirs too
         missing = [task for task in tasks if task.key not in results]

@@ -11,29 +11,15 @@ from hpclss.likelihood.mixture import Mixture, fit_mixture
 from hpclss.stages.exact import linear_theories
 from hpclss.stages.fit import Fit, fit
 from hpclss.stages.inputs import TracerInputs
-from hpclss.stages.problems import (
-    Problem,
-    all_redshifts,
-    converts,
-    cosmology_problem,
-    shapefit_cosmologies,
-    shapefit_problem,
-)
+from hpclss.stages.problems import Problem, all_redshifts, converts, cosmology_problem, tracer_problems
 from hpclss.stages.workspace import Workspace
 from hpclss.store.keys import key_of
 
 
 def spectrum_problems(analysis: Analysis, workspace: Workspace, inputs: Mapping[str, TracerInputs]) -> list[Problem]:
     """The problems that fit the tracers' own data. Collective."""
-    if analysis.method == "full" or not inputs:
-        return [cosmology_problem(analysis, inputs, {})]
     redshifts = all_redshifts(analysis)
-    return [
-        shapefit_problem(
-            analysis, name, given, linear_theories(workspace, shapefit_cosmologies(analysis, name), redshifts)
-        )
-        for name, given in inputs.items()
-    ]
+    return tracer_problems(analysis, inputs, lambda cosmologies: linear_theories(workspace, cosmologies, redshifts))
 
 
 def _compressed_data(workspace: Workspace, shapefit: Fit) -> DataSet:
@@ -47,11 +33,11 @@ def _compressed_data(workspace: Workspace, shapefit: Fit) -> DataSet:
     return of_quantities(weights @ samples, np.cov(samples.T, aweights=weights, ddof=0), mixture)
 
 
-def run_method(problems: Sequence[Problem], workspace: Workspace) -> tuple[list[Fit], Fit | None]:
+def run_method(problems: Sequence[Problem], workspace: Workspace, key: str) -> tuple[list[Fit], Fit | None]:
     """The fits to the data, which are independent of each other, and any conversion of them. Collective."""
-    analysis, fits = problems[0].analysis, [fit(problem, workspace) for problem in problems]
+    analysis, fits = problems[0].analysis, [fit(problem, workspace, key) for problem in problems]
     if not converts(analysis):
         return fits, None
     workspace.say(f"Converting to {', '.join(analysis.cosmology.vary)}")
     compressed = {name: _compressed_data(workspace, each) for name, each in zip(analysis.tracers, fits, strict=True)}
-    return fits, fit(cosmology_problem(analysis, {}, compressed), workspace)
+    return fits, fit(cosmology_problem(analysis, {}, compressed), workspace, key)

@@ -28,7 +28,7 @@ from hpclss.stages.methods import run_method, spectrum_problems
 from hpclss.stages.plan import grid_keys, task_keys
 from hpclss.stages.problems import Problem, with_conversion
 from hpclss.stages.profiles import profiles
-from hpclss.stages.published import analysis_key, set_aside
+from hpclss.stages.published import analysis_key, current_summary, input_files, input_hash, set_aside
 from hpclss.stages.results import fiducial_values, publish
 from hpclss.stages.self_calibration import settle
 from hpclss.stages.status import note_tasks, noted_tasks
@@ -45,10 +45,10 @@ def with_sampler(analysis: Analysis) -> Analysis:
 
 
 @contextmanager
-def _started(analysis: Analysis) -> Iterator[tuple[Workspace, str]]:
+def _started(analysis: Analysis, patient: bool = False) -> Iterator[tuple[Workspace, str]]:
     """Check the analysis, take its output folder, and give that with the analysis's key."""
     tasks, key = on_root(lambda: (task_keys(analysis, check_analysis(analysis)), analysis_key(analysis)))
-    with open_workspace(analysis.output) as workspace:
+    with open_workspace(analysis.output, patient) as workspace:
         on_root(lambda: note_tasks(workspace, key, tasks | noted_tasks(workspace, key)))  # an earlier job knew more
         yield workspace, key
 
@@ -95,18 +95,23 @@ def run_grid(analysis: Analysis) -> None:
             say(f"The emulator is ready in {', '.join(problem.exact.names)}: {design}")
 
 
-def _final_errors(problem: Problem, workspace: Workspace) -> Mapping[str, TheoryError]:
+def _final_errors(problem: Problem, workspace: Workspace, key: str) -> Mapping[str, TheoryError]:
     if iterated_tracers(problem):
-        return fit(problem, workspace, pilot_only=True).errors
+        return fit(problem, workspace, key, pilot_only=True).errors
     return calibrate_tracers(problem, workspace)
 
 
 def load_problem(analysis: Analysis) -> tuple[Problem, dict[str, DataSet], list[LinearTheory]]:
     """For other codes' samplers: a full-modelling fit, its data sets, and its fixed cosmologies' theory. Collective."""
-    with _started(analysis) as (workspace, key):
+    with _started(analysis, patient=True) as (workspace, key):
         (problem,) = _problems(analysis, workspace, key)
         references = linear_theories(workspace, problem.exact.references, problem.exact.redshifts)
-        return problem, fitted_data(problem, _final_errors(problem, workspace)), references
+        return problem, fitted_data(problem, _final_errors(problem, workspace, key)), references
+
+
+def _set_aside(analysis: Analysis, workspace: Workspace) -> None:
+    if folder := workspace.once(lambda: set_aside(analysis)):
+        workspace.say(f"The results here do not match these settings and inputs, and have moved to {folder}")
 
 
 def run_calibrate(analysis: Analysis) -> dict[str, Record]:
@@ -116,7 +121,9 @@ def run_calibrate(analysis: Analysis) -> dict[str, Record]:
     described: dict[str, Record] = {}
     with _started(analysis) as (workspace, key):
         for problem in _problems(analysis, workspace, key):
-            described |= as_records(problem, _final_errors(problem, workspace))
+            described |= as_records(problem, _final_errors(problem, workspace, key))
+        if not on_root(lambda: current_summary(analysis, key)):  # the calibration there is another posterior's
+            _set_aside(analysis, workspace)
         on_root(lambda: write_errors(analysis.output, described))
     for name, error in described.items():
         say(f"\n{name}: k_fid = {error['k_fid']:g}\n{calibration_table(error)}")
@@ -126,16 +133,16 @@ def run_calibrate(analysis: Analysis) -> dict[str, Record]:
 def fit_and_publish(problems: Sequence[Problem], workspace: Workspace, key: str) -> Record:
     """Fit, write the results to the analysis's `output`, and return the summary. Collective."""
     analysis = problems[0].analysis
-    if folder := workspace.once(lambda: set_aside(analysis)):
-        workspace.say(f"The results here do not match these settings and inputs, and have moved to {folder}")
-    fits, conversion = run_method(problems, workspace)
+    _set_aside(analysis, workspace)
+    hashes = workspace.once(lambda: {str(path): input_hash(path) for path in input_files(analysis)})
+    fits, conversion = run_method(problems, workspace, key)
     fiducial: dict[str, float] = {}
     profiled: Record = {}
     for number, each in enumerate([*fits, conversion] if conversion else fits):
         workspace.compute("proven", key_of(key, number), vars(each.emulator).copy)
         fiducial |= fiducial_values(each.problem, workspace)
         profiled |= profiles(each, workspace)
-    return workspace.once(lambda: publish(analysis, fits, conversion, fiducial, profiled, key))
+    return workspace.once(lambda: publish(analysis, fits, conversion, fiducial, profiled, key, hashes))
 
 
 def run_fit(analysis: Analysis) -> Record:
@@ -150,11 +157,12 @@ def run_fit(analysis: Analysis) -> Record:
 def load_likelihood(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Likelihood:
     """The likelihood of a parameter file's data, with an emulator that has passed its test on the posterior.
 
-    Whatever is missing from the file's `output` is computed first, by all ranks together. `overrides` are as `--set`.
+    Whatever is missing from the file's `output` is computed first, by all ranks together. If another job has that
+    folder, this waits for it. `overrides` are as `--set`.
     """
     analysis = on_root(lambda: load_analysis(Path(path), overrides))
     likelihoods = []
-    with _started(analysis) as (workspace, key):
+    with _started(analysis, patient=True) as (workspace, key):
         problems, proven = _problems(analysis, workspace, key), on_root(lambda: workspace.finished("proven"))
         for number, problem in enumerate(problems):
             if key_of(key, number) in proven:
@@ -162,7 +170,7 @@ def load_likelihood(path: str | os.PathLike[str], overrides: Sequence[str] = ())
                 errors = settle(problem, workspace, emulator, calibrate_tracers(problem, workspace))
                 likelihoods.append(emulated_likelihood(problem, emulator, errors))
             else:
-                likelihoods.append(fit(problem, workspace, pilot_only=True).likelihood)
+                likelihoods.append(fit(problem, workspace, key, pilot_only=True).likelihood)
     if len(likelihoods) == 1:
         return likelihoods[0]
     shared = {name: prior for problem in problems for name, prior in problem.exact.priors.items()}

@@ -1,6 +1,6 @@
 """From settings and inputs to what is fitted. Nothing here is costly."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -9,6 +9,7 @@ import numpy as np
 from hpclss.config.analysis import Analysis
 from hpclss.config.cosmology import CosmologyParameters, Prior
 from hpclss.config.fitting import SHAPEFIT_PRIORS, GridSettings
+from hpclss.core import own_name
 from hpclss.cosmology import LinearTheory
 from hpclss.emulator.choice import first_design
 from hpclss.emulator.design import Design
@@ -50,23 +51,28 @@ class Problem:
         return first_design(self.exact, self.grid)
 
     @property
+    def power_spectra(self) -> dict[str, TracerInputs]:
+        """The tracers to which theoretical error applies."""
+        return {name: given for name, given in self.tracers.items() if given.data.observable != "xi"}
+
+    @property
     def sampled(self) -> dict[str, Prior]:
         """The prior of each parameter that is not marginalised, by full name."""
         return dict(self.exact.priors) | {
             f"{name}.{key}": prior
             for name, part in self.exact.parts.items()
             for key, prior in part.nuisance.items()
-            if key not in self.linear(name, self.analysis.model.marginalise)
+            if key not in self.marginalised(name, self.analysis.model.marginalise)
         }
 
-    def linear(self, name: str, marginalise: bool = True) -> tuple[str, ...]:
+    def marginalised(self, name: str, marginalise: bool = True) -> tuple[str, ...]:
         """The nuisance parameters of the part `name` that are marginalised."""
         part = self.exact.parts[name]
         return marginalisable(part.monomials, part.nuisance) if marginalise else ()
 
     def block(self, name: str, data: DataSet, terms: Surface, marginalise: bool = True) -> Block:
         """The part `name` with `terms`: the emulator's, or constant ones."""
-        part, linear = self.exact.parts[name], self.linear(name, marginalise)
+        part, linear = self.exact.parts[name], self.marginalised(name, marginalise)
         return Block(name, data, self.exact.names[: terms.inputs], terms, part.monomials, part.nuisance, linear)
 
 
@@ -83,6 +89,8 @@ def _spectrum(analysis: Analysis, name: str, given: TracerInputs) -> tuple[Spect
     with blaming(f"tracers.{name}"):
         if shapefit and data.observable in REAL_SPACE:
             raise ValueError("ShapeFit needs data in redshift space")
+        if given.window and tracer.mode_averaged:
+            raise ValueError("'mode_averaged' is for a periodic box, and cannot go with a 'window'")
         rules = nuisance_rules(settings, Sample(data.observable, data.ells, tracer.nbar), tracer.nuisance)
         damping = rules.pop(DAMPING, 0.0)
         tied = {key: rule for key, rule in rules.items() if not isinstance(rule, Prior)}
@@ -137,7 +145,7 @@ def cosmology_problem(
     return Problem(analysis, exact, analysis.grid, tracers, {name: data for name, (_, data) in gaussians.items()})
 
 
-def shapefit_problem(
+def _shapefit_problem(
     analysis: Analysis, name: str, given: TracerInputs, theories: list[LinearTheory] | None
 ) -> Problem:
     """One tracer's ShapeFit. `theories` are those of `shapefit_cosmologies`; without them, the centre is rough."""
@@ -147,7 +155,7 @@ def shapefit_problem(
         compress(theories[0], theories[1], theories[2], part.z, analysis.shapefit.dewiggle) if theories else {}
     )
     priors = {f"{name}.{key}": prior for key, prior in shape.items()} | damping
-    centre = np.array([fiducial.get(key.rpartition(".")[2], np.mean(prior.span)) for key, prior in priors.items()])
+    centre = np.array([fiducial.get(own_name(key), np.mean(prior.span)) for key, prior in priors.items()])
     exact = ExactModel(shapefit_cosmologies(analysis, name)[-1], priors, centre, {name: part}, all_redshifts(analysis))
     return Problem(analysis, exact, analysis.grid if analysis.grid.design == "none" else GridSettings(), {name: given})
 
@@ -171,10 +179,17 @@ def with_conversion(problems: list[Problem]) -> list[Problem]:
     return [*problems, cosmology_problem(analysis, {}, dict.fromkeys(analysis.tracers, unknown))]
 
 
-def outline(analysis: Analysis, inputs: Mapping[str, TracerInputs]) -> list[Problem]:
-    """The problems of an analysis as far as they are known before any work, for checks and plans."""
+def tracer_problems(
+    analysis: Analysis,
+    inputs: Mapping[str, TracerInputs],
+    solve: Callable[[list[CosmologyParameters]], list[LinearTheory]] | None = None,
+) -> list[Problem]:
+    """The problems that fit the tracers' own data. Unless it can `solve` their cosmologies, ShapeFit's are rough."""
     if analysis.method == "full" or not inputs:
         return [cosmology_problem(analysis, inputs, {})]
     if analysis.external and not converts(analysis):
         raise InputError("external: with nothing in cosmology.vary, there is no conversion for it to enter")
-    return with_conversion([shapefit_problem(analysis, name, given, None) for name, given in inputs.items()])
+    return [
+        _shapefit_problem(analysis, name, given, solve(shapefit_cosmologies(analysis, name)) if solve else None)
+        for name, given in inputs.items()
+    ]

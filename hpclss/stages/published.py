@@ -82,7 +82,7 @@ def set_aside(analysis: Analysis) -> Path | None:
         (shutil.copy if calibration.resolve() in map(Path.resolve, input_files(analysis)) else shutil.move)(
             calibration, folder
         )
-    for path in stale:
+    for path in [*stale, *(plot for kind in (".pdf", ".png") if (plot := calibration.with_suffix(kind)).exists())]:
         path.rename(folder / path.name)
     return folder
 
@@ -90,6 +90,7 @@ def set_aside(analysis: Analysis) -> Path | None:
 def read_summary(output: Path) -> Record:
     """The summary of a finished run, whatever its settings were."""
     try:
-        return json.loads((output / SUMMARY).read_bytes())
-    except (OSError, ValueError):
+        summary = json.loads((output / SUMMARY).read_bytes())
+        return summary | {"parameters": dict(summary["parameters"])}
+    except (OSError, ValueError, KeyError, TypeError):
         raise InputError(f"{output}: holds no readable {SUMMARY}; is it the output of a finished run?") from None

@@ -8,18 +8,19 @@ from importlib.metadata import version
 import numpy as np
 
 from hpclss.config.analysis import Analysis
-from hpclss.core import Array, Record
+from hpclss.core import Array, Record, own_name
 from hpclss.emulator.parts import Quantities
 from hpclss.inference.chain import resample
 from hpclss.inference.summary import summarise
 from hpclss.stages.exact import exact_terms
 from hpclss.stages.fit import Fit
 from hpclss.stages.problems import DERIVED, DERIVED_NAMES, Problem
-from hpclss.stages.published import FORMAT_VERSION, POSTERIOR, SUMMARY, input_files, write_json
+from hpclss.stages.published import FORMAT_VERSION, POSTERIOR, SUMMARY, write_json
 from hpclss.stages.stored_error import as_records, write_errors
 from hpclss.stages.workspace import Workspace
 from hpclss.store.files import to_hdf5, write_atomically
 from hpclss.store.keys import file_hash, key_of
+from hpclss.theory.model import DAMPING
 
 _PACKAGES = ("hpclss", "classy", "emcee", "h5py", "mpi4py", "numba", "numpy", "pymultinest", "scipy")
 
@@ -70,7 +71,7 @@ def fiducial_values(problem: Problem, workspace: Workspace) -> dict[str, float]:
     """The fiducial value of each cosmological, derived or ShapeFit parameter. Collective."""
     centre = problem.exact.centre[None]
     values = _with_derived(problem, centre, exact_terms(problem.exact, workspace, centre).get(DERIVED))
-    return {name: float(column[0]) for name, column in values.items() if not name.endswith(".Sigma")}
+    return {name: float(column[0]) for name, column in values.items() if own_name(name) != DAMPING}
 
 
 def _statistics(outcomes: Sequence[_Outcome]) -> Record:
@@ -147,6 +148,7 @@ def publish(
     fiducial: Mapping[str, float],
     profiles: Record,
     key: str,
+    file_hashes: Mapping[str, str],
 ) -> Record:
     """Write the results and return the summary. It is written last, so that it marks a finished run."""
     of_data, converted = list(map(_outcome, fits)), [_outcome(conversion)] if conversion else []
@@ -166,12 +168,11 @@ def publish(
         for block in outcome.fit.likelihood.blocks
         if (given := outcome.fit.problem.tracers.get(block.tracer))
     }
-    hashes = {str(path): file_hash(path) for path in input_files(analysis)}
-    hashes |= {f"tracers.{name}": key_of(given) for fit in fits for name, given in fit.problem.tracers.items()}
+    hashes = {f"tracers.{name}": key_of(given) for fit in fits for name, given in fit.problem.tracers.items()}
     posterior = _joint_samples(converted + of_data, len(of_data)) | {
         "format_version": FORMAT_VERSION,
         "settings": analysis.model_dump_json(),
-        "input_hashes": json.dumps(hashes),
+        "input_hashes": json.dumps({**file_hashes, **hashes}),
         "package_versions": json.dumps({name: version(name) for name in _PACKAGES}),
         "tracers": tracers,
         **_for_report(converted + of_data),

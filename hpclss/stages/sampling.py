@@ -34,24 +34,40 @@ def run_count(settings: SamplerSettings, ranks: int) -> int:
 def compute_together(
     workspace: Workspace, label: str, key: str, target: Target, function: Callable[[Target], Record]
 ) -> Record:
-    """One stored result of `target`. All ranks run `function`, and share out each batch of likelihoods. Collective."""
+    """One stored result of `target`. Rank 0 runs `function`, and all share its batches of likelihoods. Collective."""
 
-    def in_parts(evaluate: Callable[[Array], Array], rows: Array) -> Array:
+    def in_parts(by_share: bool, rows: Array) -> Array:
+        evaluate = target.known.shares if by_share else target.likelihood
         parts = [rows[start : start + _ROWS_A_PART] for start in range(0, len(rows), _ROWS_A_PART)]
         found = workspace.each(lambda rank: [evaluate(part) for part in parts[rank :: workspace.ranks]])
         return np.concatenate([found[n % workspace.ranks][n // workspace.ranks] for n in range(len(parts))])
 
+    def ask_all(by_share: bool, rows: Array) -> Array:
+        return in_parts(*workspace.once(lambda: (by_share, rows)))
+
+    def lead() -> Record:
+        structure = target.structure and replace(target.structure, shares=partial(ask_all, True))
+        record = function(replace(target, likelihood=partial(ask_all, False), structure=structure))
+        workspace.once(lambda: None)  # no more batches
+        return record
+
+    def follow() -> Record:
+        batch: tuple[bool, Array] | None
+        while batch := workspace.once(lambda: None):  # rank 0's
+            in_parts(*batch)
+        return {}
+
     if key in (stored := workspace.complete(label, [])):
         return stored[key]
-    structure = target.structure and replace(target.structure, shares=partial(in_parts, target.structure.shares))
-    record = function(Target(partial(in_parts, target.likelihood), target.priors, structure))
-    return workspace.compute(label, key, lambda: record)
+    record = workspace.each(lambda rank: follow() if rank else lead())[0]
+    workspace.keep(label, key, record)
+    return record
 
 
 def _with_runs(workspace: Workspace, settings: SamplerSettings, key: str) -> SamplerSettings:
     """The first job to sample fixes the number of runs, so that a restart on other ranks gives the same posterior."""
-    first = workspace.compute("runs", key_of(key, settings), lambda: {"runs": run_count(settings, workspace.ranks)})
-    return settings.model_copy(update=first)
+    runs = workspace.first_value("runs", key_of(key, settings), run_count(settings, workspace.ranks))
+    return settings.model_copy(update={"runs": runs})
 
 
 def _sample_runs(workspace: Workspace, target: Target, pilot: Chain, settings: SamplerSettings, key: str) -> Chain:
@@ -79,7 +95,7 @@ def _check_evidence(workspace: Workspace, target: Target, chain: Chain, seed: in
     def compute(shared: Target) -> Record:
         return {"evidence": np.array(importance_evidence(shared, chain, seed))}
 
-    return compute_together(workspace, "evidence", key_of(key, chain), target, compute)["evidence"].tolist()
+    return compute_together(workspace, "evidence", key, target, compute)["evidence"].tolist()
 
 
 def sample(
@@ -100,7 +116,7 @@ def sample(
     settings = _with_runs(workspace, settings, key)
     for _ in range(_MOST_ATTEMPTS):
         chain = _sample_runs(workspace, target, pilot, settings, key)
-        value, error = _check_evidence(workspace, checked_on or target, chain, settings.seed, key)
+        value, error = _check_evidence(workspace, checked_on or target, chain, settings.seed, key_of(key, settings))
         if chain.log_evidence is None or chain.log_evidence_error is None:
             break
         if abs(chain.log_evidence - value) <= max(EVIDENCE_TOLERANCE, 3 * np.hypot(chain.log_evidence_error, error)):

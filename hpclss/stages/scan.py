@@ -11,7 +11,7 @@ from hpclss.config.analysis import Analysis
 from hpclss.config.inputs import mock_numbers
 from hpclss.config.load import load_analysis
 from hpclss.core import Record
-from hpclss.errors import InputError
+from hpclss.errors import InputError, blaming
 from hpclss.inference.coverage import coverage
 from hpclss.parallel.farm import farm
 from hpclss.parallel.progress import say
@@ -19,7 +19,7 @@ from hpclss.parallel.world import on_root
 from hpclss.stages.calibrate import calibrate_tracers
 from hpclss.stages.checks import check_analysis
 from hpclss.stages.grid import build_emulator
-from hpclss.stages.inputs import TracerInputs, load_inputs, load_mocks, tracer_inputs
+from hpclss.stages.inputs import TracerInputs, check_inputs, load_inputs, load_mocks, tracer_inputs
 from hpclss.stages.lone_workspace import LoneWorkspace
 from hpclss.stages.methods import spectrum_problems
 from hpclss.stages.mock_sets import MockSet, plan_suites
@@ -31,13 +31,7 @@ from hpclss.stages.workspace import Workspace, open_workspace
 from hpclss.store.keys import key_of
 
 MOST_VARIANTS = 10_000
-# Short names for what is scanned most, and the overrides that each value stands for.
-SHORTHANDS = {
-    "k_max": ("tracers.*.range.1={}", "theory_error=null"),
-    "s_min": ("tracers.*.range.0={}",),
-    "k_fid": ("theory_error.k_fid={}",),
-    "priors": ("model.priors={}",),
-}
+_SHORTHANDS = {"k_fid": "theory_error.k_fid", "priors": "model.priors"}
 
 
 @dataclass(frozen=True)
@@ -64,7 +58,9 @@ def _fit_variants(workspace: Workspace, name: str, variants: Mapping[str, _Varia
 
     def fit_alone(index: int) -> None:
         variant = stale[index]
-        alone = LoneWorkspace(workspace.output, workspace.threads, name=variant.key, stored=stored)
+        alone = LoneWorkspace(
+            workspace.output, workspace.threads, name=key_of(variant.key, labels[index]), stored=stored
+        )
         try:
             fit_and_publish(spectrum_problems(variant.analysis, alone, variant.inputs()), alone, variant.key)
         except Exception as error:
@@ -122,13 +118,23 @@ def _fitting(analysis: Analysis, numbers: Sequence[int], sets: Mapping[str, Mock
     return analysis.model_copy(update={"tracers": tracers})
 
 
+def _check_truth(analysis: Analysis) -> None:
+    """Coverage is of the fiducial values, so the mocks must have those."""
+    fiducial = analysis.cosmology.fiducial
+    for name in filter(None, (tracer.data.suite for tracer in analysis.tracers.values())):
+        if (analysis.suites[name].cosmology or fiducial).model_dump() != fiducial.model_dump():
+            raise InputError(
+                f"suites.{name}.cosmology: scan mock takes cosmology.fiducial for the truth, so they must agree. A "
+                "tracer's own 'fiducial' gives the cosmology of its distances"
+            )
+
+
 def _scan_mocks(analysis: Analysis, values: Sequence[str]) -> Record:
     """Fit each mock on its own. One sampler run is enough for a mean and an interval."""
-    try:
+    with blaming("scan mock"):
         numbers = mock_numbers(list(values))
-    except ValueError as error:
-        raise InputError(f"scan mock: {error}") from None
-    if len(numbers) > MOST_VARIANTS or not all(tracer.data.suite for tracer in analysis.tracers.values()):
+    suites = [tracer.data.suite for tracer in analysis.tracers.values()]
+    if len(numbers) > MOST_VARIANTS or not suites or not all(suites):
         raise InputError(f"scan mock: every tracer's data must come from a suite, and at most {MOST_VARIANTS} mocks")
     analysis = analysis.model_copy(
         update={"sampler": analysis.sampler.model_copy(update={"runs": analysis.sampler.runs or 1})}
@@ -137,6 +143,7 @@ def _scan_mocks(analysis: Analysis, values: Sequence[str]) -> Record:
 
     def checked_key() -> str:
         check_analysis(together)
+        _check_truth(analysis)
         sets = plan_suites(together)
         variants = [_fitting(analysis, [number], sets) for number in numbers]
         check_analysis(
@@ -156,13 +163,26 @@ def _scan_mocks(analysis: Analysis, values: Sequence[str]) -> Record:
         return _fit_variants(workspace, "mock", variants)
 
 
+def _keys_of(analysis: Analysis, setting: str) -> list[str]:
+    """The keys of `--set` that a setting stands for. A cut applies to the tracers of its own kind."""
+    if setting not in ("k_max", "s_min"):
+        return [_SHORTHANDS.get(setting, setting)]
+    in_s, end = (True, 0) if setting == "s_min" else (False, 1)
+    names = [name for name, given in check_inputs(analysis).items() if (given.data.observable == "xi") == in_s]
+    if not names:
+        raise InputError(f"scan {setting}: no tracer has a {'correlation function' if in_s else 'power spectrum'}")
+    return [f"tracers.{name}.range.{end}" for name in (["*"] if len(names) == len(analysis.tracers) else names)]
+
+
 def run_scan(file: Path, overrides: Sequence[str], analysis: Analysis, setting: str, values: Sequence[str]) -> Record:
     """One fit for each of `values`. A scan of k_max has sharp cuts, and ends with the file's theoretical error."""
     if setting == "mock":
         return _scan_mocks(analysis, values)
     if len(values) > MOST_VARIANTS or not all(0 < len(quote(value, safe="")) < 200 for value in values):
         raise InputError(f"scan: give at most {MOST_VARIANTS} values, each short enough to name a folder")
-    templates = SHORTHANDS.get(setting, (setting + "={}",))
-    changes = {value: [template.replace("{}", value) for template in templates] for value in values}
+    keys = on_root(lambda: _keys_of(analysis, setting))
+    changes = {
+        value: [f"{key}={value}" for key in keys] + ["theory_error=null"] * (setting == "k_max") for value in values
+    }
     changes |= {"TE": []} if setting == "k_max" and analysis.theory_error else {}
     return scan_overrides(file, overrides, analysis.output, setting, changes)

@@ -22,16 +22,20 @@ def _folder(workspace: Workspace, kind: str, name: str) -> Path:
     return workspace.output / kind / quote(name, safe="").replace(".", "%2E")
 
 
+def _holds(path: Path, contents: bytes) -> bool:
+    return path.is_file() and path.read_bytes() == contents
+
+
 def _write(path: Path, contents: bytes) -> None:
     """Leave a file that is up to date alone, so that an analysis which reads it does not see a change."""
-    if not path.is_file() or path.read_bytes() != contents:
+    if not _holds(path, contents):
         write_atomically(path, contents)
 
 
-def _write_table(path: Path, table: Array, *header: str) -> None:
+def _table(table: Array, *header: str) -> bytes:
     buffer = io.BytesIO()
     np.savetxt(buffer, table, fmt="%.17g", header="\n".join(header), encoding="utf-8")
-    _write(path, buffer.getvalue())
+    return buffer.getvalue()
 
 
 def _value_names(measurement: Measurement) -> list[str]:
@@ -39,25 +43,29 @@ def _value_names(measurement: Measurement) -> list[str]:
     return [names[measurement.observable, ell] for ell in measurement.ells]
 
 
-def _write_measurement(path: Path, measurement: Measurement, title: str) -> None:
+def _as_text(measurement: Measurement, title: str) -> bytes:
     """In the form that `file:` reads back with no further settings."""
     about_bins = [measurement.scale, *measurement.bins.T] + [measurement.modes] * (measurement.modes is not None)
     names = [*bin_columns(measurement.observable)[: len(about_bins)], *_value_names(measurement)]
     table = np.column_stack([*about_bins, *measurement.poles])
-    _write_table(path, table, title, f"shot_noise = {measurement.shot_noise!r}", " ".join(names))
+    return _table(table, title, f"shot_noise = {measurement.shot_noise!r}", " ".join(names))
 
 
 def _write_covariance(path: Path, matrix: Array, like: Measurement, mocks: int | None) -> None:
     order = f"{len(like.bins)} bins of {', then of '.join(_value_names(like))}"
-    _write_table(path, matrix, order, f"mocks = {mocks}, with no Hartlap factor" if mocks else "taken as exact")
+    _write(path, _table(matrix, order, f"mocks = {mocks}, with no Hartlap factor" if mocks else "taken as exact"))
 
 
 def _write_suite(folder: Path, mock_set: MockSet, mocks: Mocks) -> None:
     members = list(mocks.values())
-    _write_measurement(folder / "mean.txt", mean_of(members), f"mean of {len(members)} mocks")
+    mean = _as_text(mean_of(members), f"mean of {len(members)} mocks")
+    if not _holds(folder / "mean.txt", mean):  # what was written from other mocks must not stay beside it
+        for name in {"covariance", *VALUE_COLUMNS} - set(_value_names(members[0])):
+            (folder / f"{name}.txt").unlink(missing_ok=True)
+    _write(folder / "mean.txt", mean)
     for row, name in enumerate(_value_names(members[0])):
         table = np.column_stack([member.poles[row] for member in members])
-        _write_table(folder / f"{name}.txt", table, "a row for each bin of mean.txt, and a column for each mock")
+        _write(folder / f"{name}.txt", _table(table, "a row for each bin of mean.txt, and a column for each mock"))
     lines = [f"{number}\t{mock.shot_noise!r}\t{mock_set.origins[number]}\n" for number, mock in mocks.items()]
     _write(folder / "mocks.txt", "".join(["# mock\tshot_noise\torigin\n", *lines]).encode())
 
@@ -81,11 +89,9 @@ def export_covariances(analysis: Analysis, workspace: Workspace) -> None:
             if len(members) > 1:
                 matrix = sample_covariance(np.array([member.poles for member in members]))
                 _write_covariance(path, matrix, members[0], len(members))
-            else:
-                path.unlink(missing_ok=True)
         for name, inputs in tracer_inputs(analysis, sets, measured).items():
             folder = _folder(workspace, "tracers", name)
-            _write_measurement(folder / "data.txt", inputs.data, "the fitted data")
+            _write(folder / "data.txt", _as_text(inputs.data, "the fitted data"))
             _write_covariance(folder / "covariance.txt", inputs.covariance, inputs.data, inputs.covariance_mocks)
 
     on_root(write)

@@ -5,7 +5,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -25,6 +25,7 @@ T = TypeVar("T")
 
 SECONDS_BETWEEN_SAVES = 3.0
 _LOCK = "lock"
+_THREADS = "OMP_NUM_THREADS"
 
 
 @dataclass(frozen=True)
@@ -79,13 +80,21 @@ class Workspace:
         return {key: path for part in self.each(homes_of) for key, path in part.items()}
 
     def complete(self, label: str, tasks: Sequence[Task]) -> Mapping[str, Record]:
-        """Run the tasks that are not stored yet, spread over the ranks; return all results by key. Collective."""
+        """Run the tasks that are not stored yet, spread over the ranks; return all results by key. Collective.
+
+        A key may hash numbers whose last bits depend on the kind of processor, so those of rank 0 stand for all.
+        """
+        keys = self.once(lambda: [task.key for task in tasks])
+        homes = self._complete(label, [replace(task, key=key) for task, key in zip(tasks, keys, strict=True)])
+        return Shelf(homes | {task.key: homes[key] for task, key in zip(tasks, keys, strict=True)})
+
+    def _complete(self, label: str, tasks: Sequence[Task]) -> dict[str, Path]:
         files = self.once(lambda: shelf_files(self.work / label))
         verifiers = {path: zlib.crc32(path.name.encode()) % self.ranks for path in files}  # the same in every call
         stored = self._pooled(lambda rank: homes_in(path for path in files if verifiers[path] == rank))
         missing = list({task.key: task for task in tasks if task.key not in stored}.values())
         if not missing:
-            return Shelf(stored)
+            return stored
         saved: dict[str, Path] = {}
         unsaved: dict[str, Record] = {}
         saved_at = time.monotonic()
@@ -111,11 +120,21 @@ class Workspace:
                 save()
 
         farm(label, len(missing), work, finish=save)
-        return Shelf(stored | self._pooled(lambda _: saved))  # a listing on NFS can lag behind other nodes' writes
+        return stored | self._pooled(lambda _: saved)  # a listing on NFS can lag behind other nodes' writes
 
     def compute(self, label: str, key: str, function: Callable[[], Record]) -> Record:
         """One stored result, computed by one rank if it is missing. Collective."""
         return self.complete(label, [Task(key, label, function)])[key]
+
+    def keep(self, label: str, key: str, record: Record) -> None:
+        """Store a result that is already there, even if a stop has been asked for. Collective."""
+        self.once(lambda: add_to_shelf(self.work / label, {key: record}))
+
+    def first_value(self, label: str, key: str, value: T) -> T:
+        """`value`, unless an earlier job gave one for this `key`. Collective."""
+        if key not in (stored := self.complete(label, [])):
+            self.keep(label, key, {label: value})
+        return self.once(lambda: stored[key][label] if key in stored else value)
 
 
 def is_running(workspace: Workspace) -> bool:
@@ -124,15 +143,32 @@ def is_running(workspace: Workspace) -> bool:
 
 
 @contextmanager
-def open_workspace(output: Path) -> Iterator[Workspace]:
-    """Take the output folder for this job alone, with threads matched to the cores given. Collective."""
+def _class_threads(count: int) -> Iterator[None]:
+    """CLASS otherwise starts one a hardware thread in each rank."""
+    before, os.environ[_THREADS] = os.environ.get(_THREADS), str(count)
+    try:
+        yield
+    finally:
+        del os.environ[_THREADS]
+        os.environ.update({} if before is None else {_THREADS: before})
+
+
+@contextmanager
+def open_workspace(output: Path, patient: bool = False) -> Iterator[Workspace]:
+    """Take the output folder for this job alone, with threads matched to the cores given. Collective.
+
+    If another job has it, that is an error, unless this one is `patient` and waits.
+    """
     workspace = Workspace(output.absolute(), cores_per_rank(), SIZE)
     held = ExitStack()
 
     def take() -> None:
         try:
             workspace.work.mkdir(parents=True, exist_ok=True)
-            lock = take_lock(workspace.work / _LOCK)
+            if (lock := take_lock(workspace.work / _LOCK)) is None and patient:
+                say(f"Waiting for another job to finish with {output}")
+            while lock is None and patient:
+                lock = take_lock(workspace.work / _LOCK)
         except OSError as error:
             raise InputError(f"output: cannot write to {output}: {error.strerror}") from None
         if lock is None:
@@ -143,8 +179,7 @@ def open_workspace(output: Path) -> Iterator[Workspace]:
 
     on_root(take)
     open_counters()
-    os.environ["OMP_NUM_THREADS"] = str(workspace.threads)  # CLASS otherwise starts one a hardware thread in each rank
     # Our matrices are small, and one BLAS thread gives the same bits on any number of ranks.
-    with held, threadpool_limits(1, user_api="blas"):
+    with held, _class_threads(workspace.threads), threadpool_limits(1, user_api="blas"):
         yield workspace
     close_counters()

@@ -1,5 +1,7 @@
 """emcee (Foreman-Mackey et al. 2013), run until the chain after burn-in is 50 autocorrelation times long."""
 
+from math import ceil
+
 import numpy as np
 
 from hpclss.config.analysis import SamplerSettings
@@ -9,7 +11,8 @@ from hpclss.inference.target import Target
 
 AUTOCORRELATION_TIMES = 50
 _BURN_IN = 5  # autocorrelation times; the walkers start on the pilot's posterior
-_KEPT_STEPS = 100  # in one advance
+_KEPT_STEPS = 100  # in one advance, and before convergence is judged
+_USUAL_COST = 16  # of a likelihood; a dearer one takes fewer steps
 _MOST_KEPT_STEPS = 20_000
 
 
@@ -30,8 +33,11 @@ def advance(target: Target, pilot: Chain, settings: SamplerSettings, seed: int, 
     moves = [(emcee.moves.DEMove(), 0.8), (emcee.moves.StretchMove(), 0.2)]
     sampler = emcee.EnsembleSampler(walkers, dimensions, target.log_posterior, moves=moves, vectorize=True)
     start = emcee.State(state["steps"][-1], random_state=np.random.RandomState(seed).get_state())
-    sampler.run_mcmc(start, _KEPT_STEPS, thin_by=thin, skip_initial_state_check=True)
+    count = ceil(_KEPT_STEPS * min(1, _USUAL_COST / target.cost))
+    sampler.run_mcmc(start, count, thin_by=thin, skip_initial_state_check=True)
     steps = np.concatenate([state["steps"], sampler.get_chain()])
+    if len(steps) <= _KEPT_STEPS:
+        return {"steps": steps}
 
     time = max(1.0, emcee.autocorr.integrated_time(steps, tol=0).max())
     kept = steps[int(np.ceil(_BURN_IN * time)) :]
