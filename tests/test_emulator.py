@@ -32,7 +32,7 @@ def test_the_default_design_reproduces_any_cubic_from_few_class_runs(names, clas
     design, forms = regression_design(cloud, names, degree=3), random.normal(size=(3, n, 2))
 
     def cubic(x):
-        return np.prod(1 + x @ forms, axis=0)
+        return np.prod(1 + np.where(np.equal(names, "ln10As"), np.exp(x - 3), x) @ forms, axis=0)
 
     np.testing.assert_allclose(emulate(design, cubic)(cloud), cubic(cloud), atol=1e-7)
     assert len({tuple(row) for row in design.points[:, ~np.isin(names, ["ln10As", "n_s"])]}) == class_runs

@@ -13,7 +13,7 @@ from launch import run
 from hpclss.config.analysis import SamplerSettings
 from hpclss.config.cosmology import Prior
 from hpclss.errors import StopRequested
-from hpclss.inference.pilot import explore
+from hpclss.inference.pilot import explore, outgrew
 from hpclss.inference.samplers import SAMPLERS, multinest
 from hpclss.inference.target import Target
 from hpclss.stages import sampling
@@ -173,6 +173,13 @@ def test_ranks_share_the_pilot_and_get_the_same_bits(tmp_path):
     np.testing.assert_array_equal([first["z"], second["z"]], [alone.z] * 2)
     assert first["rows"] + second["rows"] == sum(rows)
     assert 0.4 < first["rows"] / sum(rows) < 0.6
+
+
+def test_a_chain_outgrows_a_pilot_that_is_narrow_or_off_centre(pilot):
+    chain = explore(TARGET, seed=2)
+    assert not outgrew(TARGET, chain, pilot)
+    assert outgrew(TARGET, chain, replace(pilot, z=pilot.z * [1, 1, 0.7, 1, 1, 1]))
+    assert outgrew(TARGET, chain, replace(pilot, z=pilot.z + pilot.z.std() * np.eye(6)[4]))
 
 
 def test_a_pilot_that_ends_after_a_stop_is_kept(tmp_path, monkeypatch):

@@ -18,8 +18,8 @@ from hpclss.inference.pilot import explore
 from hpclss.inference.region import confined
 from hpclss.likelihood.mixture import fit_mixture
 from hpclss.numerics.surface import Surface
+from hpclss.stages.accuracy import _test_points
 from hpclss.stages.external import read_external
-from hpclss.stages.fit import _test_points
 from hpclss.theory.quantities import today
 from hpclss.theory.shapefit import compress, tilt
 

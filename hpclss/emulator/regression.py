@@ -10,7 +10,14 @@ from scipy.special import ndtr, ndtri
 from hpclss.config.cosmology import Prior
 from hpclss.core import Array
 from hpclss.emulator.design import Design, by_kind, needs_class
-from hpclss.numerics.chart import AFTER_EPOCHS, NO_CHART, early_equation_of_state, extend_rows, typical_changes
+from hpclss.numerics.chart import (
+    AFTER_EPOCHS,
+    NO_CHART,
+    amplitude_chart,
+    early_equation_of_state,
+    extend_rows,
+    typical_changes,
+)
 from hpclss.numerics.surface import Surface, constant_surface, monomial_factors
 
 # Before any fit, the cloud is about as wide as the posterior of one survey-sized sample.
@@ -69,9 +76,10 @@ def widened(cloud: Array, covariance: Array, priors: Mapping[str, Prior], chart:
 def _frame(cloud: Array, names: Sequence[str], degree: int, chart: Array = NO_CHART) -> Surface:
     """Coordinates in which the cloud is round, and all but its furthest strays lie in the unit ball.
 
-    A chart adds two, and none is stretched beyond what a survey can detect.
+    A chart adds two, and none is stretched beyond what a survey can detect. Without one, A_s stands in for ln10As.
     """
-    extended = extend_rows(cloud, chart) if chart.size else cloud
+    used = amplitude_chart(names) if "ln10As" in names and not chart.size else chart
+    extended = extend_rows(cloud, used) if used.size else cloud
     offsets = extended - (centre := extended.mean(axis=0))
     if chart.size:
         widths = by_kind(FIRST_WIDTHS | dict.fromkeys(["ln10As", "w0", "wa"], np.inf), names)
@@ -79,18 +87,19 @@ def _frame(cloud: Array, names: Sequence[str], degree: int, chart: Array = NO_CH
         _, spreads, axes = np.linalg.svd(offsets / units / np.sqrt(len(cloud)), full_matrices=False)
         scaling = (axes / np.maximum(spreads, 1)[:, None] / units)[: len(names) + 2]
     else:
-        scaling = np.linalg.inv(np.linalg.cholesky(offsets.T @ offsets / len(cloud)))
+        kept = np.delete(np.eye(len(centre)), used.astype(int), axis=0)
+        scaling = np.linalg.solve(np.linalg.cholesky(kept @ offsets.T @ offsets @ kept.T / len(cloud)), kept)
     reach = np.quantile(np.linalg.norm(offsets @ scaling.T, axis=1), 0.995)
-    return Surface(centre, scaling / reach, monomial_factors(len(scaling), degree), np.zeros(0), chart)
+    return Surface(centre, scaling / reach, monomial_factors(len(scaling), degree), np.zeros(0), used)
 
 
 def _most_informative(cloud: Array, frame: Surface, count: int) -> Array:
     """`count` rows of `cloud` a pass that determine a polynomial well: approximate Fekete points, by pivoted QR."""
     radius, monomials = np.linalg.norm(frame.coordinates(cloud), axis=1), frame.monomials(cloud)
     remaining, chosen = np.flatnonzero(radius <= 1), []
-    basis = (monomials if frame.chart.size else linalg.qr(monomials, mode="economic")[0]) * np.exp(-2 * radius**2)[
-        :, None
-    ]
+    nearly_dependent = len(frame.scaling) > frame.inputs
+    basis = monomials if nearly_dependent else linalg.qr(monomials, mode="economic")[0]
+    basis = basis * np.exp(-2 * radius**2)[:, None]
     for _ in range(_PASSES):
         order = linalg.qr(basis[remaining].T, mode="r", pivoting=True)[1]
         chosen.append(remaining[order[:count]])

@@ -23,6 +23,7 @@ _PARTICLES = 600
 _SURVIVING = 0.5  # the effective share of particles kept in each step of cooling
 _MOST_SWEEPS_A_DIMENSION = 10
 _SCALES = np.array([0.15, 0.5, 1.0])  # of the best step for a Gaussian; the short ones serve curved posteriors
+_OUTGROWN = 1.2  # times a pilot's width, which scatters by about 0.05
 _HOPPING = 0.2  # the share of a tracer's steps that span the whole way between two particles, and so between modes
 
 
@@ -137,3 +138,10 @@ def explore(target: Target, seed: int) -> Chain:
         _mix(path, z, logs, 1.0, 0.6, random)
         snapshots.append(z.copy())
     return Chain(np.concatenate(snapshots), np.full(3 * count, 1 / (3 * count)), effective_samples=count)
+
+
+def outgrew(target: Target, chain: Chain, pilot: Chain) -> bool:
+    """Whether `chain` spreads about the pilot's mean well beyond the pilot's own width, in any shared parameter."""
+    aim = pilot.weights @ target.points(pilot.z)
+    found, expected = (each.weights @ (target.points(each.z) - aim) ** 2 for each in (chain, pilot))
+    return bool((found > _OUTGROWN**2 * expected)[target.known.owners == 0].any())

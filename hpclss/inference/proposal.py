@@ -1,8 +1,8 @@
 """A map from the unit cube to a distribution like the pilot's posterior, with heavier tails.
 
 Each parameter in turn is a Student t with two degrees of freedom about its regression on the earlier ones that are
-shared or of its own tracer, cut to its prior's bounds. The regression is quadratic in the first few, so the map follows
-a curved degeneracy; where it loses one, the heavy tails still reach it.
+shared or of its own tracer, cut to its prior's bounds. The regression has the products and cubes of the first few, so
+the map follows a curved degeneracy; where it loses one, the heavy tails still reach it.
 """
 
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from hpclss.numerics.jit import kernel
 
 # Parameters that open degeneracies come first, because the others are smooth functions of them and not the reverse.
 _LEADING = ("w0", "wa", "Omega_k", "m_nu", "n_s", "omega_b", "omega_cdm", "h")
-_CURVED = 7  # how many of the first parameters enter quadratically
+_CURVED = 7  # how many of the first parameters bring products and cubes
 _SATURATION = 4.0  # standard deviations, beyond which a curve goes on straight
 
 
@@ -35,7 +35,7 @@ class Proposal(NamedTuple):
 def regressor_count(place: int) -> int:
     """The regressors that so many parameters bring, with the constant."""
     curved = min(place, _CURVED)
-    return 1 + place + curved * (curved + 1) // 2
+    return 1 + place + curved * (curved + 3) // 2
 
 
 @kernel
@@ -47,6 +47,7 @@ def _add_regressors(place: int, value: float, soft: Array, regressors: Array) ->
         soft[place] = value / np.sqrt(1 + (value / _SATURATION) ** 2)
         for earlier in range(place + 1):
             regressors[first + 1 + earlier] = soft[place] * soft[earlier]
+        regressors[first + 2 + place] = soft[place] ** 3
 
 
 @kernel

@@ -3,6 +3,8 @@
 These parameters have long curved degeneracies, along which the spectrum is a poor polynomial in them but a good one in
 distances over the sound horizon, growth rate and amplitude. The history need only be smooth and nearly right: the
 polynomial takes up the difference from CLASS.
+
+A chart of one number instead adds A_s alone, in which the terms are nearly quadratic however widely it varies.
 """
 
 from collections.abc import Mapping, Sequence
@@ -26,6 +28,11 @@ def make_chart(names: Sequence[str], fixed: Mapping[str, float], redshifts: Sequ
     return np.array([*indices, *(fixed[name] for name in PARAMETERS), *np.sort(-np.log1p(redshifts))])
 
 
+def amplitude_chart(names: Sequence[str]) -> Array:
+    """The chart that adds exp(ln10As)."""
+    return np.array([names.index("ln10As")], float)
+
+
 def typical_changes(chart: Array) -> Array:
     """For each added coordinate, a change that a galaxy survey can just detect."""
     return np.array([*[0.05, 0.01, 0.015, 0.04] * (len(chart) - 2 * len(PARAMETERS)), 0.02, 0.005, 0.1])
@@ -42,7 +49,7 @@ def early_equation_of_state(points: Array, chart: Array) -> Array:
 
 @kernel
 def added_size(chart: Array) -> int:
-    return _PER_EPOCH * (len(chart) - 2 * len(PARAMETERS)) + AFTER_EPOCHS if len(chart) else 0
+    return _PER_EPOCH * (len(chart) - 2 * len(PARAMETERS)) + AFTER_EPOCHS if len(chart) > 1 else len(chart)
 
 
 @kernel
@@ -117,6 +124,8 @@ def extend_rows(points: Array, chart: Array) -> Array:
     for row in range(len(points)):
         for column in range(points.shape[1]):
             extended[row, column] = points[row, column]
-        if len(chart):
+        if len(chart) == 1:
+            extended[row, -1] = np.exp(points[row, int(chart[0])])
+        elif len(chart):
             extend(points[row], chart, extended[row, points.shape[1] :])
     return extended

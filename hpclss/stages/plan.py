@@ -2,10 +2,10 @@
 
 from hpclss.config.analysis import Analysis
 from hpclss.inference.samplers import choose_sampler
+from hpclss.stages.accuracy import TEST_SAMPLES
 from hpclss.stages.calibrate import calibration_keys
 from hpclss.stages.checks import check_analysis
 from hpclss.stages.exact import class_task, class_tasks
-from hpclss.stages.fit import TEST_SAMPLES
 from hpclss.stages.grid import emulator_key
 from hpclss.stages.inputs import check_inputs, load_inputs
 from hpclss.stages.methods import spectrum_problems
