@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import ducc0
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from hpclss.core import Array, Catalogue
 from hpclss.measure.assignment import FRACTION_BITS, LANES, tabulate
@@ -23,7 +24,9 @@ _FRACTION = (1 << FRACTION_BITS) - 1
 _COORDINATE_BITS = 26  # a cell index and a fraction
 _COORDINATE = (1 << _COORDINATE_BITS) - 1
 _STRIP_BITS = 3  # points are sorted into strips of 8 rows along z
+_STRIP = 1 << _STRIP_BITS
 _CROWDED = 1 << 14  # points in a strip beyond which single-precision sums could lose 0.01%
+_CHUNK = 1 << 11  # points of a crowded strip between its moves to double precision
 _Grid = tuple[int, int, float, float]  # nodes along an axis, strips in a plane, 1 / box size, shift / box size
 
 
@@ -34,25 +37,29 @@ class _SortedPoints:
     Attributes:
         packed: For each point, the fraction of x, then y and z in fixed point; shape (n,).
         weights: Shape (n,), with a mean of one; or None.
-        plane_starts: Index of each plane's first point, shape (mesh + 1,).
-        crowded: Whether each plane must be summed in double precision, shape (mesh,).
+        starts: Index of the first point of each strip of each plane, and of the next plane; shape (mesh, strips + 1).
     """
 
     packed: Array
     weights: Array | None
-    plane_starts: Array
-    crowded: Array
+    starts: Array
+
+
+def mode_starts(highest: int) -> Array:
+    """Where each n_y from -`highest` up starts among a plane's kept modes: n_z ≥ 0 with |n| < `highest` + 1."""
+    n_y = np.arange(-highest, highest + 1)
+    return np.concatenate([[0], np.cumsum(np.ceil(np.sqrt((highest + 1) ** 2 - n_y**2)), dtype=int)])
 
 
 def transform_planes(catalogue: Catalogue, plan: MeshPlan, shift: float = 0.0) -> Array:
     """Assign the points, moved by `shift` cells along each axis, and transform the mesh in y and z.
 
     Returns:
-        Shape (2m + 1, mesh, m + 1) for m = `plan.highest_mode`: k_y from -m to m, x, and k_z from 0 to m. Weights are
-        scaled to a mean of one. Every mode carries a phase that depends on the kernel alone, and cancels in a spectrum.
+        For each x, the modes of `mode_starts`. Weights are scaled to a mean of one. Every mode carries a phase that
+        depends on the kernel alone, and cancels in a spectrum.
     """
-    mesh, highest, count = plan.mesh, plan.highest_mode, len(catalogue.positions)
-    modes = np.zeros((2 * highest + 1, mesh, highest + 1), np.complex64)
+    mesh, count = plan.mesh, len(catalogue.positions)
+    modes = np.zeros((mesh, mode_starts(plan.highest_mode)[-1]), np.complex64)
     weight_scale = count / total_weight(catalogue)
     for start in range(0, count, batch_size(mesh)):
         batch = slice(start, start + batch_size(mesh))
@@ -63,35 +70,22 @@ def transform_planes(catalogue: Catalogue, plan: MeshPlan, shift: float = 0.0) -
 
 def _add_planes(points: _SortedPoints, plan: MeshPlan, modes: Array) -> None:
     assignment = tabulate(plan.assignment)
-    mesh, width, highest = plan.mesh, assignment.width, plan.highest_mode
-    tables = {
-        precision: [np.roll(assignment.table.astype(precision), lane, axis=1) for lane in range(LANES)]
-        for precision in (np.float32, np.float64)
-    }
-
-    def assign(x: int, ring: Array) -> None:
-        start, stop = points.plane_starts[x % mesh : x % mesh + 2]
-        rotated = tables[ring.dtype.type]
-        _assign(points.packed, points.weights, start, stop, rotated[x % LANES], rotated[0], tuple(range(width)), ring)
+    mesh, width, starts = plan.mesh, assignment.width, mode_starts(plan.highest_mode)
+    tables = np.array([np.roll(assignment.table, lane, axis=1) for lane in range(LANES)], np.float32)
+    stencil = tuple(range(width))
 
     def transform_slab(slab: range) -> None:
-        ring = aligned_zeros((mesh + width, mesh + width, LANES), np.float32)
-        precise_ring = aligned_zeros(ring.shape, np.float64) if points.crowded.any() else ring
+        ring = aligned_zeros((mesh + _STRIP + width, mesh + width, LANES), np.float32)
         plane = np.empty(ring.shape[:2], np.float32)
         rows = np.empty((mesh, mesh // 2 + 1), np.complex64)
-        kept = rows[:, : highest + 1]
+        kept = rows[:, : plan.highest_mode + 1]
         for x in range(slab.start - width + 1, slab.stop):  # points reach the next width - 1 planes
-            if points.crowded[x % mesh]:
-                assign(x, precise_ring)
-                _drain(precise_ring.reshape(-1), ring.reshape(-1))
-            else:
-                assign(x, ring)
-            _take_plane(ring, x % LANES, mesh, plane)
+            _finish_plane(points.packed, points.weights, points.starts[x], tables, stencil, x % LANES, ring, plane)
             if x >= slab.start:
+                _wrap(plane, mesh)
                 ducc0.fft.r2c(plane[:mesh, :mesh], axes=(1,), out=rows)
                 ducc0.fft.c2c(kept, axes=(0,), out=kept)
-                modes[:highest, x] += kept[mesh - highest :]
-                modes[highest:, x] += kept[: highest + 1]
+                _keep(rows, starts, modes[x])
 
     thread_map(transform_slab, split(mesh, plan.threads), plan.threads)
 
@@ -116,7 +110,7 @@ def _sort(positions: Array, weights: Array | None, weight_scale: float, plan: Me
         _scatter(positions[chunks[index]], given, weight_scale, grid, cursors[index], packed, sorted_weights)
 
     thread_map(scatter, range(len(chunks)), plan.threads)
-    return _SortedPoints(packed, sorted_weights, starts[::strips], totals.reshape(-1, strips).max(axis=1) > _CROWDED)
+    return _SortedPoints(packed, sorted_weights, sliding_window_view(starts, strips + 1)[::strips].copy())
 
 
 @kernel
@@ -163,6 +157,34 @@ def _scatter(
 
 
 @kernel
+def _finish_plane(
+    packed: Array,
+    weights: Array | None,
+    starts: Array,
+    tables: Array,
+    stencil: tuple[int, ...],
+    lane: int,
+    ring: Array,
+    plane: Array,
+) -> None:
+    """Add one plane's points to `ring`, and move its `lane` to `plane` strip by strip, while that is in the cache."""
+    strips = len(starts) - 1
+    for strip in range(strips):
+        start, stop, top = starts[strip], starts[strip + 1], strip * _STRIP
+        rows = ring[top : top + _STRIP + len(stencil)]
+        if stop - start < _CROWDED:
+            _assign(packed, weights, start, stop, tables[lane], tables[0], stencil, rows)
+        else:
+            total = np.zeros(rows.size)
+            for first in range(start, stop, _CHUNK):
+                _assign(packed, weights, first, min(first + _CHUNK, stop), tables[lane], tables[0], stencil, rows)
+                _drain(rows.reshape(-1), total)
+            _drain(total, rows.reshape(-1))
+        _take_lane(rows.reshape(-1), lane, plane[top : top + _STRIP].reshape(-1))
+    _take_lane(ring[strips * _STRIP :].reshape(-1), lane, plane[strips * _STRIP :].reshape(-1))
+
+
+@kernel
 def _assign(
     packed: Array,
     weights: Array | None,
@@ -171,37 +193,51 @@ def _assign(
     x_table: Array,
     table: Array,
     stencil: tuple[int, ...],
-    ring: Array,
+    rows: Array,
 ) -> None:
-    """Add one plane's points to `ring`. The length of `stencil` is the width, as a constant that unrolls the loops."""
+    """Add one strip's points to its `rows`. The length of `stencil` is the width, a constant that unrolls the loops."""
     for i in range(start, stop):
-        x, y, z = packed[i] >> 2 * _COORDINATE_BITS, (packed[i] >> _COORDINATE_BITS) & _COORDINATE, packed[i]
+        x, y, z = packed[i] >> 2 * _COORDINATE_BITS, packed[i] >> _COORDINATE_BITS, packed[i] & _COORDINATE
         along_x = to_registers(x_table[x & _FRACTION], LANES)
         along_z = to_registers(table[z & _FRACTION], LANES)
-        corner = (y >> FRACTION_BITS) * ring.shape[1] + ((z & _COORDINATE) >> FRACTION_BITS)
+        corner = (y >> FRACTION_BITS) % _STRIP * rows.shape[1] + (z >> FRACTION_BITS)
         for row in range(len(stencil)):
             share = table[y & _FRACTION, row] if weights is None else table[y & _FRACTION, row] * weights[i]
             for column in range(len(stencil)):
-                add_product(ring, (corner + row * ring.shape[1] + column) * LANES, along_x, (along_z[column], share))
+                add_product(rows, (corner + row * rows.shape[1] + column) * LANES, along_x, (along_z[column], share))
+
+
+@kernel
+def _add(source: Array, target: Array) -> None:
+    for i in range(len(target)):
+        target[i] += source[i]
 
 
 @kernel
 def _drain(source: Array, target: Array) -> None:
-    for i in range(len(source)):
-        target[i] += source[i]
-        source[i] = 0
+    _add(source, target)
+    source[:] = 0
 
 
 @kernel
-def _take_plane(ring: Array, lane: int, mesh: int, plane: Array) -> None:
-    """Move a finished lane of `ring` to `plane`, and wrap what lies beyond the mesh onto its first rows and columns."""
-    nodes, taken = ring.reshape(-1), plane.reshape(-1)
+def _take_lane(nodes: Array, lane: int, taken: Array) -> None:
     for node in range(len(taken)):
         at = np.uint64(node * LANES + lane)
         taken[node], nodes[at] = nodes[at], 0
+
+
+@kernel
+def _wrap(plane: Array, mesh: int) -> None:
+    """Add what lies beyond the mesh to its first rows and columns."""
     for y in range(mesh, len(plane)):
-        for z in range(len(plane)):
-            plane[y - mesh, z] += plane[y, z]
-    for y in range(mesh):
-        for z in range(mesh, len(plane)):
-            plane[y, z - mesh] += plane[y, z]
+        _add(plane[y], plane[y - mesh])
+    for row in plane[:mesh]:
+        _add(row[mesh:], row[:-mesh])
+
+
+@kernel
+def _keep(rows: Array, starts: Array, modes: Array) -> None:
+    """Add a transformed plane's modes within the sphere to `modes`, in the order of `mode_starts`."""
+    highest = len(starts) // 2 - 1
+    for row in range(len(starts) - 1):
+        _add(rows[row - highest].view(np.float32), modes[starts[row] : starts[row + 1]].view(np.float32))

@@ -104,8 +104,8 @@ def plan_mesh(
         )
     mesh = int(mesh)
     highest = min(int(modes), (mesh - 1) // 2)
-    transforms = 8 * mesh * (2 * highest + 1) * (highest + 1) * (1 + cross) * (1 + interlaced)
-    planes = threads * (12 * LANES + 16) * (mesh + LANES) ** 2  # each thread's rings and sorting counts
+    transforms = 8 * mesh * ceil(np.pi / 2 * (highest + 2) ** 2) * (1 + cross) * (1 + interlaced)
+    planes = threads * (4 * LANES + 16) * (mesh + 2 * LANES) ** 2  # each thread's ring and sorting counts
     sums = 8 * 4 * (highest + 1) ** 2 * (SHELL_GROUPS + 6)
     memory = transforms + planes + sums + 12 * min(points, batch_size(mesh))
     return MeshPlan(box_size, mesh, highest, assignment, interlaced, threads, memory)

@@ -4,14 +4,13 @@ With k = k_fundamental × n for a vector of integers n, a shell is one value of 
 """
 
 from functools import reduce
-from math import isqrt
 
 import ducc0
 import numpy as np
 
 from hpclss.core import Array, Catalogue
 from hpclss.measure.assignment import tabulate
-from hpclss.measure.mesh import transform_planes
+from hpclss.measure.mesh import mode_starts, transform_planes
 from hpclss.measure.plan import SHELL_GROUPS, MeshPlan
 from hpclss.measure.threads import thread_map
 from hpclss.numerics.jit import kernel
@@ -28,15 +27,15 @@ def sum_shells(catalogues: list[Catalogue], plan: MeshPlan, axis: int) -> Array:
     shifts = (0.0, 0.5) if plan.interlaced else (0.0,)
     fields = [[transform_planes(catalogue, plan, shift) for shift in shifts] for catalogue in catalogues]
     inverse_window = tabulate(plan.assignment).window(2 * np.pi / mesh * np.arange(highest + 1)) ** -2
-    shells = (highest + 1) ** 2
+    shells, starts = (highest + 1) ** 2, mode_starts(highest)
     half_cell = np.exp(1j * np.pi * np.fft.fftfreq(mesh)).astype(np.complex64)  # undoes the shift along one axis
 
     def finish_transform(meshes: list[Array], n_y: int) -> Array:
         """The modes (k_x, k_z) at one k_y, summed over the interlaced meshes."""
-        depth = isqrt(shells - 1 - n_y**2) + 1
-        modes = [ducc0.fft.c2c(planes[highest + n_y, :, :depth], axes=(0,)) for planes in meshes]
+        start, stop = starts[highest + n_y], starts[highest + n_y + 1]
+        modes = [ducc0.fft.c2c(planes[:, start:stop], axes=(0,)) for planes in meshes]
         if plan.interlaced:
-            modes[0] += modes[1] * np.outer(half_cell * half_cell[n_y], half_cell[:depth])
+            modes[0] += modes[1] * np.outer(half_cell * half_cell[n_y], half_cell[: stop - start])
         return modes[0]
 
     def sum_group(group: int) -> Array:
