@@ -150,6 +150,7 @@ def correlation(v):
     """Table 10 at s_min = 30, and ξ against P(k)."""
     fit = v.fit("desi_xi")
     against_table(v, "ξ", fit, LCDM, TABLE_10)
+    against_table(v, "ξ, no mock factors", v.fit("desi_xi", "tracers.LRG.covariance.mocks=null"), LCDM, TABLE_10)
     v.hold("largest shift from the P(k) fit / σ", largest_shift(fit, v.fit("desi_lcdm", *only("LRG")), LCDM), upper=0.7)
 
 
