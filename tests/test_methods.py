@@ -95,7 +95,8 @@ def test_cuts_and_theoretical_error_leave_a_correlation_function_alone(folder):
     fit = json.loads((folder / "out/scans/s_min/scan.json").read_text())["fits"]["80"]
     assert {name: tracer["n_data"] for name, tracer in fit["tracers"].items()} == {"P": 36, "xi0.8": 10}
     assert list(fit["theory_error"]) == ["P"]
-    command(folder, "run", settings=settings)
+    command(folder, "run", settings=(xi, "theory_error={}"))
+    assert abs(shift(json.loads((folder / "out/summary.json").read_text()), "ln10As", 3.0)) < 1
     assert (folder / "out/report/envelope.pdf").exists()
     assert "no tracer has a corr" in command(folder, "scan", "s_min", "80", status=2).stderr
     assert "own folder" in command(folder, "report", "--overlay", "out", status=2).stderr

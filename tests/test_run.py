@@ -184,7 +184,8 @@ def test_a_restart_on_another_kind_of_processor_keeps_its_samples(finished, copy
 @needs_x86
 def test_ranks_on_different_kinds_of_processor_work_together(finished, copy):
     forget(copy, "loops", "emulator", "calibrate", "key", "pilot", "evidence", summary_of(copy)["sampler"])
-    fit, other = (HPCLSS, "fit", "analysis.yaml"), [f"{name}={value}" for name, value in OTHER_PROCESSOR.items()]
+    fit = (HPCLSS, "fit", "analysis.yaml", "--set", "profile=[ln10As]")  # whose keys hash a best fit
+    other = [f"{name}={value}" for name, value in OTHER_PROCESSOR.items()]
     result = run("mpirun", "-n", 1, *fit, ":", "-n", 1, "env", *other, *fit, cwd=copy)
     assert result.returncode == 0, result.stderr
     for name in TRUTH:

@@ -36,7 +36,8 @@ def pilot():
 
 
 def sample(folder, pilot, settings=SETTINGS, target=TARGET, key="key"):
-    return sampling.sample(Workspace(folder), target, pilot, settings, key)[0]
+    workspace = Workspace(folder)
+    return sampling.sample(workspace, target, pilot, sampling.with_runs(workspace, settings, key), key)[0]
 
 
 def stop():

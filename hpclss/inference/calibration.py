@@ -53,7 +53,7 @@ def profile_cuts(data: DataSet, parameters: int) -> Array:
     return cuts[first[sizes >= parameters + _FEWEST_DOF]]
 
 
-def _fit_nuisance(
+def fit_nuisance(
     block: Block, cut: float, mocks: int | None, near: Mapping[str, float] | None = None
 ) -> tuple[dict[str, float], float]:
     """The best nuisance parameters and their data χ², from the entries below `cut`."""
@@ -83,18 +83,18 @@ def calibrate(block: Block, covariance_of_mean: Array, mocks: int | None, k_fid:
     """
     of_mean = replace(block, data=replace(block.data, covariance=covariance_of_mean))
     cuts = profile_cuts(block.data, len(block.priors))
-    chi2 = np.array([_fit_nuisance(of_mean, cut, mocks)[1] for cut in cuts])
+    chi2 = np.array([fit_nuisance(of_mean, cut, mocks)[1] for cut in cuts])
     dof = np.array([entries_below(block.data, cut).sum() - len(block.priors) for cut in cuts])
     if k_fid is None:
         k_fid = round(float(max((two_loop_scale(cuts, chi2, dof) or cuts[-1]) - MARGIN, cuts[0])), 6)
-    nuisance, _ = _fit_nuisance(block, k_fid, mocks)
+    nuisance, _ = fit_nuisance(block, k_fid, mocks)
     model = block.model(nuisance)
     return Calibration(k_fid, smooth_residual(block.data, model), nuisance, model, cuts, chi2, dof)
 
 
 def recalibrate(block: Block, mocks: int | None, earlier: Calibration) -> Calibration:
     """The same at a nearby cosmology, quickly: with the `earlier` profile and k_fid."""
-    nuisance, _ = _fit_nuisance(block, earlier.k_fid, mocks, earlier.nuisance)
+    nuisance, _ = fit_nuisance(block, earlier.k_fid, mocks, earlier.nuisance)
     model = block.model(nuisance)
     return replace(earlier, amplitudes=smooth_residual(block.data, model), nuisance=nuisance, model=model)
 

@@ -19,7 +19,7 @@ _CONTENTS = ".contents.json"
 
 
 def _contents(folder: Path) -> Record:
-    """The key of the summary from which `folder` was written, and the files that were."""
+    """The key of the summary from which `folder` was written, and the sizes of the files that were."""
     try:
         return json.loads((folder / _CONTENTS).read_bytes())
     except (OSError, ValueError):
@@ -29,8 +29,8 @@ def _contents(folder: Path) -> Record:
 def is_current(folder: Path, summary: Record) -> bool:
     """Whether `folder` was written from `summary`, and is whole."""
     contents = _contents(folder)
-    paths = [folder / name for name in contents["files"]]
-    return contents["summary"] == key_of(summary) and all(path.is_file() and path.stat().st_size for path in paths)
+    sizes = {name: path.stat().st_size for name in contents["files"] if (path := folder / name).is_file()}
+    return contents == {"summary": key_of(summary), "files": sizes}
 
 
 def _write(folder: Path, files: dict[str, bytes], summary: Record) -> None:
@@ -41,7 +41,8 @@ def _write(folder: Path, files: dict[str, bytes], summary: Record) -> None:
             path.unlink()
     for name, contents in files.items():
         write_atomically(folder / name, contents)
-    write_atomically(folder / _CONTENTS, json.dumps({"summary": key_of(summary), "files": list(files)}).encode())
+    sizes = {name: len(contents) for name, contents in files.items()}
+    write_atomically(folder / _CONTENTS, json.dumps({"summary": key_of(summary), "files": sizes}).encode())
 
 
 def write_chains(folder: Path, run: Run) -> None:

@@ -31,6 +31,8 @@ def _check_calibration(problem: Problem) -> None:
         return
     for name in settings.k_fid if isinstance(settings.k_fid, dict) else ():
         check_choice("theory_error.k_fid", name, problem.analysis.tracers)
+        if name in problem.tracers.keys() - problem.power_spectra.keys():
+            raise InputError(f"theory_error.k_fid: {name} is a correlation function, which keeps its sharp cut")
     for name in settings.cosmology:
         if tracer_of(name) in set(problem.analysis.tracers) - set(problem.tracers):
             continue  # ShapeFit's, of another tracer

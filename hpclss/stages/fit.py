@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from hpclss.config.analysis import SamplerSettings
 from hpclss.core import Array
 from hpclss.cosmology import solve_once
 from hpclss.emulator.choice import better_design, further_design
@@ -26,7 +27,7 @@ from hpclss.stages.exact import linear_theories
 from hpclss.stages.grid import build_emulator
 from hpclss.stages.likelihoods import TheoryError, emulated_likelihood, nuisance_likelihood
 from hpclss.stages.problems import Problem
-from hpclss.stages.sampling import compute_together, sample
+from hpclss.stages.sampling import compute_together, sample, with_runs
 from hpclss.stages.self_calibration import settle
 from hpclss.stages.workspace import Workspace
 from hpclss.store.keys import key_of
@@ -96,7 +97,7 @@ def _pilot(workspace: Workspace, target: Target, seed: int, key: str) -> Chain:
     return Chain(**compute_together(workspace, "pilot", key, target, lambda shared: vars(explore(shared, seed))))
 
 
-def _sampled(found: Fit, workspace: Workspace, emulated: Target, key: str) -> Fit:
+def _sampled(found: Fit, workspace: Workspace, emulated: Target, sampler: SamplerSettings, key: str) -> Fit:
     """From a pilot's fit to the sampler's, whose runs are aimed again if they follow a degeneracy much further."""
     problem, emulator, likelihood, target = found.problem, found.emulator, found.likelihood, emulated
     if problem.grid.design == "none":
@@ -104,7 +105,7 @@ def _sampled(found: Fit, workspace: Workspace, emulated: Target, key: str) -> Fi
         target = replace(target, cost=_exact_cost(problem.exact))
     for again in (False, True):
         aim, runs_key = found.chain, key_of(key, target is emulated, again)
-        chain, check = sample(workspace, target, aim, problem.analysis.sampler, runs_key, checked_on=emulated)
+        chain, check = sample(workspace, target, aim, sampler, runs_key, checked_on=emulated)
         error = emulator_chi2(problem, workspace, emulator, likelihood, chain)
         found = replace(found, chain=chain, emulator_chi2=error, evidence_check=check)
         if again or error > EMULATOR_TOLERANCE or not outgrew(target, chain, aim):
@@ -125,7 +126,7 @@ def fit(problem: Problem, workspace: Workspace, analysis_key: str, pilot_only: b
         target = confined(likelihood, exact.base, emulator)
         # Other analyses with this likelihood share its samples. A restart keeps them even on another kind of
         # processor, where the likelihood's last bits differ.
-        step = key_of(analysis_key, likelihood.names, attempt)
+        step = key_of(analysis_key, likelihood.priors, attempt)
         key = workspace.first_value("key", step, key_of(likelihood.identity, exact.base, sampler.seed))
         chain = _pilot(workspace, target, sampler.seed, key)
         cloud = target.points(chain.z)[:, :inputs]
@@ -140,7 +141,8 @@ def fit(problem: Problem, workspace: Workspace, analysis_key: str, pilot_only: b
         error = emulator_chi2(problem, workspace, emulator, likelihood, chain) if doubtful and covered else 0.0
         found = Fit(problem, emulator, errors, likelihood, chain, error, None)
         if covered and error <= EMULATOR_TOLERANCE and not pilot_only:
-            found = _sampled(found, workspace, target, key)
+            sampler = with_runs(workspace, sampler, key)
+            found = _sampled(found, workspace, target, sampler, key)
             cloud = found.points[resample(found.chain.weights, 4000, np.random.default_rng(0)), :inputs]
 
         if found.emulator_chi2 > EMULATOR_TOLERANCE:

@@ -47,8 +47,9 @@ def with_sampler(analysis: Analysis) -> Analysis:
 @contextmanager
 def _started(analysis: Analysis, patient: bool = False) -> Iterator[tuple[Workspace, str]]:
     """Check the analysis, take its output folder, and give that with the analysis's key."""
-    tasks, key = on_root(lambda: (task_keys(analysis, check_analysis(analysis)), analysis_key(analysis)))
+    tasks = on_root(lambda: task_keys(analysis, check_analysis(analysis)))
     with open_workspace(analysis.output, patient) as workspace:
+        key = on_root(lambda: analysis_key(analysis))
         on_root(lambda: note_tasks(workspace, key, tasks | noted_tasks(workspace, key)))  # an earlier job knew more
         yield workspace, key
 

@@ -34,7 +34,10 @@ def run_count(settings: SamplerSettings, ranks: int) -> int:
 def compute_together(
     workspace: Workspace, label: str, key: str, target: Target, function: Callable[[Target], Record]
 ) -> Record:
-    """One stored result of `target`. Rank 0 runs `function`, and all share its batches of likelihoods. Collective."""
+    """One stored result of `target`. Rank 0 runs `function`, and all share its batches of likelihoods. Collective.
+
+    `function` itself must raise no InputError, which would leave the other ranks waiting for a batch.
+    """
 
     def in_parts(by_share: bool, rows: Array) -> Array:
         evaluate = target.known.shares if by_share else target.likelihood
@@ -64,9 +67,9 @@ def compute_together(
     return record
 
 
-def _with_runs(workspace: Workspace, settings: SamplerSettings, key: str) -> SamplerSettings:
+def with_runs(workspace: Workspace, settings: SamplerSettings, key: str) -> SamplerSettings:
     """The first job to sample fixes the number of runs, so that a restart on other ranks gives the same posterior."""
-    runs = workspace.first_value("runs", key_of(key, settings), run_count(settings, workspace.ranks))
+    runs = settings.runs or workspace.first_value("runs", key_of(key, settings), run_count(settings, workspace.ranks))
     return settings.model_copy(update={"runs": runs})
 
 
@@ -108,12 +111,11 @@ def sample(
 ) -> tuple[Chain, tuple[float, float]]:
     """The merged runs, and ln Z with its error by importance sampling. `key` identifies the target. Collective.
 
-    The check takes `checked_on`, a cheaper twin of the target, if there is one.
+    `settings` are from `with_runs`. The check takes `checked_on`, a cheaper twin of the target, if there is one.
 
     A nested-sampling evidence that fails this check means that the ellipsoids clipped the posterior, so the runs are
     repeated with wider ones. If they still fail, or the sampler gives no evidence, the chain takes the check's.
     """
-    settings = _with_runs(workspace, settings, key)
     for _ in range(_MOST_ATTEMPTS):
         chain = _sample_runs(workspace, target, pilot, settings, key)
         value, error = _check_evidence(workspace, checked_on or target, chain, settings.seed, key_of(key, settings))

@@ -9,7 +9,7 @@ import numpy as np
 from hpclss.core import Array, Record
 from hpclss.emulator.design import by_kind
 from hpclss.emulator.regression import FIRST_WIDTHS
-from hpclss.inference.calibration import Calibration, fixed_point, recalibrate
+from hpclss.inference.calibration import Calibration, fit_nuisance, fixed_point, recalibrate
 from hpclss.inference.optimiser import best_fit
 from hpclss.inference.target import Target
 from hpclss.numerics.surface import Surface
@@ -32,6 +32,10 @@ def _settle(problem: Problem, emulator: Surface, errors: Mapping[str, TheoryErro
 
     def terms_at(point: Array) -> dict[str, Array]:
         return exact.split(emulator(point[None])[0])
+
+    for name in problem.tracers.keys() - errors.keys():  # a correlation function has no calibration to start from
+        block = mock_block(problem, name, terms_at(starting_point(problem))[name])
+        nuisance |= fit_nuisance(block, np.inf, problem.tracers[name].covariance_mocks)[0]
 
     def best_given(found: Mapping[str, Calibration], point: Array) -> Array:
         terms, moved = terms_at(point), dict(errors)

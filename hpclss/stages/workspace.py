@@ -86,7 +86,7 @@ class Workspace:
         """
         keys = self.once(lambda: [task.key for task in tasks])
         homes = self._complete(label, [replace(task, key=key) for task, key in zip(tasks, keys, strict=True)])
-        return Shelf(homes | {task.key: homes[key] for task, key in zip(tasks, keys, strict=True)})
+        return Shelf(homes, {task.key: key for task, key in zip(tasks, keys, strict=True)})
 
     def _complete(self, label: str, tasks: Sequence[Task]) -> dict[str, Path]:
         files = self.once(lambda: shelf_files(self.work / label))

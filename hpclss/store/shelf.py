@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
@@ -52,11 +52,17 @@ def homes_in(paths: Iterable[Path]) -> dict[str, Path]:
 
 @dataclass(frozen=True)
 class Shelf(Mapping[str, Record]):
-    """The results in a folder. Each is read from disk when asked for, so none has to stay in memory."""
+    """The results in a folder. Each is read from disk when asked for, so none has to stay in memory.
+
+    Attributes:
+        aliases: Other keys by which some of them can be read.
+    """
 
     homes: dict[str, Path]
+    aliases: dict[str, str] = field(default_factory=dict)
 
     def __getitem__(self, key: str) -> Record:
+        key = self.aliases.get(key, key)
         return read_record(self.homes[key], key)
 
     def __contains__(self, key: object) -> bool:
