@@ -50,7 +50,7 @@ def galaxies(sample: Sample) -> dict[str, Rule]:
 
 
 def boss(sample: Sample) -> dict[str, Rule]:
-    """Those of the public BOSS DR12 likelihood of Philcox et al. (2020), for a volume too small to go without."""
+    """The widths of the public BOSS DR12 likelihood of Philcox et al. (2020), on biases not scaled by √A_s."""
     normals = {"b2": (0, 1), "bG2": (0, 1), "b4": (500, 500), "Pshot": (0, 5000)}
     normals |= {f"c{ell}": (30 if ell == 2 else 0, 30) for ell in sample.ells}
     return {"b1": Prior(uniform=(1, 4)), **{name: Prior(normal=normal) for name, normal in normals.items()}}
