@@ -126,7 +126,7 @@ def fit(problem: Problem, workspace: Workspace, analysis_key: str, pilot_only: b
         target = confined(likelihood, exact.base, emulator)
         # Other analyses with this likelihood share its samples. A restart keeps them even on another kind of
         # processor, where the likelihood's last bits differ.
-        step = key_of(analysis_key, likelihood.priors, attempt)
+        step = key_of(analysis_key, likelihood.priors, pilot_only, attempt)
         key = workspace.first_value("key", step, key_of(likelihood.identity, exact.base, sampler.seed))
         chain = _pilot(workspace, target, sampler.seed, key)
         cloud = target.points(chain.z)[:, :inputs]
