@@ -13,12 +13,10 @@ import tracemalloc
 from functools import partial
 from pathlib import Path
 
-import workloads
-
-os.environ |= workloads.ONE_CORE_A_RANK
-
 import h5py
 import numpy as np
+import workloads
+from threadpoolctl import threadpool_limits
 
 import hpclss
 from hpclss.config.inputs import Layout
@@ -113,6 +111,6 @@ def readers(folder):
 
 if __name__ == "__main__":
     workloads.arguments_of(__doc__).parse_args()
-    models()
-    with tempfile.TemporaryDirectory() as scratch:
+    with threadpool_limits(1), tempfile.TemporaryDirectory() as scratch:
+        models()
         readers(Path(scratch))

@@ -10,14 +10,14 @@ import numpy as np
 
 from hpclss.core import Array, Catalogue
 from hpclss.measure.catalogue import total_weight
-from hpclss.measure.simd import add_product, aligned_zeros
+from hpclss.measure.simd import add_product, aligned_zeros, to_registers
 from hpclss.measure.threads import thread_map
 from hpclss.numerics.jit import kernel
 
 _RUN = 64  # neighbours in a typical run: longer ones waste distances, shorter ones the loop's start
 _BATCH = 512  # pairs binned at a time, within the first-level cache
 _LOOKUP = 8192  # steps in s² of the table that finds a pair's bin
-_COPIES = 4  # of the sums, so that successive pairs in one bin do not wait for each other
+_COPIES = 8  # of the sums, so that successive pairs in one bin do not wait for each other
 
 
 def count_pairs(catalogue: Catalogue, box_size: float, edges: Array, axis: int, threads: int) -> Array:
@@ -149,9 +149,13 @@ def _bin_batch(
     for pair in range(filled):  # vectorised, which the additions below cannot be
         steps[pair] = np.int32(min(batch[0, pair] * per_step, _LOOKUP + 1.0))
         batch[1, pair] /= batch[0, pair] + 1e-300  # μ², taken as 0 for coincident points
-    for pair in range(filled):
+    for pair in range(filled):  # from steps to bins
         index = lookup[steps[pair]]
-        if index < 0:
-            index = np.searchsorted(edges_squared, batch[0, pair], side="right")
-        mu_squared, weight = batch[1, pair], 1.0 if weights is None else batch[2, pair]
-        add_product(sums, (index * _COPIES + pair % _COPIES) * 4, (1.0, mu_squared, mu_squared**2, 0.0), (weight,))
+        steps[pair] = np.searchsorted(edges_squared, batch[0, pair], side="right") if index < 0 else index
+    steps[filled:] = 0  # the rest of the last group goes to the bin that is thrown away
+    for group in range(0, filled, _COPIES):
+        bins = to_registers(steps[np.uint64(group) :], _COPIES)  # read first, so that no load waits on a store
+        for copy in range(_COPIES):
+            slot = np.uint64(group + copy)
+            mu_squared, weight = batch[1, slot], 1.0 if weights is None else batch[2, slot]
+            add_product(sums, (bins[copy] * _COPIES + copy) * 4, (1.0, mu_squared, mu_squared**2, 0.0), (weight,))
