@@ -9,7 +9,7 @@ _HOMES = {
     "InputError": "hpclss.errors",
     "LinearSpectrum": "hpclss.core",
     "Model": "hpclss.theory.model",
-    "load_likelihood": "hpclss.stages.pipeline",
+    "load_likelihood": "hpclss.pipeline.stages",
     "measure_power": "hpclss.measure.power",
 }
 __all__ = list(_HOMES)

@@ -10,18 +10,18 @@ from cobaya.likelihood import Likelihood
 from scipy.interpolate import CubicSpline
 
 from hpclss.config.analysis import Analysis
-from hpclss.config.cosmology import CosmologyParameters, Prior
+from hpclss.config.cosmology import CosmologyParameters
 from hpclss.config.load import load_analysis
-from hpclss.core import tracer_of
 from hpclss.cosmology.boltzmann import K_MAX, wavenumbers
 from hpclss.cosmology.linear import HUBBLE_DISTANCE, LinearTheory
 from hpclss.emulator.exact import ExactModel
 from hpclss.errors import InputError
+from hpclss.parameters import Prior, tracer_of
+from hpclss.pipeline.checks import check_analysis
+from hpclss.pipeline.likelihoods import nuisance_likelihood
+from hpclss.pipeline.problems import Problem
+from hpclss.pipeline.stages import load_problem
 from hpclss.report.names import identifiers, label
-from hpclss.stages.checks import check_analysis
-from hpclss.stages.likelihoods import nuisance_likelihood
-from hpclss.stages.pipeline import load_problem
-from hpclss.stages.problems import Problem
 
 _CDM_AND_BARYONS = ("delta_nonu", "delta_nonu")
 

@@ -10,7 +10,7 @@ from hpclss.errors import InputError
 
 Array = NDArray[Any]
 Record = dict[str, Any]  # what the store holds: arrays, numbers, strings and nested records
-Observable = Literal["multipoles", "xi", "Pmm", "Pgm", "Pgg"]
+Statistic = Literal["multipoles", "xi", "Pmm", "Pgm", "Pgg"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +61,7 @@ class Measurement:
         shot_noise: What was taken off the monopole, (Mpc/h)³.
     """
 
-    observable: Observable
+    observable: Statistic
     ells: tuple[int, ...]
     bins: Array
     scale: Array
@@ -93,13 +93,3 @@ class Catalogue:
     positions: Array
     velocities: Array | None = None
     weights: Array | None = None
-
-
-def tracer_of(name: str) -> str:
-    """`LRG` of `LRG.b1`, and nothing for a cosmological parameter."""
-    return name.rpartition(".")[0]
-
-
-def own_name(name: str) -> str:
-    """A parameter's name without any tracer: `b1` of `LRG.b1`."""
-    return name.rpartition(".")[2]

@@ -50,7 +50,7 @@ def compute(number, rank):
 
 def work():
     from hpclss.parallel import stopping, world
-    from hpclss.stages.workspace import Task, open_workspace
+    from hpclss.pipeline.workspace import Task, open_workspace
 
     if MODE == "stuck":
         stopping.GRACE = 0.1

@@ -27,5 +27,7 @@ def test_likelihood_differences(data, tmp_path):
 
 @pytest.mark.slow
 def test_posteriors(data, tmp_path):
-    result = finish(start(sys.executable, ROOT / "tools/validate_abacus.py", "--output", tmp_path), timeout=3600)
+    result = finish(
+        start(sys.executable, "-m", "tools.validation.abacus", "--output", tmp_path, cwd=ROOT), timeout=3600
+    )
     assert result.returncode == 0, result.stdout + result.stderr

@@ -12,8 +12,8 @@ from small_analyses import AMPLITUDE, AWKWARD, FIDUCIAL, tracer, write_analysis
 
 import hpclss
 from hpclss.config.load import load_analysis
-from hpclss.stages.likelihoods import nuisance_likelihood
-from hpclss.stages.pipeline import load_problem
+from hpclss.pipeline.likelihoods import nuisance_likelihood
+from hpclss.pipeline.stages import load_problem
 
 
 def model_of(file, overrides=(), varied=AMPLITUDE, extra_args=(), **params):

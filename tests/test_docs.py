@@ -22,7 +22,9 @@ def blocks(page, language):
 
 
 def test_the_parameter_reference_is_current():
-    assert runpy.run_path(ROOT / "tools/write_reference.py")["render"]() == (ROOT / "docs/parameters.md").read_text()
+    assert (
+        runpy.run_path(ROOT / "tools/dev/write_reference.py")["render"]() == (ROOT / "docs/parameters.md").read_text()
+    )
 
 
 def test_the_python_examples(tmp_path):

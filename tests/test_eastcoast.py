@@ -7,8 +7,8 @@ from scipy.special import eval_legendre
 from test_model import K, toy_spectrum
 
 from hpclss import InputError, LinearSpectrum, Model
-from hpclss.config.cosmology import Prior
 from hpclss.config.fitting import ModelSettings
+from hpclss.parameters import Prior
 from hpclss.theory.basis import Sample
 from hpclss.theory.priors import nuisance_rules
 

@@ -148,7 +148,7 @@ import json, os
 from pathlib import Path
 import classy, numpy, psutil, threadpoolctl
 from hpclss import Cosmology
-from hpclss.stages.workspace import open_workspace
+from hpclss.pipeline.workspace import open_workspace
 
 with open_workspace(Path("out")) as workspace:
     before = {thread.id for thread in psutil.Process().threads()}

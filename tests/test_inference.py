@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from hpclss.config.analysis import SamplerSettings
-from hpclss.config.cosmology import Prior
 from hpclss.inference.chain import Chain, merge
 from hpclss.inference.evidence import importance_evidence
 from hpclss.inference.optimiser import best_fit
 from hpclss.inference.pilot import explore
 from hpclss.inference.samplers import SAMPLERS
 from hpclss.inference.target import Target
+from hpclss.parameters import Prior
 
 PRIORS = {
     "a": Prior(uniform=(-20, 30)),

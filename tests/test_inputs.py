@@ -6,10 +6,11 @@ import yaml
 
 from hpclss.config.load import load_analysis
 from hpclss.errors import InputError
-from hpclss.stages.inputs import check_inputs, load_inputs
-from hpclss.stages.published import analysis_key
-from hpclss.stages.suites import export_covariances
-from hpclss.stages.workspace import Workspace
+from hpclss.pipeline.inputs import check_inputs
+from hpclss.pipeline.measuring import load_inputs
+from hpclss.pipeline.published import analysis_key
+from hpclss.pipeline.suites import export_covariances
+from hpclss.pipeline.workspace import Workspace
 
 SETTINGS = """
 output: out

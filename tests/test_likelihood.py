@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from scipy.stats import multivariate_normal
 
-from hpclss.config.cosmology import Prior
 from hpclss.likelihood.block import Block, marginalisable
-from hpclss.likelihood.dataset import DataSet, allow_for_mocks
+from hpclss.likelihood.dataset import DataSet, apply_hartlap_percival
 from hpclss.likelihood.gaussian import Likelihood
 from hpclss.likelihood.theory_error import smooth_curve, smooth_residual, two_loop_scale, with_theory_error
 from hpclss.numerics.surface import Surface, monomial_factors
+from hpclss.parameters import Prior
 
 SHARED = {"h": Prior(uniform=(0, 1)), "A": Prior(normal=(1, 1))}
 
@@ -90,7 +90,7 @@ def test_the_profile_is_the_chi2_at_the_best_linear_parameters(problem):
 
 def test_mock_factors_are_those_of_the_paper():
     data = random_data(np.random.default_rng(0), 72)
-    factor = allow_for_mocks(data, 1000, parameters=12).covariance / data.covariance
+    factor = apply_hartlap_percival(data, 1000, parameters=12).covariance / data.covariance
     np.testing.assert_allclose(factor, 1.0501043 / 0.9269269, rtol=1e-6)
 
 

@@ -5,12 +5,12 @@ import pytest
 from scipy.stats import norm
 
 from hpclss.config.analysis import SamplerSettings
-from hpclss.config.cosmology import Prior
 from hpclss.inference.chain import Chain
 from hpclss.inference.evidence import importance_evidence
 from hpclss.inference.pilot import explore
 from hpclss.inference.samplers import multinest
 from hpclss.inference.target import Structure, Target
+from hpclss.parameters import Prior
 
 TRACERS = 12
 PRIORS = dict.fromkeys(["u", "v", *(f"{n}.{name}" for n in range(TRACERS) for name in "ab")], Prior(uniform=(-20, 20)))

@@ -8,7 +8,7 @@ from launch import HPCLSS, run
 
 import hpclss
 from hpclss.config.load import load_analysis
-from hpclss.stages.plan import plan
+from hpclss.pipeline.plan import plan
 
 TEXT = """
 output: out

@@ -107,4 +107,4 @@ def test_bad_seeds_are_refused():
 
 @pytest.mark.slow
 def test_two_hundred_mocks_match_kaiser_the_ezmocks_and_the_one_loop_model(data):
-    subprocess.run([sys.executable, Path(__file__).parents[1] / "tools/validate_mocks.py"], check=True)
+    subprocess.run([sys.executable, "-m", "tools.validation.mocks"], check=True, cwd=Path(__file__).parents[1])

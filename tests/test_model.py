@@ -123,7 +123,7 @@ def test_tied_parameters_leave_the_model_unchanged():
 
 
 def test_the_kernel_table_is_what_its_script_derives():
-    derived = runpy.run_path(ROOT / "tools/derive_kernels.py")["derive"]()
+    derived = runpy.run_path(ROOT / "tools/dev/derive_kernels.py")["derive"]()
     assert derived == json.loads((ROOT / "hpclss/theory/kernels.json").read_text())
 
 

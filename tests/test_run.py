@@ -150,7 +150,7 @@ def test_a_change_redoes_only_what_depends_on_it_and_keeps_the_old_posterior(fin
 INTERRUPTED = """
 import os, signal
 from hpclss.cli import main
-from hpclss.stages import sampling
+from hpclss.pipeline import sampling
 resume = sampling.latest_checkpoint  # called as each sampler run starts
 sampling.latest_checkpoint = lambda folder: os.kill(os.getpid(), signal.SIGTERM) or resume(folder)
 main()

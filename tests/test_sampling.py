@@ -11,13 +11,13 @@ import pytest
 from launch import run
 
 from hpclss.config.analysis import SamplerSettings
-from hpclss.config.cosmology import Prior
 from hpclss.errors import StopRequested
 from hpclss.inference.pilot import explore, outgrew
 from hpclss.inference.samplers import SAMPLERS, multinest
 from hpclss.inference.target import Target
-from hpclss.stages import sampling
-from hpclss.stages.workspace import Workspace
+from hpclss.parameters import Prior
+from hpclss.pipeline import sampling
+from hpclss.pipeline.workspace import Workspace
 
 SETTINGS = SamplerSettings(name="multinest", live_points=100, runs=1)
 LOG_EVIDENCE = 3 * np.log(2 * np.pi / 200**2)
@@ -155,7 +155,7 @@ multinest.advance(TARGET, pilot, SETTINGS, 1, None)
 
 SHARED = """
 import os
-from hpclss.stages.workspace import open_workspace
+from hpclss.pipeline.workspace import open_workspace
 from test_sampling import *
 with open_workspace(Path(sys.argv[1])) as workspace:
     rows = []

@@ -18,7 +18,7 @@ ADDITIONS = {
         "theory/bases",
         "eastcoast",
         """
-from hpclss.config.cosmology import Prior
+from hpclss.parameters import Prior
 from hpclss.numerics.polynomial import variables
 from hpclss.theory.basis import Basis
 from hpclss.theory.shapes import P, f, k0, mu2

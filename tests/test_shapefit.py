@@ -10,7 +10,6 @@ from test_cosmology import PLANCK
 from test_model import GALAXY, K, linear_of, toy_spectrum
 
 from hpclss import Cosmology, LinearSpectrum, Model
-from hpclss.config.cosmology import Prior
 from hpclss.config.load import load_analysis
 from hpclss.emulator.exact import ExactModel
 from hpclss.inference.evidence import importance_evidence
@@ -18,8 +17,9 @@ from hpclss.inference.pilot import explore
 from hpclss.inference.region import confined
 from hpclss.likelihood.mixture import fit_mixture
 from hpclss.numerics.surface import Surface
-from hpclss.stages.accuracy import _test_points
-from hpclss.stages.external import read_external
+from hpclss.parameters import Prior
+from hpclss.pipeline.accuracy import _test_points
+from hpclss.pipeline.external import read_external
 from hpclss.theory.quantities import today
 from hpclss.theory.shapefit import compress, tilt
 

@@ -14,10 +14,11 @@ from hpclss.cosmology import Cosmology
 from hpclss.errors import InputError
 from hpclss.measure.correlation import measure_correlation
 from hpclss.measure.covariance import correlation_covariance
-from hpclss.stages.inputs import check_inputs, load_inputs
-from hpclss.stages.mock_sets import plan_suites, tasks_of
-from hpclss.stages.suites import export_covariances, export_measurements
-from hpclss.stages.workspace import Workspace
+from hpclss.pipeline.inputs import check_inputs
+from hpclss.pipeline.measuring import load_inputs
+from hpclss.pipeline.mock_sets import plan_suites, tasks_of
+from hpclss.pipeline.suites import export_covariances, export_measurements
+from hpclss.pipeline.workspace import Workspace
 
 SETTINGS = """
 output: out

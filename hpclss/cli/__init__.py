@@ -112,8 +112,8 @@ def compare(
 ) -> None:
     """Compare the parameters of two finished runs, in standard deviations."""
     from hpclss.errors import InputError
-    from hpclss.stages.published import read_summary
-    from hpclss.stages.tables import comparison_table
+    from hpclss.pipeline.published import read_summary
+    from hpclss.pipeline.tables import comparison_table
 
     try:
         print(comparison_table(read_summary(first), read_summary(second)))

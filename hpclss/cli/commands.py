@@ -9,11 +9,11 @@ from hpclss.core import Record
 from hpclss.errors import InputError
 from hpclss.parallel.progress import say
 from hpclss.parallel.world import SIZE, on_root
+from hpclss.pipeline.published import CHAINS, POSTERIOR, REPORT, read_summary
+from hpclss.pipeline.status import fit_unless_current, stage_states
+from hpclss.pipeline.workspace import open_workspace
 from hpclss.report import folders
 from hpclss.report.run import Run, read_run
-from hpclss.stages.published import CHAINS, POSTERIOR, REPORT, read_summary
-from hpclss.stages.status import fit_unless_current, stage_states
-from hpclss.stages.workspace import open_workspace
 
 _MOST_PAINTERS = 8  # ranks that draw the report's figures
 
@@ -56,7 +56,7 @@ def run(analysis: Analysis) -> None:
 
 
 def measure(analysis: Analysis) -> None:
-    from hpclss.stages.pipeline import run_measure
+    from hpclss.pipeline.stages import run_measure
 
     run_measure(analysis)
 
@@ -66,19 +66,19 @@ fit = fit_unless_current
 
 
 def covariance(analysis: Analysis) -> None:
-    from hpclss.stages.pipeline import run_covariance
+    from hpclss.pipeline.stages import run_covariance
 
     run_covariance(analysis)
 
 
 def grid(analysis: Analysis) -> None:
-    from hpclss.stages.pipeline import run_grid
+    from hpclss.pipeline.stages import run_grid
 
     run_grid(analysis)
 
 
 def calibrate(analysis: Analysis) -> None:
-    from hpclss.stages.pipeline import run_calibrate
+    from hpclss.pipeline.stages import run_calibrate
 
     errors = run_calibrate(analysis)
     say(f"\nThe plot is {on_root(lambda: folders.write_calibration_plot(analysis.output / 'theory_error', errors))}")
@@ -101,19 +101,19 @@ def report(analysis: Analysis, overlays: Sequence[Path]) -> None:
 
 
 def scan(analysis: Analysis, file: Path, overrides: Sequence[str], setting: str, values: Sequence[str]) -> None:
-    from hpclss.stages.scan import run_scan
+    from hpclss.pipeline.scan import run_scan
 
     _plot_scan(run_scan(file, overrides, analysis, setting, values))
 
 
 def stability(analysis: Analysis, file: Path, overrides: Sequence[str]) -> None:
-    from hpclss.stages.stability import run_stability
+    from hpclss.pipeline.stability import run_stability
 
     _plot_scan(run_stability(file, overrides, analysis))
 
 
 def check(analysis: Analysis) -> None:
-    from hpclss.stages.plan import plan
+    from hpclss.pipeline.plan import plan
 
     say(on_root(lambda: plan(analysis, SIZE)))
 

@@ -5,7 +5,6 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, field_validator, model_validator
 
-from hpclss.config.base import Section, expand_variables
 from hpclss.config.cosmology import CosmologyParameters, CosmologySettings
 from hpclss.config.fitting import (
     External,
@@ -16,7 +15,9 @@ from hpclss.config.fitting import (
     TheoryErrorSettings,
 )
 from hpclss.config.inputs import CovarianceSource, DataSource, WindowSource
+from hpclss.config.paths import expand_variables
 from hpclss.config.suites import Suite
+from hpclss.schema import Section
 
 MOST_TRACERS = 64
 

@@ -4,8 +4,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Discriminator, Field, PositiveFloat, Tag, model_validator
 
-from hpclss.config.base import InputPath, Section, check_choice
-from hpclss.config.cosmology import CosmologyParameters, Prior
+from hpclss.config.cosmology import CosmologyParameters
+from hpclss.config.paths import InputPath
+from hpclss.errors import check_choice
+from hpclss.parameters import Prior
+from hpclss.schema import Section
 
 PriorOrValue = Annotated[
     Annotated[Prior, Tag("prior")] | Annotated[float, Tag("value")],

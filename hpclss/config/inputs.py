@@ -14,14 +14,16 @@ from pydantic import (
     model_validator,
 )
 
-from hpclss.config.base import InputPath, Section, nearest
-from hpclss.core import Observable
+from hpclss.config.paths import InputPath
+from hpclss.core import Statistic
+from hpclss.errors import nearest
+from hpclss.schema import Section
 
 MOST_MOCKS = 1_000_000
 SKIP = "_"
 
 # The names of a table's columns: what each measured value is, and what each of the others says about the bin.
-VALUE_COLUMNS: dict[str, tuple[Observable, int]] = {
+VALUE_COLUMNS: dict[str, tuple[Statistic, int]] = {
     **{f"P{ell}": ("multipoles", ell) for ell in (0, 2, 4)},
     **{f"xi{ell}": ("xi", ell) for ell in (0, 2, 4)},
     "Pmm": ("Pmm", 0),
@@ -32,7 +34,7 @@ POWER_BIN_COLUMNS = ("k", "k_min", "k_max", "modes")
 CORRELATION_BIN_COLUMNS = ("s", "s_min", "s_max", "pairs")
 
 
-def bin_columns(observable: Observable) -> tuple[str, str, str, str]:
+def bin_columns(observable: Statistic) -> tuple[str, str, str, str]:
     """The names of a bin's scale, lower edge, upper edge and count."""
     return CORRELATION_BIN_COLUMNS if observable == "xi" else POWER_BIN_COLUMNS
 
@@ -111,7 +113,7 @@ class Layout(Section):
 class Synthetic(Section):
     """The analysis's own model, in bins that cover the tracer's range."""
 
-    observable: Observable = "multipoles"
+    observable: Statistic = "multipoles"
     """P_ℓ(k), ξ_ℓ(s) (`xi`), or a real-space spectrum of matter (m) and galaxies (g)."""
     bin_width: PositiveFloat
     """Edges are its multiples from 0."""

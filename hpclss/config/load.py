@@ -9,8 +9,8 @@ import yaml
 from pydantic import ValidationError
 
 from hpclss.config.analysis import Analysis
-from hpclss.config.base import check_choice, describe_errors
-from hpclss.errors import InputError
+from hpclss.errors import InputError, check_choice
+from hpclss.schema import describe_errors
 
 LARGEST_FILE = 1 << 20  # bytes
 _REMOVABLE = ("tracers", "external", "cosmology.vary")

@@ -4,7 +4,6 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, field_validator, model_validator
 
-from hpclss.config.base import InputPath, Section
 from hpclss.config.cosmology import CosmologyParameters
 from hpclss.config.inputs import (
     MOST_MOCKS,
@@ -14,7 +13,9 @@ from hpclss.config.inputs import (
     check_one_kind,
     describe_one_measurement,
 )
-from hpclss.core import Observable
+from hpclss.config.paths import InputPath
+from hpclss.core import Statistic
+from hpclss.schema import Section
 
 MOST_BINS = 10_000
 POSITION, VELOCITY, WEIGHT = ("x", "y", "z"), ("vx", "vy", "vz"), ("weight",)
@@ -103,7 +104,7 @@ class Suite(Section):
     """Number density of generated mocks, (h/Mpc)³. Left out: that of the tracer that uses the suite."""
     cosmology: CosmologyParameters | None = None
     """The mocks' cosmology. Left out: `cosmology.fiducial`."""
-    observable: Observable = "multipoles"
+    observable: Statistic = "multipoles"
     """P_ℓ(k), ξ_ℓ(s) (`xi`), or a real-space spectrum of matter (m) and galaxies (g)."""
     bin_width: PositiveFloat | None = None
     """The width of the bins, which start at 0: h/Mpc, or Mpc/h for `xi`."""

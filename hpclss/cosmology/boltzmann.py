@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
-from hpclss.config.base import describe_errors
 from hpclss.config.cosmology import CosmologyParameters
 from hpclss.core import Array, LinearSpectrum
 from hpclss.cosmology.linear import HUBBLE_DISTANCE, LinearTheory
 from hpclss.errors import InputError
+from hpclss.schema import describe_errors
 
 K_MAX = 3.0  # h/Mpc; the loop engine continues the spectrum beyond
 _N_EFF = 3.046

@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from hpclss.config.base import check_choice
 from hpclss.config.fitting import GridSettings
 from hpclss.core import Array
 from hpclss.emulator import taylor
 from hpclss.emulator.design import Design, by_kind, needs_class
 from hpclss.emulator.exact import ExactModel
 from hpclss.emulator.regression import first_cloud, regression_design, widened
-from hpclss.errors import InputError
+from hpclss.errors import InputError, check_choice
 
 HIGHEST_DEGREE = 6
 

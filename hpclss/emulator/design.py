@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hpclss.core import Array, own_name
+from hpclss.core import Array
 from hpclss.numerics.surface import Surface
+from hpclss.parameters import own_name
 
 
 def needs_class(names: Sequence[str]) -> Array:

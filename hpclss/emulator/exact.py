@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from hpclss.config.cosmology import CosmologyParameters, Prior
-from hpclss.core import Array, own_name, tracer_of
+from hpclss.config.cosmology import CosmologyParameters
+from hpclss.core import Array
 from hpclss.cosmology import LinearTheory
 from hpclss.emulator.design import needs_class
 from hpclss.emulator.parts import Part, Shared
 from hpclss.numerics.chart import NO_CHART, make_chart
+from hpclss.parameters import Prior, own_name, tracer_of
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,10 +6,11 @@ from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
-from hpclss.config.cosmology import CosmologyParameters, Prior
+from hpclss.config.cosmology import CosmologyParameters
 from hpclss.core import Array
 from hpclss.cosmology import LinearTheory
 from hpclss.numerics.polynomial import Monomial
+from hpclss.parameters import Prior
 from hpclss.theory import quantities
 from hpclss.theory.basis import REAL_SPACE
 from hpclss.theory.model import DAMPING, Model

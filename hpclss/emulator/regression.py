@@ -7,7 +7,6 @@ import numpy as np
 from scipy import linalg
 from scipy.special import ndtr, ndtri
 
-from hpclss.config.cosmology import Prior
 from hpclss.core import Array
 from hpclss.emulator.design import Design, by_kind, needs_class
 from hpclss.numerics.chart import (
@@ -19,6 +18,7 @@ from hpclss.numerics.chart import (
     typical_changes,
 )
 from hpclss.numerics.surface import Surface, constant_surface, monomial_factors
+from hpclss.parameters import Prior
 
 # Before any fit, the cloud is about as wide as the posterior of one survey-sized sample.
 FIRST_WIDTHS = {

@@ -8,8 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TypeVar
 
-from hpclss.config.base import nearest
-from hpclss.errors import InputError
+from hpclss.errors import InputError, nearest
 
 NPY_MAGIC = b"\x93NUMPY"
 HDF5_MAGIC = b"\x89HDF"

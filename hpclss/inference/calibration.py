@@ -10,7 +10,7 @@ from hpclss.errors import InputError
 from hpclss.inference.optimiser import best_fit
 from hpclss.inference.target import Target
 from hpclss.likelihood.block import Block
-from hpclss.likelihood.dataset import DataSet, allow_for_mocks
+from hpclss.likelihood.dataset import DataSet, apply_hartlap_percival
 from hpclss.likelihood.gaussian import Likelihood
 from hpclss.likelihood.theory_error import MARGIN, smooth_residual, two_loop_scale
 
@@ -58,7 +58,7 @@ def fit_nuisance(
 ) -> tuple[dict[str, float], float]:
     """The best nuisance parameters and their data χ², from the entries below `cut`."""
     keep = entries_below(block.data, cut)
-    data = allow_for_mocks(block.data.subset(keep), mocks, len(block.priors))
+    data = apply_hartlap_percival(block.data.subset(keep), mocks, len(block.priors))
     terms = block.terms.with_coefficients(block.terms.coefficients[..., keep])
     likelihood = Likelihood([replace(block, data=data, terms=terms)], {})
     target = Target(likelihood.profile, likelihood.priors)

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtri
 
-from hpclss.config.cosmology import CosmologyParameters, Prior
+from hpclss.config.cosmology import CosmologyParameters
 from hpclss.core import Array
 from hpclss.inference.target import Structure, Target
 from hpclss.likelihood.gaussian import Likelihood
 from hpclss.numerics.chart import extend_rows
 from hpclss.numerics.jit import kernel
 from hpclss.numerics.surface import Surface
+from hpclss.parameters import Prior
 
 REACH = 2.5  # in the emulator's coordinates, where nine tenths of an accepted posterior lie within 1.25
 _STEEPNESS = 1e6

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logit
 
-from hpclss.config.cosmology import Prior
 from hpclss.core import Array
+from hpclss.parameters import Prior
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,11 +6,11 @@ from math import prod
 
 import numpy as np
 
-from hpclss.config.cosmology import Prior
 from hpclss.core import Array
 from hpclss.likelihood.dataset import DataSet
 from hpclss.numerics.polynomial import Monomial
 from hpclss.numerics.surface import Surface
+from hpclss.parameters import Prior
 
 
 def marginalisable(monomials: Sequence[Monomial], priors: Mapping[str, Prior]) -> tuple[str, ...]:

@@ -53,7 +53,7 @@ def percival_factor(mocks: int, size: int, parameters: int) -> float:
     return (1 + b * (size - parameters)) / (1 + a + b * (parameters + 1))
 
 
-def allow_for_mocks(data: DataSet, mocks: int | None, parameters: int) -> DataSet:
+def apply_hartlap_percival(data: DataSet, mocks: int | None, parameters: int) -> DataSet:
     """Multiply a covariance estimated from `mocks` mocks by m1 over the Hartlap factor. None means an exact one."""
     if mocks is None:
         return data

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import cholesky, solve_triangular
 
-from hpclss.config.cosmology import Prior
 from hpclss.core import Array
 from hpclss.errors import InputError
 from hpclss.likelihood.block import Block
 from hpclss.likelihood.kernels import UNROLL, Tables, linear_parameters, log_likelihood_shares, log_likelihoods
+from hpclss.parameters import Prior
 
 _NEGLIGIBLE = 1e-5  # of a term's size
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from markupsafe import Markup
 
-from hpclss.core import own_name, tracer_of
+from hpclss.parameters import own_name, tracer_of
 
 # As LaTeX mathematics, and as HTML.
 _SYMBOLS = {

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hpclss.config.cosmology import Prior
-from hpclss.core import tracer_of
 from hpclss.inference.wording import rounded
+from hpclss.parameters import Prior, tracer_of
 from hpclss.report.findings import LARGE_PROJECTION
 from hpclss.report.names import latex_text, symbol
 from hpclss.report.run import Run

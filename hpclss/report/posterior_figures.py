@@ -8,7 +8,8 @@ from matplotlib import pyplot
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from hpclss.core import Record, tracer_of
+from hpclss.core import Record
+from hpclss.parameters import tracer_of
 from hpclss.report.data_figures import draw_correlation
 from hpclss.report.names import identifiers, label, symbol
 from hpclss.report.run import Run

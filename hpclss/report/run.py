@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from hpclss.config.cosmology import Prior
 from hpclss.config.fitting import SHAPEFIT_PRIORS
-from hpclss.core import Array, Record, own_name, tracer_of
+from hpclss.core import Array, Record
 from hpclss.errors import InputError
 from hpclss.inference.wording import CONSTANT
+from hpclss.parameters import Prior, own_name, tracer_of
 from hpclss.store.files import read_record
 from hpclss.store.keys import file_hash
 

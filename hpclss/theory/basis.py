@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from hpclss.config.cosmology import Prior
 from hpclss.numerics.polynomial import Polynomial
+from hpclss.parameters import Prior
 from hpclss.theory.loops import one_loop
 from hpclss.theory.shapes import P, f, mu2
 

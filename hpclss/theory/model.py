@@ -8,10 +8,9 @@ from typing import get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hpclss.config.base import check_choice
 from hpclss.config.fitting import ModelSettings
-from hpclss.core import Array, LinearSpectrum, Observable
-from hpclss.errors import InputError
+from hpclss.core import Array, LinearSpectrum, Statistic
+from hpclss.errors import InputError, check_choice
 from hpclss.numerics.legendre import multipoles_of_powers
 from hpclss.numerics.polynomial import Monomial, Polynomial
 from hpclss.theory.bases import BASES
@@ -70,7 +69,7 @@ class Model:
     ) -> None:
         check_choice("basis", basis, BASES)
         check_choice("resummation", resummation, RESUMMATIONS)
-        check_choice("observable", observable, get_args(Observable))
+        check_choice("observable", observable, get_args(Statistic))
         if not (km > 0 and kr > 0):
             raise InputError(f"km and kr must be positive, not {km} and {kr}")
         if not len(ells) or not set(ells) <= {0, 2, 4}:

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from hpclss.config.base import check_choice
-from hpclss.config.cosmology import Prior
 from hpclss.config.fitting import ModelSettings
+from hpclss.errors import check_choice
 from hpclss.numerics.polynomial import Polynomial
+from hpclss.parameters import Prior
 from hpclss.theory.bases import BASES
 from hpclss.theory.basis import Rule, Sample
 

@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hpclss.config.base import nearest
 from hpclss.config.inputs import SKIP
 from hpclss.config.suites import POSITION, VECTORS, VELOCITY, CatalogueLayout
 from hpclss.core import Catalogue
+from hpclss.errors import nearest
 from hpclss.formats.catalogues.columns import StoredColumns
 from hpclss.formats.files import choose_format, reading
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from hpclss.config.base import nearest
+from hpclss.errors import nearest
 from hpclss.formats.catalogues.columns import StoredColumns, from_arrays
 from hpclss.formats.files import HDF5_MAGIC
 

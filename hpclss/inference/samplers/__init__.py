@@ -4,9 +4,8 @@ from importlib import import_module
 from typing import Protocol
 
 from hpclss.config.analysis import SamplerSettings
-from hpclss.config.base import check_choice
 from hpclss.core import Record
-from hpclss.errors import InputError
+from hpclss.errors import InputError, check_choice
 from hpclss.inference.chain import Chain
 from hpclss.inference.target import Target
 

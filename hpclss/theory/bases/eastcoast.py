@@ -1,8 +1,8 @@
 """The East-Coast basis (Ivanov, Simonović & Zaldarriaga 2020), as in Chudaykin, Ivanov & Simonović (2021)."""
 
-from hpclss.config.cosmology import Prior
 from hpclss.errors import InputError
 from hpclss.numerics.polynomial import Polynomial, variables
+from hpclss.parameters import Prior
 from hpclss.theory.basis import Basis, Rule, Sample, clustering
 from hpclss.theory.shapes import f, k2P, k4P, mu2, shot
 

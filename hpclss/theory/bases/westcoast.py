@@ -1,7 +1,7 @@
 """The West-Coast basis (Perko et al. 2016), as in Lai et al. (2024), eq. 3.1 and Table 2."""
 
-from hpclss.config.cosmology import Prior
 from hpclss.numerics.polynomial import Polynomial, variables
+from hpclss.parameters import Prior
 from hpclss.theory.basis import Basis, Rule, Sample, clustering
 from hpclss.theory.shapes import f, k0, k2, k2P, mu2
 

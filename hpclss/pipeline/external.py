@@ -1,0 +1,53 @@
+"""Gaussian information from elsewhere, as parts of the model with their data."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from hpclss.config.analysis import Analysis
+from hpclss.config.fitting import External
+from hpclss.emulator.parts import Quantities
+from hpclss.errors import check_choice, error_context
+from hpclss.formats.matrix import read_covariance
+from hpclss.formats.published import read_quantities
+from hpclss.likelihood.dataset import DataSet, of_quantities
+from hpclss.measure.covariance import checked_covariance
+from hpclss.theory.quantities import AT_REDSHIFT, TODAY
+
+
+def _entry(text: str) -> tuple[str, float | None]:
+    match = re.fullmatch(r"\s*(\w+)\s*(?:\(([^)]*)\))?\s*", text)
+    if not match:
+        raise ValueError(f"'{text}' is not a name, or a name with a redshift such as DM_over_rd(0.51)")
+    return match[1], None if match[2] is None else float(match[2])
+
+
+def _read(source: External, analysis: Analysis) -> tuple[Quantities, DataSet]:
+    entries, values = (
+        read_quantities(source.file) if source.file else (list(map(_entry, source.quantities)), source.mean)
+    )
+    for name, z in entries:
+        check_choice("without a redshift" if z is None else f"at z = {z:g}", name, TODAY if z is None else AT_REDSHIFT)
+        if z is not None and not 0 < z <= 10:
+            raise ValueError(f"{name}: the redshift {z:g} must lie between 0 and 10")
+    if isinstance(source.covariance, Path):
+        covariance = read_covariance(source.covariance, 1, len(values))
+    else:
+        covariance = np.array(source.covariance) if source.covariance else np.diag(np.square(source.sigma))
+    if covariance.shape != (len(values), len(values)) or not np.isfinite(values).all():
+        raise ValueError(f"there must be {len(values)} finite values, with as many errors or rows of covariance")
+    fiducial = source.fiducial or analysis.cosmology.fiducial
+    part = Quantities(tuple(entries), (fiducial, fiducial), analysis.shapefit.dewiggle)
+    return part, of_quantities(np.array(values), checked_covariance(covariance))
+
+
+def read_external(analysis: Analysis) -> dict[str, tuple[Quantities, DataSet]]:
+    """Each external data set by name. Not collective."""
+    found = {}
+    for name, source in analysis.external.items():
+        with error_context(f"external.{name}"):
+            if name in analysis.tracers:
+                raise ValueError("a tracer has this name too")
+            found[name] = _read(source, analysis)
+    return found

@@ -1,0 +1,188 @@
+"""From the suites of a parameter file to tasks, and from finished tasks to each suite's measurements."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hpclss.config.analysis import Analysis
+from hpclss.config.inputs import CovarianceSource, DataSource, Layout
+from hpclss.config.suites import Suite
+from hpclss.core import Measurement, Record
+from hpclss.errors import InputError, error_context, nearest
+from hpclss.formats.binning import same_bins
+from hpclss.formats.files import file_stamp, first_readable, matching_files
+from hpclss.formats.spectra import read_measurement, read_mock_columns
+from hpclss.measure.plan import require_memory
+from hpclss.pipeline.published import input_hash
+from hpclss.pipeline.workspace import Task
+from hpclss.store.keys import key_of
+
+_FEWEST_POINTS = 0.8  # of the suite's median, below which a catalogue is taken to be incomplete
+
+Mocks = dict[int, Measurement]  # by number, from 1
+
+
+@dataclass(frozen=True, eq=False)
+class MockSet:
+    """A suite, planned but not measured.
+
+    Attributes:
+        example: A measurement with the suite's observable, multipoles and bins, and arbitrary values.
+        volume: Of one mock, (Mpc/h)³, where known.
+        origins: Where each mock comes from, by number.
+        tasks: The task of each, unless they are tabulated.
+        memory: Bytes that one task needs.
+        tabulated: The measurements, where planning has read them from tables that hold them all.
+        used: Whether a tracer uses it.
+    """
+
+    example: Measurement
+    volume: float | None
+    origins: Mapping[int, str]
+    tasks: Mapping[int, Task]
+    memory: int = 0
+    tabulated: Mocks = field(default_factory=dict)
+    used: bool = False
+
+    def numbers(self, source: DataSource | CovarianceSource) -> tuple[int, ...]:
+        """The mocks that `source` selects."""
+        return source.select or tuple(self.origins)
+
+
+def _uses(analysis: Analysis) -> Iterator[tuple[str, str, DataSource | CovarianceSource]]:
+    """The tracer, key and section of each mention of a suite."""
+    for name, tracer in analysis.tracers.items():
+        for key in ("data", "covariance", "calibration"):
+            if (source := getattr(tracer, key)) and source.suite is not None:
+                yield name, f"tracers.{name}.{key}", source
+
+
+def _filled_in(name: str, analysis: Analysis) -> Suite:
+    """The suite with the z, nbar and cosmology that its mocks depend on, and no others."""
+    suite = analysis.suites[name]
+    needed = ("z", "nbar") if suite.generate else ("z",) if suite.catalogues and suite.catalogues.add_rsd else ()
+    users = {tracer: analysis.tracers[tracer] for tracer, _, source in _uses(analysis) if source.suite == name}
+    filled: dict[str, Any] = {"cosmology": (suite.cosmology or analysis.cosmology.fiducial) if needed else None}
+    for key in ("z", "nbar"):
+        values = {user: value for user, tracer in users.items() if (value := getattr(tracer, key)) is not None}
+        own = getattr(suite, key)
+        if own is None and len(set(values.values())) > 1:
+            listed = ", ".join(f"{user} has {value:g}" for user, value in values.items())
+            raise ValueError(f"the tracers that use it disagree on {key}: {listed}")
+        filled[key] = (next(iter(values.values()), None) if own is None else own) if key in needed else None
+        if key in needed and filled[key] is None:
+            raise ValueError(f"needs '{key}', here or in a tracer that uses it")
+    return suite.model_copy(update=filled)
+
+
+def require_mock_memory(memory: int, ranks: int) -> None:
+    what = "a mock with its mesh" + f" on each of {ranks} ranks" * (ranks > 1)
+    require_memory(ranks * memory, what, "lower k_max or the mesh, or run fewer ranks on a node")
+
+
+def _read_spectrum(path: Path, layout: Layout) -> Record:
+    """Read one measurement made elsewhere."""
+    return asdict(read_measurement(path, layout))
+
+
+def _as_measurement(record: Record) -> Measurement:
+    """A task's result."""
+    ells = tuple(int(ell) for ell in record["ells"])
+    binned = record["bins"], record["scale"], record["poles"], record.get("modes")
+    return Measurement(record["observable"], ells, *binned, record["shot_noise"])
+
+
+@lru_cache(maxsize=16)
+def _read_tables(paths: tuple[tuple[str, Path], ...], layout: Layout, _hashes: object) -> Mocks:
+    """A run plans its suites several times."""
+    return dict(enumerate(read_mock_columns(dict(paths), layout), 1))
+
+
+def _plan(name: str, suite: Suite, threads: int) -> MockSet:
+    volume, memory = suite.box_size**3 if suite.box_size else None, 0
+    if (spectra := suite.spectra) and spectra.tables:
+        layout = Layout(bin_width=spectra.bin_width, observable=spectra.observable)
+        mocks = _read_tables(tuple(spectra.tables.items()), layout, tuple(map(input_hash, spectra.tables.values())))
+        return MockSet(mocks[1], volume, {number: f"column {number}" for number in mocks}, {}, tabulated=mocks)
+    if spectra and spectra.files:
+        paths, settings = matching_files(spectra.files), key_of(spectra.model_dump(exclude={"files"}))
+        tasks = [
+            Task(key_of(settings, file_stamp(path)), str(path), partial(_read_spectrum, path, spectra))
+            for path in paths
+        ]
+        example = first_readable(paths, lambda path: read_measurement(path, spectra))
+    else:
+        from hpclss.pipeline import boxes  # brings in the estimators, which only these suites need
+
+        tasks, memory = (
+            boxes.plan_generated(name, suite, threads) if suite.generate else boxes.plan_files(suite, threads)
+        )
+        require_mock_memory(memory, 1)
+        example = boxes.empty_measurement(suite)
+    numbered = dict(enumerate(tasks, 1))
+    return MockSet(example, volume, {number: task.name for number, task in numbered.items()}, numbered, memory)
+
+
+def _check_independent(analysis: Analysis) -> None:
+    """The likelihood multiplies those of the tracers, so their data may not share their phases."""
+    seeded: dict[int, str] = {}
+    for name in filter(None, (tracer.data.suite for tracer in analysis.tracers.values())):
+        if (generate := analysis.suites[name].generate) and seeded.setdefault(generate.seed, name) != name:
+            raise InputError(
+                f"suites.{name}.generate.seed: '{seeded[generate.seed]}' has the same seed, so two tracers that are "
+                "fitted as independent would share their phases"
+            )
+
+
+def plan_suites(analysis: Analysis, threads: int = 1) -> dict[str, MockSet]:
+    """Each suite, with the mocks that tracers select, or all if no tracer uses it. Cheap, and not collective."""
+    sets = {}
+    for name in analysis.suites:
+        with error_context(f"suites.{name}"):
+            sets[name] = _plan(name, _filled_in(name, analysis), threads)
+    wanted: dict[str, set[int]] = {}
+    for _, key, source in _uses(analysis):
+        if source.suite not in sets:
+            choices = nearest(source.suite, list(sets)) if sets else "the file has no 'suites'"
+            raise InputError(f"{key}.suite: there is no suite '{source.suite}'; {choices}")
+        numbers, count = sets[source.suite].numbers(source), len(sets[source.suite].origins)
+        if max(numbers) > count:
+            raise InputError(f"{key}.select: there is no mock {max(numbers)}; the suite '{source.suite}' has {count}")
+        wanted.setdefault(source.suite, set()).update(numbers)
+    _check_independent(analysis)
+    for name, numbers_wanted in wanted.items():
+        origins = {number: sets[name].origins[number] for number in sorted(numbers_wanted)}
+        tasks = {number: task for number, task in sets[name].tasks.items() if number in origins}
+        sets[name] = replace(sets[name], origins=origins, tasks=tasks, used=True)
+    return sets
+
+
+def tasks_of(sets: Iterable[MockSet]) -> list[Task]:
+    """The tasks that measure `sets`."""
+    return [task for each in sets for task in each.tasks.values()]
+
+
+def collect_mocks(mock_set: MockSet, shelf: Mapping[str, Record]) -> Mocks:
+    if mock_set.tabulated:
+        return {number: mock_set.tabulated[number] for number in mock_set.origins}
+    mocks, points = {}, {}
+    for number, task in mock_set.tasks.items():
+        record = shelf[task.key]
+        mocks[number], points[task.name] = _as_measurement(record), record.get("points", 0)
+        if not same_bins(mocks[number], mock_set.example):
+            raise InputError(f"{task.name}: its bins or multipoles differ from the first file's; is either truncated?")
+    usual = np.median([*points.values()] or [0])
+    for name, count in points.items():
+        if count < _FEWEST_POINTS * usual - 5 * np.sqrt(usual):
+            raise InputError(f"{name}: has {count} points where the suite's median is {usual:.0f}; is it truncated?")
+    return mocks
+
+
+def mean_of(mocks: Sequence[Measurement]) -> Measurement:
+    """The mean of measurements in the same bins."""
+    poles, scale = np.mean([mock.poles for mock in mocks], axis=0), np.mean([mock.scale for mock in mocks], axis=0)
+    return replace(mocks[0], poles=poles, scale=scale, shot_noise=float(np.mean([mock.shot_noise for mock in mocks])))

@@ -1,0 +1,184 @@
+"""Time the estimators on one core beside abacusutils and Corrfunc, and compare their results.
+
+    python -m tools.benchmarks.measure PEER_PYTHON [--only WORD]
+
+PEER_PYTHON is an interpreter with `abacusutils` and `Corrfunc` from PyPI. Each side runs in a process of its own, case
+by case in turn. Times are the best CPU time after compilation, and memory is the rise of the peak resident size
+(on Linux). With HPCLSS_DATA set, the N-body catalogue there is compared too.
+"""
+
+import argparse
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+K_EDGES = 0.005 * np.arange(81)
+S_EDGES = 4.0 * np.arange(41)
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+
+def hpclss_power(points: np.ndarray, box: float) -> np.ndarray:
+    from hpclss import measure_power
+
+    spectrum = measure_power(points, box, K_EDGES, threads=1)
+    return spectrum.poles + np.array([[spectrum.shot_noise], [0], [0]])
+
+
+def abacus_power(points: np.ndarray, box: float) -> np.ndarray:
+    from abacusnbody.analysis.power_spectrum import calc_power
+
+    table = calc_power(points, box, K_EDGES, 1, paste="TSC", nmesh=288, interlaced=True, poles=[0, 2, 4], nthread=1)
+    return np.array(table["poles"]).T
+
+
+def hpclss_xi(points: np.ndarray, box: float, exact: bool = False) -> np.ndarray:
+    """ξ0, ξ2, ξ4 and the pair counts."""
+    from hpclss.measure.correlation import measure_correlation
+
+    xi = measure_correlation(points, box, S_EDGES, exact=exact, threads=1)
+    return np.vstack([xi.poles, xi.modes])
+
+
+def corrfunc_pairs(points: np.ndarray, box: float) -> np.ndarray:
+    """Counts in (s, μ), summed over μ. Corrfunc works in the precision of the points, and is faster in single."""
+    from Corrfunc.theory import DDsmu
+
+    edges = np.maximum(S_EDGES, 1e-6)  # from 0 it would pair each point with itself
+    counts = DDsmu(1, 1, edges, 1.0, 100, *np.ascontiguousarray(points.T), periodic=True, boxsize=box)
+    return counts["npairs"].reshape(-1, 100).sum(axis=1)
+
+
+def resident(field: str) -> float:
+    """A size from /proc/self/status, in GB."""
+    return int(Path("/proc/self/status").read_text().split(field + ":")[1].split()[0]) * 1024 / 1e9
+
+
+def serve() -> None:
+    """Answer each request on standard input with (result, seconds, GB)."""
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # the peers print
+    while request := pickle.load(sys.stdin.buffer):
+        name, path, arguments = request
+        function, points = globals()[name], np.load(path)
+        function(points[:2000].copy(), *arguments)
+        times, memory = [], 0.0
+        while len(times) < 15 and sum(times) < 6:
+            given = points.copy()
+            Path("/proc/self/clear_refs").write_text("5")
+            before, start = resident("VmRSS"), time.process_time()
+            result = function(given, *arguments)
+            times.append(time.process_time() - start)
+            memory = max(memory, resident("VmHWM") - before)
+        pickle.dump((result.tolist(), min(times), memory), replies)
+        replies.flush()
+
+
+class Side:
+    """One interpreter that runs this file's functions."""
+
+    def __init__(self, python: str) -> None:
+        self.process = subprocess.Popen(
+            [python, __file__, "--serve"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | ONE_THREAD
+        )
+
+    def run(self, function: str, path: Path, *arguments: float) -> tuple[np.ndarray, float, float]:
+        pickle.dump((function, str(path), arguments), self.process.stdin)
+        self.process.stdin.flush()
+        result, seconds, memory = pickle.load(self.process.stdout)
+        return np.array(result), seconds, memory
+
+    def close(self) -> None:
+        self.process.communicate(pickle.dumps(None))
+
+
+def cases(linear: object) -> Iterator[tuple[str, object, float, float]]:
+    """Each case's name, a function that makes its points, its box, and its linear bias."""
+    import h5py
+
+    from hpclss.measure.catalogue import to_redshift_space
+    from hpclss.mocks import Recipe, generate
+
+    def galaxies(count: float, box: float, b1: float = 2.0) -> np.ndarray:
+        """In the order of their lattice cells, as in a simulation's files."""
+        return to_redshift_space(generate(linear, Recipe(box, count / box**3, b1), 1), "z", 0.01).positions % box
+
+    def shuffled(points: np.ndarray) -> np.ndarray:
+        return points[np.random.default_rng(1).permutation(len(points))]
+
+    def clumps(count: int, box: float) -> np.ndarray:
+        """2000 clumps of 3 Mpc/h, with a power law of sizes: the largest holds 12% of the points."""
+        rng, sizes = np.random.default_rng(2), 1 / np.arange(1, 2001)
+        centres = rng.uniform(0, box, (2000, 3))[rng.choice(2000, count, p=sizes / sizes.sum())]
+        return ((centres + rng.normal(0, 3, (count, 3))) % box).astype(np.float32)
+
+    def n_body(precision: type) -> np.ndarray:
+        with h5py.File(Path(os.environ["HPCLSS_DATA"]) / "catalogues/F_mock_real-space.h5") as file:
+            return np.column_stack([file["galaxies"][axis] for axis in "xyz"]).astype(precision)
+
+    yield "P 4e6 ordered", lambda: galaxies(4e6, 2000.0), 2000.0, 2.0
+    yield "P 4e6 shuffled", lambda: shuffled(galaxies(4e6, 2000.0)), 2000.0, 2.0
+    yield "P 4e6 in clumps", lambda: clumps(4_000_000, 2000.0), 2000.0, 0.0
+    yield "P 1e4", lambda: galaxies(1e4, 2000.0), 2000.0, 2.0
+    yield "P 4e7 shuffled", lambda: shuffled(galaxies(4e7, 2000.0)), 2000.0, 2.0
+    yield "xi 5e5 b1=2", lambda: shuffled(galaxies(5e5, 1000.0)), 1000.0, 2.0
+    yield "xi 5e5 b1=1.25", lambda: shuffled(galaxies(5e5, 1000.0, 1.25)), 1000.0, 1.25
+    yield "xi 1e4", lambda: galaxies(1e4, 1000.0), 1000.0, 2.0
+    if "HPCLSS_DATA" in os.environ:
+        yield "P N-body", lambda: n_body(np.float32), 1100.0, 2.0
+        yield "xi N-body", lambda: n_body(np.float64), 1100.0, 2.0
+
+
+def main() -> None:
+    from hpclss import Cosmology
+    from hpclss.measure.covariance import correlation_covariance
+    from hpclss.measure.multipoles import bin_bounds
+
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("peer_python")
+    parser.add_argument("--only", default="", metavar="WORD", help="run the cases whose names hold this")
+    options = parser.parse_args()
+    linear = Cosmology(h=0.6736, omega_b=0.02237, omega_cdm=0.12, ln10As=3.0364, n_s=0.9649, m_nu=0.06).linear(0.8)
+    ours, peer = Side(sys.executable), Side(options.peer_python)
+
+    print(f"{'case':18}{'hpclss':>18}{'peer':>19}{'ratio':>8}  agreement")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "points.npy"
+        for name, make, box, b1 in cases(linear):
+            if options.only not in name:
+                continue
+            np.save(path, points := make())
+            if name.startswith("P"):
+                (mine, *cost), (theirs, *peer_cost) = (
+                    ours.run("hpclss_power", path, box),
+                    peer.run("abacus_power", path, box),
+                )
+                difference = np.abs(mine - theirs)[:, 1:] / mine[0, 1:]  # abacusutils counts k = 0 in its first bin
+                agreement = f"within {difference.max():.3%} of P0 + shot noise"
+            else:
+                (mine, *cost), (theirs, *peer_cost) = (
+                    ours.run("hpclss_xi", path, box),
+                    peer.run("corrfunc_pairs", path, box),
+                )
+                exact, exact_seconds, _ = ours.run("hpclss_xi", path, box, True)
+                noise, bins = box**3 / len(points), bin_bounds(S_EDGES)
+                variance = np.diag(correlation_covariance((0, 2, 4), bins, linear, b1, noise, box**3)).reshape(3, -1)
+                rms = np.sqrt(np.mean(((mine - exact)[:3] ** 2 / variance)[:, bins[:, 0] >= 20], axis=1))
+                agreement = (
+                    f"{np.round(rms, 2)} σ rms from the exact count; that takes {exact_seconds:.2f} s and differs from "
+                    f"the peer's by {np.abs(exact[3] - theirs).sum():.0f} of {theirs.sum():.2g} pairs"
+                )
+            costs = "".join(f"{seconds:8.3f} s {memory:5.2f} GB" for seconds, memory in (cost, peer_cost))
+            print(f"{name:17}{costs}{peer_cost[0] / cost[0]:7.1f}×  {agreement}", flush=True)
+    ours.close()
+    peer.close()
+
+
+if __name__ == "__main__":
+    serve() if sys.argv[1:] == ["--serve"] else main()

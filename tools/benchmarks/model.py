@@ -1,0 +1,97 @@
+"""Time the model and the likelihood beside PyBird, in turns on one core.
+
+    python -m venv peer && peer/bin/pip install "pybird-lss[jax]==0.3.2" "numpy<2.4" h5py
+    tools/env python -m tools.benchmarks.model peer/bin/python
+
+The likelihoods need HPCLSS_DATA. PyBird's first run writes 750 MB of loop matrices to the user's cache.
+"""
+
+import argparse
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+from statistics import median
+
+os.environ |= dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+
+import numpy as np
+
+import hpclss
+from tools.benchmarks.time_pybird import seconds_a_call
+
+TOOLS = Path(__file__).resolve().parent
+ROUNDS = 5
+
+
+def race(peer_python, case, argument, ours):
+    """Print the median time of PyBird's `case` and of each of `ours`, a mapping from label to (call, points a call)."""
+    command = [peer_python, TOOLS / "time_pybird.py", case, argument]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as peer:
+        if peer.stdout.readline() != "ready\n":
+            raise SystemExit("PyBird did not start")
+        times = {label: [] for label in ("PyBird", *ours)}
+        for _ in range(ROUNDS):
+            print(file=peer.stdin, flush=True)
+            times["PyBird"].append(float(peer.stdout.readline()))
+            for label, (call, points) in ours.items():
+                call()
+                times[label].append(seconds_a_call(call) / points)
+    for label, seconds in times.items():
+        ratio = median(times["PyBird"]) / median(seconds)
+        print(f"{case:<11}{label:<44}{1e6 * median(seconds):>10.1f} µs {ratio:>7.1f}×", flush=True)
+
+
+def race_models(peer_python, folder):
+    """P_lin to resummed, distorted P0, P2 and P4 at 59 wavenumbers up to 0.3 h/Mpc."""
+    linear = hpclss.Cosmology(h=0.69, omega_b=0.0221, omega_cdm=0.125, ln10As=3.0, n_s=0.97, m_nu=0.06).linear(0.8)
+    k_out, distortion = np.arange(2, 61) * 0.005, {"q_par": 1.03, "q_perp": 0.98}
+    k = np.geomspace(1e-5, 100, 2801)  # PyBird wants a table this wide; both codes get the same one
+    p = np.exp(
+        np.interp(
+            np.log(k),
+            [np.log(1e-5), *np.log(linear.k), np.log(100)],
+            [np.log(linear.p[0] / 9), *np.log(linear.p), np.log(linear.p[-1] / 9000)],
+        )
+    )
+    np.savez(folder / "model.npz", k=k, p=p, f=linear.f, k_out=k_out, **distortion)
+    wide = hpclss.LinearSpectrum(k, p, f=linear.f, r_drag=linear.r_drag)
+
+    def call_of(**settings):
+        model = hpclss.Model(k_out, **settings)
+        bias = dict.fromkeys(model.parameters, 0.5) | {"b1": 2.0}
+        return lambda: model(wide, bias, **distortion), 1
+
+    ours = {
+        "West-Coast, Lagrangian": call_of(),
+        "West-Coast, wiggle": call_of(resummation="wiggle"),
+        "East-Coast, Lagrangian": call_of(basis="eastcoast"),
+        "East-Coast, wiggle": call_of(basis="eastcoast", resummation="wiggle"),
+    }
+    race(peer_python, "model", folder / "model.npz", ours)
+
+
+def race_likelihoods(peer_python, folder):
+    """Three tracers, P0 and P2, four cosmological parameters, six linear ones a tracer marginalised."""
+    file, output = TOOLS.parent / "params" / "desi_abacus.yaml", f"output={folder}"
+    sharp = hpclss.load_likelihood(file, (output, "theory_error=null", "tracers.*.range=[0.02, 0.2]"))
+    with_error = hpclss.load_likelihood(file, (output,))
+    point = np.array([3.04, 0.675, 0.1195, 0.0224, 2.0, 0.9, 1.23, 0.5, 2.12, 1.1])
+    rows = point * np.random.default_rng(0).normal(1, 1e-3, (256, len(point)))
+    ours = {
+        "72 bins a tracer, one point a call": (lambda: sharp(point), 1),
+        "72 bins a tracer, 256 points a call": (lambda: sharp(rows), len(rows)),
+        "112 bins a tracer with TE, one point a call": (lambda: with_error(point), 1),
+    }
+    race(peer_python, "likelihood", Path(os.environ["HPCLSS_DATA"]).resolve() / "desi_abacus" / "abacus.h5", ours)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("peer_python")
+    parser.add_argument("--output", type=Path, help="keep the grid here between runs")
+    arguments = parser.parse_args()
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # the peer inherits the core
+    with tempfile.TemporaryDirectory() as scratch:
+        race_models(arguments.peer_python, Path(scratch))
+        race_likelihoods(arguments.peer_python, arguments.output or Path(scratch))
