@@ -59,6 +59,10 @@ class Measurement:
         poles: Shape (len(ells), n). Shot noise is taken off the monopole alone.
         modes: Modes (both ±k, without k = 0) or pairs in each bin, shape (n,), where known.
         shot_noise: What was taken off the monopole, (Mpc/h)³.
+        errors: The standard deviations of `poles`, where its file has them.
+        mocks: How many mocks it is the mean of, where its file says.
+        volume: That of the periodic box, or of each box of a mean, (Mpc/h)³, where its file says.
+        z: The redshift, where its file says.
     """
 
     observable: Statistic
@@ -68,6 +72,10 @@ class Measurement:
     poles: Array
     modes: Array | None = None
     shot_noise: float = 0.0
+    errors: Array | None = None
+    mocks: int | None = None
+    volume: float | None = None
+    z: float | None = None
 
     @property
     def k(self) -> Array:

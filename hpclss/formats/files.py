@@ -1,19 +1,23 @@
 """Finding other people's files, and naming the file when one cannot be read."""
 
+import gzip
+import io
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import TypeVar
+from typing import IO, Any, TypeVar, cast
 
 from hpclss.errors import InputError, nearest
 
 NPY_MAGIC = b"\x93NUMPY"
-HDF5_MAGIC = b"\x89HDF"
+HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
+GZIP_MAGIC = b"\x1f\x8b"
 MOST_TABLE_BYTES = 1 << 30
 _HEAD_BYTES = 1 << 16
+_SMALLEST_USER_BLOCK = 512
 _FILES_TRIED = 10
 
 T = TypeVar("T")
@@ -38,13 +42,51 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: damaged, or not laid out as its format should be ({error!r:.200})") from None
 
 
-def head_of(path: Path) -> bytes:
-    """The start of a file, from which its format is recognised."""
+def is_gzipped(path: Path) -> bool:
+    """Whether the file is compressed with gzip, whatever its name."""
     with path.open("rb") as file:
+        return file.read(len(GZIP_MAGIC)) == GZIP_MAGIC
+
+
+def open_binary(path: Path) -> IO[bytes]:
+    """Open a file for reading bytes, which are decompressed if it is gzipped."""
+    return cast(IO[bytes], gzip.open(path)) if is_gzipped(path) else path.open("rb")
+
+
+def head_of(path: Path) -> bytes:
+    """Return the first 64 KiB of a file's decompressed contents, from which its format is recognised.
+
+    An HDF5 file may begin with a user block of any power of two bytes. Its head starts after that block.
+    """
+    with open_binary(path) as file:
         head = file.read(_HEAD_BYTES)
+        offset, size = _SMALLEST_USER_BLOCK, path.stat().st_size
+        while offset < (len(head) if isinstance(file, gzip.GzipFile) else size) and not is_hdf5(head):
+            file.seek(offset)
+            if file.read(len(HDF5_MAGIC)) == HDF5_MAGIC:
+                head = HDF5_MAGIC + file.read(_HEAD_BYTES - len(HDF5_MAGIC))
+            offset *= 2
     if not head:
         raise ValueError("the file is empty")
     return head
+
+
+def is_hdf5(head: bytes) -> bool:
+    """Whether `head`, from `head_of`, is that of an HDF5 file."""
+    return head.startswith(HDF5_MAGIC)
+
+
+def open_hdf5(path: Path) -> Any:
+    """Open an HDF5 file for reading, even one that this or another process holds open. Return the `h5py.File`."""
+    import h5py
+
+    if is_gzipped(path):
+        with open_binary(path) as file:
+            return h5py.File(io.BytesIO(file.read()))
+    try:
+        return h5py.File(path, "r", locking=False)
+    except OSError:  # HDF5 shares a file within a process only if the locking agrees, and h5py's default is to lock
+        return h5py.File(path, "r")
 
 
 def check_size(path: Path) -> None:
