@@ -4,8 +4,8 @@ import pytest
 from scipy.special import eval_legendre
 
 from hpclss import InputError, LinearSpectrum
+from hpclss.covariance.gaussian import correlation_covariance
 from hpclss.measure.correlation import measure_correlation, plan_correlation
-from hpclss.measure.covariance import correlation_covariance
 from hpclss.mocks import Recipe, generate
 
 BOX = 200.0

@@ -10,8 +10,9 @@ from scipy.special import eval_legendre, spherical_jn
 from hpclss.config.inputs import Layout
 from hpclss.core import LinearSpectrum, Measurement
 from hpclss.cosmology import Cosmology
+from hpclss.covariance import gaussian
+from hpclss.covariance.sample import sample_covariance
 from hpclss.formats.spectra import read_measurement
-from hpclss.measure import covariance
 
 ELLS = (0, 2, 4)
 K = np.geomspace(1e-4, 3, 2000)
@@ -34,10 +35,10 @@ def test_multipoles_scatter_as_their_gaussian_covariance_says():
     rng, bins, mu = np.random.default_rng(0), np.array([[0.1, 0.11]]), (np.arange(100) + 0.5) / 100
     power = np.abs(gaussian_modes(rng, np.tile(1000 * (2 + 0.8 * mu**2) ** 2 + 500, (20_000, 1)))) ** 2
     poles = np.stack([(2 * ell + 1) * (power * eval_legendre(ell, mu)).mean(axis=1) for ell in ELLS], axis=1)
-    total = covariance.kaiser_multipoles(np.array([1000.0]), 2, 0.8) + np.array([[500], [0], [0]])
-    expected = covariance.power_covariance(ELLS, bins, ELLS, total, volume_with(100, bins))
+    total = gaussian.kaiser_multipoles(np.array([1000.0]), 2, 0.8) + np.array([[500], [0], [0]])
+    expected = gaussian.power_covariance(ELLS, bins, ELLS, total, volume_with(100, bins))
     errors = np.sqrt(np.diag(expected))
-    assert np.abs((covariance.sample_covariance(poles[..., None]) - expected) / np.outer(errors, errors)).max() < 0.03
+    assert np.abs((sample_covariance(poles[..., None]) - expected) / np.outer(errors, errors)).max() < 0.03
 
 
 def test_a_cross_spectrum_scatters_as_its_gaussian_covariance_says():
@@ -45,13 +46,13 @@ def test_a_cross_spectrum_scatters_as_its_gaussian_covariance_says():
     matter = gaussian_modes(rng, np.full((20_000, 50), 1000.0))
     galaxies = 2 * matter + gaussian_modes(rng, np.full(matter.shape, 3000.0))
     cross = Measurement("Pgm", (0,), bins, bins.mean(axis=1), np.array([[2000.0]]))
-    expected = covariance.gaussian_covariance(cross, [0], (0,), volume_with(50, bins), 3000, None, b1=2)
+    expected = gaussian.gaussian_covariance(cross, [0], (0,), volume_with(50, bins), 3000, None, b1=2)
     assert (galaxies * matter.conj()).real.mean(axis=1).var() == pytest.approx(expected.item(), rel=0.03)
 
 
 def test_the_covariance_of_xi_is_the_double_hankel_transform():
     bins, (nodes, weights) = bins_of(np.array([20.0, 30, 40])), np.polynomial.legendre.leggauss(24)
-    matrix = covariance.correlation_covariance(ELLS, bins, LINEAR, 2, 1000, 1e9)
+    matrix = gaussian.correlation_covariance(ELLS, bins, LINEAR, 2, 1000, 1e9)
 
     def shell(ell, row, k):
         s = bins[row].mean() + 5 * nodes
@@ -71,11 +72,11 @@ def test_the_covariance_of_xi_is_the_double_hankel_transform():
 
 def test_errors_taken_from_noisy_data_do_not_bias_the_amplitude():
     rng, bins = np.random.default_rng(2), bins_of(0.0025 * np.arange(8, 81))
-    modes = covariance.mode_counts(bins, 1e9)
+    modes = gaussian.mode_counts(bins, 1e9)
     flat = Measurement("Pmm", (0,), bins, bins.mean(axis=1), np.ones((1, len(bins))))
     amplitudes = []
     for power in rng.gamma(modes / 2, 2 / modes, (400, len(bins))):
-        matrix = covariance.gaussian_covariance(replace(flat, poles=power[None]), np.arange(72), (0,), 1e9, 0, None)
+        matrix = gaussian.gaussian_covariance(replace(flat, poles=power[None]), np.arange(72), (0,), 1e9, 0, None)
         amplitudes.append(np.average(power, weights=1 / np.diag(matrix)))
     assert abs(np.mean(amplitudes) - 1) < 0.15 * np.std(amplitudes)  # each bin's own value would give 0.55
 
@@ -102,6 +103,6 @@ def test_errors_taken_from_noisy_data_do_not_bias_the_amplitude():
 def test_gaussian_variances_are_close_to_the_ezmocks(data, mean, matrix, scale, layout, rows):
     abacus = Cosmology(h=0.6736, omega_b=0.02237, omega_cdm=0.12, ln10As=3.0364, n_s=0.9649, m_nu=0.06)
     measurement = read_measurement(data / mean, layout)
-    gaussian = covariance.gaussian_covariance(measurement, rows, (0, 2), 8e9, 998, lambda: abacus.linear(0.8))
-    ratio = np.diag(gaussian).reshape(2, -1) / (scale * np.diag(np.loadtxt(data / matrix)).reshape(2, -1)[:, rows])
+    predicted = gaussian.gaussian_covariance(measurement, rows, (0, 2), 8e9, 998, lambda: abacus.linear(0.8))
+    ratio = np.diag(predicted).reshape(2, -1) / (scale * np.diag(np.loadtxt(data / matrix)).reshape(2, -1)[:, rows])
     np.testing.assert_allclose(ratio.reshape(2, 4, 10).mean(axis=2), 1, atol=0.1)

@@ -9,11 +9,11 @@ import pytest
 from scipy.special import eval_legendre
 
 from hpclss.config.inputs import Layout
+from hpclss.covariance.sample import sample_covariance
 from hpclss.errors import InputError
 from hpclss.formats.files import matching_files
 from hpclss.formats.matrix import read_covariance
 from hpclss.formats.spectra import read_measurement, read_mock_columns
-from hpclss.measure.covariance import sample_covariance
 
 EDGES = np.array([0.0, 0.01, 0.02, 0.03, 0.04])
 K, MODES = np.array([np.nan, 0.016, 0.026, 0.035]), np.array([0, 10, 30, 50])

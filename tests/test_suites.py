@@ -11,9 +11,9 @@ import pytest
 from hpclss import measure_power
 from hpclss.config.load import load_analysis
 from hpclss.cosmology import Cosmology
+from hpclss.covariance.gaussian import correlation_covariance
 from hpclss.errors import InputError
 from hpclss.measure.correlation import measure_correlation
-from hpclss.measure.covariance import correlation_covariance
 from hpclss.pipeline.inputs import check_inputs
 from hpclss.pipeline.measuring import load_inputs
 from hpclss.pipeline.mock_sets import plan_suites, tasks_of

@@ -7,10 +7,12 @@ import numpy as np
 from hpclss.config.analysis import Analysis, Tracer
 from hpclss.config.inputs import CovarianceSource
 from hpclss.core import Array, Measurement
+from hpclss.covariance.checks import checked_covariance
+from hpclss.covariance.gaussian import gaussian_covariance
+from hpclss.covariance.sample import sample_covariance
 from hpclss.errors import error_context
 from hpclss.formats.binning import rows_of
 from hpclss.formats.matrix import read_covariance
-from hpclss.measure.covariance import checked_covariance, gaussian_covariance, sample_covariance
 from hpclss.pipeline.sources import Sources, cut_like, fitted_rows
 from hpclss.pipeline.synthetic import linear_theory
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from hpclss.config.analysis import Analysis
 from hpclss.config.fitting import External
+from hpclss.covariance.checks import checked_covariance
 from hpclss.emulator.parts import Quantities
 from hpclss.errors import check_choice, error_context
 from hpclss.formats.matrix import read_covariance
 from hpclss.formats.published import read_quantities
 from hpclss.likelihood.dataset import DataSet, of_quantities
-from hpclss.measure.covariance import checked_covariance
 from hpclss.theory.quantities import AT_REDSHIFT, TODAY
 
 

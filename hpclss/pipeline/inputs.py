@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from hpclss.cautions import Caution
 from hpclss.config.analysis import Analysis
 from hpclss.core import Array, Measurement
 from hpclss.errors import error_context
@@ -29,6 +30,7 @@ class TracerInputs:
         calibration: The mean of the calibration mocks.
         calibration_covariance: The covariance of that mean, or without mocks that of the data's, shape (n, n).
         calibration_overlap: Whether the calibration is, or includes, the fitted data.
+        cautions: What is doubtful about these inputs.
     """
 
     data: Measurement
@@ -38,6 +40,7 @@ class TracerInputs:
     calibration: Measurement | None = None
     calibration_covariance: Array | None = None
     calibration_overlap: bool = False
+    cautions: tuple[Caution, ...] = ()
 
 
 def _overlap(first: list[Measurement], second: list[Measurement]) -> bool:

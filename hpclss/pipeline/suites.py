@@ -10,7 +10,7 @@ import numpy as np
 from hpclss.config.analysis import Analysis
 from hpclss.config.inputs import VALUE_COLUMNS, bin_columns
 from hpclss.core import Array, Measurement
-from hpclss.measure.covariance import sample_covariance
+from hpclss.covariance.sample import sample_covariance
 from hpclss.parallel.world import on_root
 from hpclss.pipeline.inputs import tracer_inputs
 from hpclss.pipeline.measuring import measure_suites

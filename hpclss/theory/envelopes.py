@@ -3,7 +3,7 @@
 import numpy as np
 
 from hpclss.core import Array, LinearSpectrum
-from hpclss.measure.covariance import kaiser_multipoles
+from hpclss.covariance.gaussian import kaiser_multipoles
 
 _K_NONLINEAR = 0.45  # h/Mpc
 

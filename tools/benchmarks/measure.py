@@ -137,7 +137,7 @@ def cases(linear: object) -> Iterator[tuple[str, object, float, float]]:
 
 def main() -> None:
     from hpclss import Cosmology
-    from hpclss.measure.covariance import correlation_covariance
+    from hpclss.covariance.gaussian import correlation_covariance
     from hpclss.measure.multipoles import bin_bounds
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)

@@ -16,8 +16,8 @@ from tqdm import trange
 
 from hpclss import Cosmology, LinearSpectrum, Model, measure_power
 from hpclss.core import Array, Measurement
+from hpclss.covariance.gaussian import kaiser_multipoles
 from hpclss.measure.catalogue import to_redshift_space
-from hpclss.measure.covariance import kaiser_multipoles
 from hpclss.mocks import Recipe, generate
 from hpclss.theory.bases.westcoast import boss_maxf
 from hpclss.theory.basis import Sample

@@ -1,4 +1,4 @@
-"""Covariances of multipoles. Every matrix is ell-major: all bins of the first multipole, then of the next."""
+"""Gaussian covariances of the power spectrum and of the correlation function."""
 
 from collections.abc import Callable, Sequence
 
@@ -8,32 +8,8 @@ from numpy.polynomial.legendre import leggauss, legval
 from hpclss.core import Array, LinearSpectrum, Measurement
 from hpclss.measure.multipoles import shell_bessels, shell_volumes
 
-_ASYMMETRY = 1e-4  # of a correlation coefficient: what rounding in a text file leaves
-_SMALLEST_EIGENVALUE = 1e-12  # of the correlation matrix; below it, rounding decides the sign
 _WIDEST_NEIGHBOURHOOD = 0.045  # h/Mpc, three quarters of an acoustic period
 _LARGE_SCALES = {"xi": (30.0, 80.0), "Pgm": (0.0, 0.08)}  # where linear theory gives b1
-
-
-def checked_covariance(matrix: Array) -> Array:
-    """`matrix` made exactly symmetric, if it is a covariance."""
-    if not np.isfinite(matrix).all():
-        raise ValueError("the covariance holds NaN or infinity in the fitted bins")
-    if np.diag(matrix).min() <= 0:
-        raise ValueError(f"the covariance is not positive definite: a fitted variance is {np.diag(matrix).min():g}")
-    correlation = matrix / np.sqrt(np.outer(np.diag(matrix), np.diag(matrix)))
-    if (asymmetry := np.abs(correlation - correlation.T).max()) > _ASYMMETRY:
-        raise ValueError(f"the covariance is not symmetric: its correlations differ by up to {asymmetry:.2g}")
-    if (smallest := np.linalg.eigvalsh(correlation)[0]) < _SMALLEST_EIGENVALUE:
-        raise ValueError(
-            f"the covariance is not positive definite on the fitted bins: its correlation matrix has the eigenvalue "
-            f"{smallest:.2g}"
-        )
-    return (matrix + matrix.T) / 2
-
-
-def sample_covariance(poles: Array) -> Array:
-    """The unbiased covariance of one mock, from `poles` of shape (mocks, ells, bins)."""
-    return np.atleast_2d(np.cov(poles.reshape(len(poles), -1), rowvar=False))
 
 
 def _legendre(ells: Sequence[int], mu: Array) -> Array:
