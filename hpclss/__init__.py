@@ -10,6 +10,7 @@ _HOMES = {
     "LinearSpectrum": "hpclss.core",
     "Model": "hpclss.theory.model",
     "load_likelihood": "hpclss.pipeline.stages",
+    "measure_bispectrum": "hpclss.measure.bispectrum",
     "measure_power": "hpclss.measure.power",
 }
 __all__ = list(_HOMES)

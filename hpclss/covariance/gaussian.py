@@ -3,17 +3,15 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from numpy.polynomial.legendre import leggauss, legval
+from numpy.polynomial.legendre import leggauss
 
 from hpclss.core import Array, LinearSpectrum, Measurement
 from hpclss.measure.multipoles import shell_bessels, shell_volumes
+from hpclss.numerics.interpolation import log_interpolate
+from hpclss.numerics.legendre import legendre
 
 _WIDEST_NEIGHBOURHOOD = 0.045  # h/Mpc, three quarters of an acoustic period
 _LARGE_SCALES = {"xi": (30.0, 80.0), "Pgm": (0.0, 0.08)}  # where linear theory gives b1
-
-
-def _legendre(ells: Sequence[int], mu: Array) -> Array:
-    return np.array([legval(mu, [0] * ell + [1]) for ell in ells])
 
 
 def mode_counts(bins: Array, volume: float) -> Array:
@@ -24,11 +22,12 @@ def mode_counts(bins: Array, volume: float) -> Array:
 def _mode_covariance(ells: Sequence[int], power_ells: Sequence[int], power: Array) -> Array:
     """2 (2ℓ+1)(2ℓ′+1) ∫₀¹ dμ L_ℓ L_ℓ′ P(k, μ)², from the multipoles of P; shape (ells, ells, k)."""
     mu, weights = leggauss(max(ells) + max(power_ells) + 1)  # exact for the integrand's degree
-    projections = (2 * np.array(ells)[:, None] + 1) * _legendre(ells, mu)
-    return np.einsum("m,am,bm,km->abk", weights, projections, projections, (power.T @ _legendre(power_ells, mu)) ** 2)
+    projections = (2 * np.array(ells)[:, None] + 1) * legendre(ells, mu)
+    return np.einsum("m,am,bm,km->abk", weights, projections, projections, (power.T @ legendre(power_ells, mu)) ** 2)
 
 
-def _diagonal_blocks(blocks: Array) -> Array:
+def diagonal_blocks(blocks: Array) -> Array:
+    """Return the ell-major matrix of independent bins, from their covariances of shape (ells, ells, bins)."""
     return np.block([[np.diag(block) for block in row] for row in blocks])
 
 
@@ -42,7 +41,7 @@ def power_covariance(ells: Sequence[int], bins: Array, power_ells: Sequence[int]
         power: The spectrum with its shot noise, shape (len(power_ells), n).
         volume: (Mpc/h)³.
     """
-    return _diagonal_blocks(_mode_covariance(ells, power_ells, power) / mode_counts(bins, volume))
+    return diagonal_blocks(_mode_covariance(ells, power_ells, power) / mode_counts(bins, volume))
 
 
 def cross_covariance(bins: Array, galaxies: Array, matter: Array, cross: Array, volume: float) -> Array:
@@ -80,11 +79,7 @@ def _hankel(ells: Sequence[int], bins: Array, linear: LinearSpectrum) -> tuple[A
     """For integrals over k: P_lin, the measure k² dk / 2π², and i^ℓ j_ℓ(ks) averaged over shells (ells, bins, k)."""
     step = 0.5 / bins.max()
     k = np.arange(step / 2, linear.k[-1], step)
-    return _linear_power(linear, k), k**2 * step / (2 * np.pi**2), shell_bessels(ells, bins, k)
-
-
-def _linear_power(linear: LinearSpectrum, k: Array) -> Array:
-    return np.exp(np.interp(np.log(k), np.log(linear.k), np.log(linear.p)))
+    return log_interpolate(linear.k, linear.p, k), k**2 * step / (2 * np.pi**2), shell_bessels(ells, bins, k)
 
 
 def correlation_covariance(
@@ -113,7 +108,9 @@ def linear_bias(measurement: Measurement, linear: LinearSpectrum) -> float:
         raise ValueError(f"give 'b1': the data have no monopole between {lower:g} and {upper:g} to fit it to")
     bins, measured = measurement.bins[usable], measurement.poles[0, usable]
     if measurement.observable == "Pgm":
-        b1 = np.average(measured / _linear_power(linear, measurement.k[usable]), weights=shell_volumes(bins))
+        b1 = np.average(
+            measured / log_interpolate(linear.k, linear.p, measurement.k[usable]), weights=shell_volumes(bins)
+        )
     else:
         power, measure, bessels = _hankel([0], bins, linear)
         boost = measured.sum() / (bessels[0] @ (measure * power)).sum()  # b1² + 2 b1 f / 3 + f² / 5
@@ -156,7 +153,7 @@ def gaussian_covariance(
     if kaiser:
         spectrum = linear()
         f = spectrum.f * (measurement.observable == "multipoles")
-        power = kaiser_multipoles(_linear_power(spectrum, measurement.k[rows]), b1 or 1.0, f)
+        power = kaiser_multipoles(log_interpolate(spectrum.k, spectrum.p, measurement.k[rows]), b1 or 1.0, f)
         return power_covariance(ells, bins, (0, 2, 4), power + np.array([[shot_noise], [0], [0]]), volume)
     if measurement.ells[0] != 0:
         raise ValueError("a Gaussian covariance needs the data's monopole, even where that is not fitted")

@@ -36,6 +36,11 @@ def interpolate(nodes: Array, values: Array, points: Array) -> Array:
     return result
 
 
+def log_interpolate(nodes: Array, values: Array, points: Array) -> Array:
+    """Return positive `values` at `points`, as power laws between the nodes and as constants beyond them."""
+    return np.exp(np.interp(np.log(points), np.log(nodes), np.log(values)))
+
+
 def interpolation_matrix(nodes: Array, points: Array, width: int) -> Array:
     """The (len(points), len(nodes)) matrix that interpolates through `width` nodes at a time."""
     matrix, weights = np.zeros((len(points), len(nodes))), np.empty(width)

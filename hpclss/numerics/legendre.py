@@ -1,11 +1,21 @@
 """Even Legendre polynomials, and projections on them."""
 
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
-from numpy.polynomial.legendre import leggauss, legvander
+from numpy.polynomial.legendre import leggauss, legval, legvander
 
 from hpclss.core import Array
+
+_unit_gauss = cache(leggauss)
+
+
+def gauss_nodes(lower: float, upper: float, count: int) -> tuple[Array, Array]:
+    """Return the `count` nodes and weights of the Gauss-Legendre rule for an integral from `lower` to `upper`."""
+    nodes, weights = _unit_gauss(count)
+    half_length = (upper - lower) / 2
+    return lower + half_length * (nodes + 1), half_length * weights
 
 
 @cache
@@ -13,6 +23,11 @@ def half_gauss(count: int) -> tuple[Array, Array]:
     """Nodes in (0, 1) and weights that average an even function of μ, exactly up to degree 4 count − 2."""
     nodes, weights = leggauss(2 * count)
     return nodes[count:], weights[count:]
+
+
+def legendre(ells: Sequence[int], mu: Array) -> Array:
+    """Return L_ℓ(μ) for each of `ells`, shape (len(ells), *mu.shape)."""
+    return np.array([legval(mu, [0] * ell + [1]) for ell in ells])
 
 
 def even_legendre(mu: Array, count: int) -> Array:

@@ -33,12 +33,19 @@ class Basis:
         spectrum: From (observable, k_M, k_r) to P(k, μ), a polynomial in the parameters and the symbols of `shapes`.
         resummation: The one that parameter files get by default.
         priors: Sets of priors, known by their functions' names, the default first. A parameter left out is 0.
+        biases: The loop engine's b1, b2, b3 and b4 in these parameters. The bispectrum needs them.
+        noise: The constant stochastic power beyond Poisson's, (Mpc/h)³, which the bispectrum shares.
+        field_parameters: Those that describe the tracer's field, and so pass to its cross-spectra. The spectrum must
+            be at most quadratic in them. A cross-spectrum has its own copy of the rest.
     """
 
     parameters: tuple[str, ...]
     spectrum: Callable[[str, float, float], Polynomial]
     resummation: str
     priors: tuple[Callable[[Sample], dict[str, Rule]], ...]
+    biases: tuple[Polynomial, ...] = ()
+    noise: Polynomial | float = 0.0
+    field_parameters: tuple[str, ...] = ()
 
 
 def clustering(observable: str, biases: Sequence[Polynomial]) -> Polynomial:

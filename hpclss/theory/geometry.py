@@ -5,12 +5,15 @@ from math import ceil
 
 import numpy as np
 from numpy.polynomial.legendre import leggauss
+from numpy.typing import ArrayLike
 
 from hpclss.core import Array
+from hpclss.errors import InputError
 from hpclss.numerics.interpolation import lagrange_stencil
 from hpclss.numerics.jit import kernel
 from hpclss.numerics.legendre import half_gauss, projector
 
+Q0 = (1.0, -1 / 2, 3 / 8)  # P(k, μ = 0) from P0, P2 and P4 (Ivanov et al. 2022)
 _MU_NODES = 8
 
 
@@ -48,6 +51,29 @@ def in_bins(bins: Array, mean_k: Array | None = None) -> Bands:
     k = bins[:, :1] + half_width * (nodes + 1)
     weights = weights * k**2 / (weights * k**2).sum(axis=1, keepdims=True)
     return Bands(k if mean_k is None else k * (mean_k / (weights * k).sum(axis=1))[:, None], weights)
+
+
+def combine_multipoles(bands: Bands, coefficients: ArrayLike) -> Bands:
+    """Return bands whose outputs are linear combinations of P0, P2 and P4, formed after distortion, bins and window.
+
+    Args:
+        bands: Bands without a matrix, or with one whose outputs are all three multipoles.
+        coefficients: Those of P0, P2 and P4 in each combination, shape (combinations, 3); `Q0` is one row. They may
+            depend on the bin, with shape (combinations, 3, bins). A `Model` needs as many `ells` as combinations.
+    """
+    matrix = bands.matrix
+    if matrix is None:
+        matrix = np.eye(3 * len(bands.k)).reshape(3, len(bands.k), 3, len(bands.k))
+    if len(matrix) != 3:
+        raise InputError(
+            f"a combination of multipoles needs a window that gives P0, P2 and P4, not {len(matrix)} of them"
+        )
+    coefficients = np.array(coefficients, float, ndmin=2)
+    if coefficients.shape[1:] not in ((3,), matrix.shape[:2]) or not np.isfinite(coefficients).all():
+        raise InputError(
+            f"a combination needs a finite coefficient for each of P0, P2 and P4; got shape {coefficients.shape}"
+        )
+    return replace(bands, matrix=np.einsum("clo,lomb->comb", np.atleast_3d(coefficients), matrix))
 
 
 @kernel

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from math import prod
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,13 +15,15 @@ from hpclss.numerics.legendre import multipoles_of_powers
 from hpclss.numerics.polynomial import Monomial, Polynomial
 from hpclss.theory.bases import BASES
 from hpclss.theory.basis import REAL_SPACE
+from hpclss.theory.bispectrum.model import BispectrumModel
 from hpclss.theory.correlation import in_separations
+from hpclss.theory.cross import cross_parameters, cross_spectrum
 from hpclss.theory.geometry import Bands, at_points, in_bins, observe
+from hpclss.theory.limits import K_LIMITS as K_LIMITS
+from hpclss.theory.limits import check_distortion, check_multipoles, check_wavenumbers
 from hpclss.theory.resummations import RESUMMATIONS
 from hpclss.theory.shapes import CLUSTERING, IS_LOOP, MU_POWERS, SHAPES, STOCHASTIC, Nodes, nodes_spanning
 
-K_LIMITS = (5e-4, 2.2)  # h/Mpc
-Q_LIMITS = (0.5, 2.0)
 DAMPING = "Sigma"  # the one parameter that is no factor of a term: it multiplies P by exp(−(k μ f Σ)²)
 
 
@@ -39,7 +41,10 @@ def _tabulate(spectrum: Polynomial) -> tuple[tuple[Monomial, ...], Array]:
 
 
 class Model:
-    """The one-loop EFT spectrum of one tracer. It keeps no state between calls.
+    """The one-loop EFT spectrum of one tracer, or the cross-spectrum of two. It keeps no state between calls.
+
+    With `observable="bispectrum"` the result is a `BispectrumModel`: `k` then holds triangles, and that class's
+    `shot_noise` and `poisson` may be given too.
 
     Args:
         k: Wavenumbers in h/Mpc (for "xi", separations in Mpc/h) for point values, or `Bands` such as `in_bins(edges)`.
@@ -49,12 +54,30 @@ class Model:
         km, kr: The scales of the West-Coast counterterms, h/Mpc.
         observable: "multipoles" or "xi" in redshift space; "Pmm", "Pgm" or "Pgg" in real space.
         tied: Parameters to eliminate, each as a number or a polynomial in the others.
+        tracers: Two names, for their cross-spectrum. With ("A", "B") the parameters are "A.b1", "B.b1" and so on, and
+            those without a prefix, such as the stochastic ones, are the cross-spectrum's own.
 
     Attributes:
         parameters: The names that a call accepts.
         fixed: The values of the parameters that are tied to numbers.
         monomials: The product of parameters that multiplies each of `terms`.
     """
+
+    def __new__(
+        cls,
+        k: Any = None,
+        ells: Sequence[int] = (0, 2, 4),
+        basis: str = "westcoast",
+        resummation: str | None = "lagrangian",
+        km: float = 0.7,
+        kr: float = 0.7,
+        observable: str = "multipoles",
+        tied: Mapping[str, Polynomial | float] | None = None,
+        **options: Any,
+    ) -> Any:
+        if observable == BispectrumModel.observable:
+            return BispectrumModel(k, ells, basis, resummation, tied, **options)
+        return super().__new__(cls)
 
     def __init__(
         self,
@@ -66,16 +89,20 @@ class Model:
         kr: float = 0.7,
         observable: str = "multipoles",
         tied: Mapping[str, Polynomial | float] | None = None,
+        *,
+        tracers: tuple[str, str] | None = None,
     ) -> None:
         check_choice("basis", basis, BASES)
         check_choice("resummation", resummation, RESUMMATIONS)
-        check_choice("observable", observable, get_args(Statistic))
+        check_choice("observable", observable, (*get_args(Statistic), BispectrumModel.observable))
         if not (km > 0 and kr > 0):
             raise InputError(f"km and kr must be positive, not {km} and {kr}")
-        if not len(ells) or not set(ells) <= {0, 2, 4}:
-            raise InputError(f"ells: choose from 0, 2 and 4, not {ells}")
-        self.observable, self._resum = observable, RESUMMATIONS[resummation]
-        self.ells = (0,) if observable in REAL_SPACE else tuple(int(ell) for ell in ells)
+        if tracers is not None and observable in ("Pmm", "Pgm"):
+            raise InputError(f"tracers: {observable} is no cross-spectrum of two tracers; in real space that is Pgg")
+        ells = check_multipoles(ells)
+        self.observable = observable
+        self.ells = (0,) if observable in REAL_SPACE else ells
+        self._resum = RESUMMATIONS[resummation]
 
         if not isinstance(k, Bands):
             points = np.asarray(k, float).ravel()
@@ -84,16 +111,24 @@ class Model:
                 if observable == "xi"
                 else at_points(points)
             )
-        self.bands, self._k_span = k, (k.k.min(initial=np.inf), k.k.max(initial=0))
-        if not K_LIMITS[0] <= self._k_span[0] <= self._k_span[1] <= K_LIMITS[1]:
-            raise InputError(f"the model needs wavenumbers between {K_LIMITS[0]} and {K_LIMITS[1]} h/Mpc")
+        if k.matrix is not None and len(k.matrix) != len(self.ells):
+            raise InputError(
+                f"the bands give {len(k.matrix)} multipoles or combinations, but ells has {len(self.ells)}"
+            )
+        self.bands = k
+        self._k_span = k.k.min(initial=np.inf), k.k.max(initial=0)
+        check_wavenumbers(*self._k_span)
 
-        self.fixed = {name: value for name, value in (tied or {}).items() if not isinstance(value, Polynomial)}
-        self.parameters = tuple(name for name in BASES[basis].parameters if name not in (tied or {}))
+        names = BASES[basis].parameters
+        spectrum = BASES[basis].spectrum(observable, km, kr)
+        if tracers is not None:
+            names = cross_parameters(BASES[basis], tracers)
+            spectrum = cross_spectrum(spectrum, BASES[basis], tracers)
+        tied = tied or {}
+        self.fixed = {name: value for name, value in tied.items() if not isinstance(value, Polynomial)}
+        self.parameters = tuple(name for name in names if name not in tied)
         contact = dict.fromkeys(STOCHASTIC if observable == "xi" else (), 0.0)  # these touch ξ only at s = 0
-        self.monomials, self._weights = _tabulate(
-            BASES[basis].spectrum(observable, km, kr).substitute({**(tied or {}), **contact})
-        )
+        self.monomials, self._weights = _tabulate(spectrum.substitute({**tied, **contact}))
         self._theory = self._resum, observable, self._weights.tobytes()
 
     @property
@@ -142,8 +177,7 @@ class Model:
 
     def _nodes(self, q_par: float, q_perp: float) -> Nodes:
         """Where the true spectrum is needed."""
-        if not all(Q_LIMITS[0] <= q <= Q_LIMITS[1] for q in (q_par, q_perp)):
-            raise InputError(f"q_par and q_perp must lie in {list(Q_LIMITS)}, not at {q_par:.3g} and {q_perp:.3g}")
+        check_distortion(q_par, q_perp)
         return nodes_spanning(self._k_span[0] / max(q_par, q_perp), self._k_span[1] / min(q_par, q_perp))
 
     def _true_poles(

@@ -76,4 +76,13 @@ def eft_fog(sample: Sample) -> dict[str, Rule]:
     return spt_fog(sample) | {"c0": _FLAT}
 
 
-BASIS = Basis(tuple(_PARAMETERS.split()), spectrum, "wiggle", (galaxies, boss, matter, matter_no_b4, spt_fog, eft_fog))
+BASIS = Basis(
+    tuple(_PARAMETERS.split()),
+    spectrum,
+    "wiggle",
+    (galaxies, boss, matter, matter_no_b4, spt_fog, eft_fog),
+    biases=_ENGINE_BIASES,
+    noise=Pshot,
+    # The c_ℓ and b4 absorb factors of b1, so they belong to a spectrum and not to a field.
+    field_parameters=("b1", "b2", "bG2", "bGamma3", "Rstar2"),
+)

@@ -68,4 +68,7 @@ BASIS = Basis(
     spectrum,
     "lagrangian",
     (boss_maxf, boss_minf, maxf, minf, boss_coevolution, coevolution),
+    biases=(b1, b2, b3, b4),
+    noise=N0,
+    field_parameters=("b1", "b2", "b3", "b4", "cct", "cr1", "cr2"),
 )

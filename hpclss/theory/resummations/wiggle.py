@@ -32,8 +32,22 @@ def _long_modes() -> tuple[Array, Array]:
     return K_SEPARATION * t**2, K_SEPARATION * t * weights
 
 
-def _damping_scale(smooth: Array, r_drag: float, f: float, mu2: Array) -> Array:
-    """Σ²(μ) in (Mpc/h)²."""
+def split_wiggles(linear: LinearSpectrum) -> tuple[Array, Array]:
+    """Return P_nw and P_w on `GRID`, in (Mpc/h)³."""
+    if linear.r_drag is None:
+        raise InputError("the wiggle resummation needs the linear spectrum's r_drag")
+    power = on_log_grid(linear.k, linear.p)
+    if linear.no_wiggle is None:
+        smooth = by_sine_transform(power, linear.r_drag)
+    else:
+        smooth = on_log_grid(linear.k, linear.no_wiggle)
+    return smooth, power - smooth
+
+
+def damping_scale(smooth: Array, linear: LinearSpectrum, mu2: Array) -> Array:
+    """Return Σ²(μ) in (Mpc/h)² at each of `mu2`, in which it is quadratic. `smooth` is P_nw on `GRID`."""
+    r_drag, f = linear.r_drag, linear.f
+    assert r_drag
     q, weights = _long_modes()
     power = weights * np.exp(interpolate(GRID.ln_k, np.log(smooth), np.log(q).clip(min=GRID.ln_k[0])))
     j2 = spherical_jn(2, q * r_drag)
@@ -43,19 +57,12 @@ def _damping_scale(smooth: Array, r_drag: float, f: float, mu2: Array) -> Array:
 
 def resum(linear: LinearSpectrum, weights: Array, nodes: Nodes, displacement: Array) -> Array:
     """Resummed multipoles ℓ = 0 to 10."""
-    if linear.r_drag is None:
-        raise InputError("the wiggle resummation needs the linear spectrum's r_drag")
-    power = on_log_grid(linear.k, linear.p)
-    if linear.no_wiggle is None:
-        smooth = by_sine_transform(power, linear.r_drag)
-    else:
-        smooth = on_log_grid(linear.k, linear.no_wiggle)
-    wiggles = power - smooth
+    smooth, wiggles = split_wiggles(linear)
     smooth_shapes = nodes.from_log_grid(clustering_shapes(smooth, loop_integrals(smooth)))
     wiggly_shapes = nodes.from_log_grid(clustering_shapes(wiggles, 2 * loop_integrals(smooth, wiggles)))
 
     mu2 = half_gauss(_MU_NODES)[0] ** 2
-    exponent = np.outer(_damping_scale(smooth, linear.r_drag, linear.f, mu2), displacement * nodes.k**2)
+    exponent = np.outer(damping_scale(smooth, linear, mu2), displacement * nodes.k**2)
     at_mu = mu2[:, None] ** np.arange(MU_POWERS) @ weights
     wiggly = at_mu @ wiggly_shapes + at_mu[..., TREE, None] * exponent * wiggly_shapes[TREE]
     return projector(_MULTIPOLES, _MU_NODES) @ (at_mu @ smooth_shapes + np.exp(-exponent) * wiggly)

@@ -1,0 +1,1 @@
+"""The tree-level bispectrum: its kernels, the model and the envelope of its error."""
