@@ -169,6 +169,7 @@ def test_the_marginalised_parameters_enter_linearly():
         (lambda: bispectrum([[0.1, 0.1, 0.1]], poisson=True), "1/nbar"),
         (lambda: bispectrum([[0.1, 0.1, 0.1]])(toy_spectrum(1), {"bg2": 1}), "did you mean 'bG2'"),
         (lambda: bispectrum([[0.1, 0.1, 0.1]])(toy_spectrum(1), {}, q_par=np.nan), "q_par"),
+        (lambda: bispectrum([[0.1, 0.1, 0.1]])(replace(toy_spectrum(1), r_drag=None), {}), "resummation=None"),
         (lambda: in_triangle_bins([[[0.06, 0.07], [0.02, 0.03], [0.02, 0.03]]]), "no triangle closes"),
         (lambda: in_triangle_bins([[[0.02, 0.03]] * 3], np.full((1, 3), 0.04)), "outside its bin"),
         (lambda: Model([[0.1, 0.1, 0.1]], observable="bispectra"), "did you mean 'bispectrum'"),

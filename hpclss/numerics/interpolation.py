@@ -13,7 +13,10 @@ def lagrange_stencil(nodes: Array, x: float, weights: Array) -> int:
     lower, upper = 0, len(nodes)
     while lower < upper:
         middle = (lower + upper) // 2
-        lower, upper = (middle + 1, upper) if nodes[middle] < x else (lower, middle)
+        if nodes[middle] < x:
+            lower = middle + 1
+        else:
+            upper = middle
     first = min(max(lower - width // 2, 0), len(nodes) - width)
     for i in range(width):
         numerator = denominator = 1.0
@@ -27,8 +30,9 @@ def lagrange_stencil(nodes: Array, x: float, weights: Array) -> int:
 
 @kernel
 def interpolate(nodes: Array, values: Array, points: Array) -> Array:
-    """`values` at `points`, by cubics."""
-    result, weights = np.zeros(len(points)), np.empty(4)
+    """Return `values`, which are tabulated at `nodes`, at each of `points`, by the cubic through the nearest four."""
+    result = np.zeros(len(points))
+    weights = np.empty(4)
     for n in range(len(points)):
         first = lagrange_stencil(nodes, points[n], weights)
         for i in range(4):
@@ -42,8 +46,9 @@ def log_interpolate(nodes: Array, values: Array, points: Array) -> Array:
 
 
 def interpolation_matrix(nodes: Array, points: Array, width: int) -> Array:
-    """The (len(points), len(nodes)) matrix that interpolates through `width` nodes at a time."""
-    matrix, weights = np.zeros((len(points), len(nodes))), np.empty(width)
+    """Return the matrix that interpolates through `width` nodes at a time, shape (len(points), len(nodes))."""
+    matrix = np.zeros((len(points), len(nodes)))
+    weights = np.empty(width)
     for row, x in zip(matrix, points, strict=True):
         first = lagrange_stencil(nodes, x, weights)
         row[first : first + width] = weights

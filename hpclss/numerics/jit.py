@@ -19,7 +19,7 @@ _fingerprints: dict[str, str] = {}
 
 
 def _fingerprint(function: Any) -> str:
-    """A hash of the function's file, and of the numbers, kernels and intrinsics that its module imports."""
+    """Return a hash of the function's file, and of the numbers, kernels and intrinsics that its module imports."""
     if function.__module__ not in _fingerprints:
         digest = hashlib.sha256(Path(function.__code__.co_filename).read_bytes() + Path(__file__).read_bytes())
         _fingerprints[function.__module__] = ""
@@ -54,14 +54,14 @@ class _SharedCache(FunctionCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         with suppress(OSError):
-            while (found := self._load(signature, context)) is None:
+            while (overload := self._load(signature, context)) is None:
                 lock = self.turn.enter_context(self._lock_path.open("a+b"))
                 with suppress(BlockingIOError):
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     return self._load(signature, context)
                 fcntl.flock(lock, fcntl.LOCK_SH)  # all who wait wake together
                 self.turn.close()
-            return found
+            return overload
 
     def save_overload(self, signature: Any, result: Any) -> None:
         with suppress(OSError):

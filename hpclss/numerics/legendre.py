@@ -1,4 +1,4 @@
-"""Even Legendre polynomials, and projections on them."""
+"""Legendre polynomials, projections on them, and Gauss-Legendre rules."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -18,9 +18,20 @@ def gauss_nodes(lower: float, upper: float, count: int) -> tuple[Array, Array]:
     return lower + half_length * (nodes + 1), half_length * weights
 
 
+def shell_nodes(bins: Array, count: int) -> tuple[Array, Array]:
+    """Return radii and weights, each of shape (n, count), that average over the volume of each spherical shell.
+
+    `bins` has each shell's inner and outer radius, shape (n, 2). The two may coincide.
+    """
+    nodes, weights = _unit_gauss(count)
+    radii = bins[:, :1] + np.diff(bins) / 2 * (nodes + 1)
+    volumes = weights * radii**2
+    return radii, volumes / volumes.sum(axis=1, keepdims=True)
+
+
 @cache
 def half_gauss(count: int) -> tuple[Array, Array]:
-    """Nodes in (0, 1) and weights that average an even function of μ, exactly up to degree 4 count − 2."""
+    """Return `count` nodes in (0, 1), and weights that average an even function of μ exactly to degree 4 count − 2."""
     nodes, weights = leggauss(2 * count)
     return nodes[count:], weights[count:]
 
@@ -31,19 +42,19 @@ def legendre(ells: Sequence[int], mu: Array) -> Array:
 
 
 def even_legendre(mu: Array, count: int) -> Array:
-    """L0, L2, … at `mu`, shape (count, *mu.shape)."""
+    """Return the first `count` even polynomials L0, L2, … at `mu`, shape (count, *mu.shape)."""
     return np.ascontiguousarray(np.moveaxis(legvander(mu, 2 * count - 2)[..., ::2], -1, 0))
 
 
 @cache
 def projector(multipoles: int, nodes: int) -> Array:
-    """The (multipoles, nodes) matrix from values at the `half_gauss` nodes to ℓ = 0, 2, …."""
+    """Return the matrix from values at the `half_gauss` nodes to ℓ = 0, 2, …, shape (multipoles, nodes)."""
     mu, weights = half_gauss(nodes)
     return (4 * np.arange(multipoles) + 1)[:, None] * even_legendre(mu, multipoles) * weights
 
 
 @cache
 def multipoles_of_powers(count: int) -> Array:
-    """The (count, count) matrix from the coefficients of μ⁰, μ², … to ℓ = 0, 2, …."""
+    """Return the matrix from the coefficients of μ⁰, μ², … to the multipoles ℓ = 0, 2, …, shape (count, count)."""
     mu, _ = half_gauss(count)
     return np.triu(projector(count, count) @ mu[:, None] ** (2 * np.arange(count)))

@@ -10,7 +10,7 @@ Monomial = tuple[str, ...]  # sorted names, one a factor: b1² f is ("b1", "b1",
 
 @dataclass(frozen=True)
 class Polynomial:
-    """A sum of monomials with real coefficients."""
+    """A sum of monomials. `terms` maps each one to its real coefficient, which is never zero."""
 
     terms: Mapping[Monomial, float]
 
@@ -39,7 +39,7 @@ class Polynomial:
         return prod([self] * power, start=as_polynomial(1))
 
     def substitute(self, values: Mapping[str, "Polynomial | float"]) -> "Polynomial":
-        """Replace variables, all at once, by numbers or other polynomials."""
+        """Return the polynomial with the variables in `values` replaced, all at once, by numbers or polynomials."""
         products = (
             prod((values.get(name, variable(name)) for name in monomial), start=as_polynomial(coefficient))
             for monomial, coefficient in self.terms.items()
@@ -48,6 +48,7 @@ class Polynomial:
 
 
 def _collect(terms: Iterable[tuple[Monomial, float]]) -> Polynomial:
+    """Add up the coefficients of equal monomials, and drop those that cancel."""
     sums: dict[Monomial, float] = defaultdict(float)
     for monomial, coefficient in terms:
         total = sums[monomial] + coefficient
@@ -56,15 +57,15 @@ def _collect(terms: Iterable[tuple[Monomial, float]]) -> Polynomial:
 
 
 def as_polynomial(value: Polynomial | float) -> Polynomial:
-    """A number as a constant polynomial."""
+    """Return a number as a constant polynomial, and a polynomial as it is."""
     return value if isinstance(value, Polynomial) else Polynomial({(): value})
 
 
 def variable(name: str) -> Polynomial:
-    """The polynomial that is just `name`."""
+    """Return the polynomial that is the variable `name` alone."""
     return Polynomial({(name,): 1.0})
 
 
 def variables(names: str) -> list[Polynomial]:
-    """One variable for each word."""
+    """Return one variable for each word of `names`."""
     return [variable(name) for name in names.split()]

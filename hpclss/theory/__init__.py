@@ -1,1 +1,1 @@
-"""The one-loop model: loops, bias bases, resummations and geometry."""
+"""The one-loop spectrum and the tree-level bispectrum: loops, bias bases, resummations and geometry."""

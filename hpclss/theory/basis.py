@@ -9,7 +9,7 @@ from hpclss.theory.loops import one_loop
 from hpclss.theory.shapes import P, f, mu2
 
 REAL_SPACE = ("Pmm", "Pgm", "Pgg")
-_MATTER = (1.0, 1.0, 1.0, 0.0)
+_MATTER = (1.0, 1.0, 1.0, 0.0)  # the loop engine's biases of an unbiased tracer
 
 # A nuisance parameter is free with a prior, fixed to a number, or tied to other parameters.
 Rule = Prior | Polynomial | float
@@ -17,7 +17,13 @@ Rule = Prior | Polynomial | float
 
 @dataclass(frozen=True)
 class Sample:
-    """What a set of priors may depend on."""
+    """What a set of priors may depend on.
+
+    Attributes:
+        observable: The statistic that is fitted.
+        ells: Its fitted multipoles.
+        nbar: The tracer's number density in (h/Mpc)³, where known.
+    """
 
     observable: str
     ells: tuple[int, ...]
@@ -49,15 +55,19 @@ class Basis:
 
 
 def clustering(observable: str, biases: Sequence[Polynomial]) -> Polynomial:
-    """Tree level and loops, for the loop engine's (b1, b2, b3, b4) written in a basis's own parameters."""
+    """Return the tree level and the loops of `observable`, as a polynomial in the parameters and the shapes.
+
+    `biases` are the loop engine's b1, b2, b3 and b4, written in a basis's own parameters.
+    """
 
     def auto(values: Sequence[Polynomial | float]) -> Polynomial:
-        spectrum = (values[0] + f * mu2) ** 2 * P + one_loop().substitute(
-            dict(zip(["b1", "b2", "b3", "b4"], values, strict=True))
-        )
+        tree = (values[0] + f * mu2) ** 2 * P
+        loops = one_loop().substitute(dict(zip(["b1", "b2", "b3", "b4"], values, strict=True)))
+        spectrum = tree + loops
         return spectrum.substitute({"f": 0.0}) if observable in REAL_SPACE else spectrum
 
     if observable == "Pgm":  # in real space the spectrum is a quadratic form in the biases
-        plus, minus = ([b + sign * m for b, m in zip(biases, _MATTER, strict=True)] for sign in (1, -1))
+        plus = [bias + matter for bias, matter in zip(biases, _MATTER, strict=True)]
+        minus = [bias - matter for bias, matter in zip(biases, _MATTER, strict=True)]
         return (auto(plus) - auto(minus)) / 4
     return auto(_MATTER if observable == "Pmm" else biases)

@@ -6,13 +6,13 @@ Distorting P(k) and then transforming equals transforming and then distorting ξ
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.polynomial.legendre import leggauss
 from scipy.special import spherical_jn
 
 from hpclss.core import Array
 from hpclss.errors import InputError
 from hpclss.numerics.fftlog import fade_out
 from hpclss.numerics.interpolation import interpolation_matrix
+from hpclss.numerics.legendre import shell_nodes
 from hpclss.theory.geometry import Bands, through_matrix
 from hpclss.theory.shapes import nodes_spanning
 
@@ -20,7 +20,12 @@ S_LIMITS = (15.0, 400.0)  # Mpc/h
 
 
 def in_separations(bins: Array, ells: Sequence[int]) -> Bands:
-    """ξ_ℓ(s) = iˡ ∫ k²dk/2π² P_ℓ(k) j_ℓ(ks), averaged with weight s² between the (n, 2) edges, which may coincide."""
+    """Return the bands that give ξ_ℓ(s) = iˡ ∫ k²dk/2π² P_ℓ(k) j_ℓ(ks), averaged over each bin with the weight s².
+
+    Args:
+        bins: Edges in Mpc/h, shape (n, 2). Equal edges give a point value.
+        ells: Any of 0, 2 and 4.
+    """
     if not S_LIMITS[0] <= bins.min(initial=np.inf) <= bins.max(initial=0) <= S_LIMITS[1]:
         raise InputError(f"the model needs separations between {S_LIMITS[0]:g} and {S_LIMITS[1]:g} Mpc/h")
     # A window this wide in k changes ξ only at separations well below the smallest.
@@ -30,9 +35,7 @@ def in_separations(bins: Array, ells: Sequence[int]) -> Bands:
     measure = fade_out(k, 0.35 + 2.2 * width, width) * k**2 * step / (2 * np.pi**2)
     nodes = nodes_spanning(2e-3, k[-1]).k
 
-    points, weights = leggauss(1 + int(np.ceil(np.diff(bins).max())))
-    s = bins[:, :1] + np.diff(bins) * (points + 1) / 2
-    weights = weights * s**2 / (weights * s**2).sum(axis=1, keepdims=True)
+    s, weights = shell_nodes(bins, 1 + int(np.ceil(np.diff(bins).max())))
     from_nodes = measure[:, None] * interpolation_matrix(nodes, k, width=8)
     matrix = np.zeros((len(ells), len(bins), 3, len(nodes)))
     for row, ell in zip(matrix, ells, strict=True):

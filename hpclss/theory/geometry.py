@@ -4,14 +4,13 @@ from dataclasses import dataclass, replace
 from math import ceil
 
 import numpy as np
-from numpy.polynomial.legendre import leggauss
 from numpy.typing import ArrayLike
 
 from hpclss.core import Array
 from hpclss.errors import InputError
 from hpclss.numerics.interpolation import lagrange_stencil
 from hpclss.numerics.jit import kernel
-from hpclss.numerics.legendre import half_gauss, projector
+from hpclss.numerics.legendre import half_gauss, projector, shell_nodes
 
 Q0 = (1.0, -1 / 2, 3 / 8)  # P(k, μ = 0) from P0, P2 and P4 (Ivanov et al. 2022)
 _MU_NODES = 8
@@ -19,11 +18,13 @@ _MU_NODES = 8
 
 @dataclass(frozen=True, eq=False)
 class Bands:
-    """Where the spectrum is observed.
+    """Where the spectrum is observed: in bands of wavenumbers, which a matrix may then mix.
 
     Attributes:
-        k, weights: Each band is a weighted sum over wavenumbers, shape (bands, points).
-        matrix: From the bands' P0, P2 and P4 to the outputs, shape (ells, outputs, 3, bands). None for no mixing.
+        k: The wavenumbers over which each band is summed, h/Mpc, shape (bands, points).
+        weights: Their weights in that sum, of the same shape.
+        matrix: The map from the bands' P0, P2 and P4 to the outputs, shape (ells, outputs, 3, bands). Without one, the
+            bands are the outputs.
     """
 
     k: Array
@@ -32,25 +33,30 @@ class Bands:
 
 
 def at_points(k: Array) -> Bands:
-    """Point values."""
+    """Return the bands that give point values at `k`, in h/Mpc."""
     return Bands(np.ascontiguousarray(k[:, None]), np.ones((len(k), 1)))
 
 
 def through_matrix(k: Array, matrix: Array) -> Bands:
-    """Linear combinations of point values, such as a survey window or a Hankel transform."""
+    """Return the bands that give linear combinations of point values, as a survey window or a Hankel transform does.
+
+    `matrix` maps P0, P2 and P4 at `k` to the outputs, and has shape (ells, outputs, 3, len(k)).
+    """
     return replace(at_points(k), matrix=matrix)
 
 
 def in_bins(bins: Array, mean_k: Array | None = None) -> Bands:
-    """k²-weighted means between the (n, 2) edges `bins`.
+    """Return the bands that give the mean over each bin, with the weight k².
 
-    A box has few modes in a bin. Given their `mean_k`, each bin is moved to match it.
+    Args:
+        bins: Edges in h/Mpc, shape (n, 2).
+        mean_k: The mean wavenumber of a box's few modes in each bin, shape (n,). Each bin is moved to match it.
     """
     half_width = np.diff(bins) / 2
-    nodes, weights = leggauss(1 + ceil(half_width.max() / 0.0026))
-    k = bins[:, :1] + half_width * (nodes + 1)
-    weights = weights * k**2 / (weights * k**2).sum(axis=1, keepdims=True)
-    return Bands(k if mean_k is None else k * (mean_k / (weights * k).sum(axis=1))[:, None], weights)
+    k, weights = shell_nodes(bins, 1 + ceil(half_width.max() / 0.0026))
+    if mean_k is not None:
+        k = k * (mean_k / (weights * k).sum(axis=1))[:, None]
+    return Bands(k, weights)
 
 
 def combine_multipoles(bands: Bands, coefficients: ArrayLike) -> Bands:
@@ -88,10 +94,12 @@ def _distorted(
     mu: Array,
     project: Array,
 ) -> Array:
-    """From `poles` of shape (nodes, multipoles, terms) to (bands, projections, terms)."""
+    """Distort, project and bin `poles`, shape (nodes, multipoles, terms), into (bands, projections, terms)."""
     _, multipoles, terms = poles.shape
-    observed, along_mu = np.zeros((len(k), len(project), terms)), np.empty((len(nodes), terms))
-    stencil, legendre = np.empty(6), np.ones(2 * multipoles)
+    observed = np.zeros((len(k), len(project), terms))
+    along_mu = np.empty((len(nodes), terms))
+    stencil = np.empty(6)
+    legendre = np.ones(2 * multipoles)
     for m in range(len(mu)):
         stretch = np.sqrt((mu[m] / q_par) ** 2 + (1 - mu[m] ** 2) / q_perp**2)
         legendre[1] = true_mu = mu[m] / (q_par * stretch)
@@ -126,18 +134,23 @@ def observe(
     q_perp: float,
     smearing: float,
 ) -> Array:
-    """Damp, distort, project and bin (Lai et al. 2024, eqs. 3.5-3.12).
+    """Damp, distort, project and bin the true multipoles (Lai et al. 2024, eqs. 3.5-3.12).
 
     Args:
-        poles: True multipoles ℓ = 0, 2, … at `k`, shape (terms, multipoles, len(k)).
-        shot: A constant for each term, added to the distorted monopole.
-        smearing: Fingers of God multiply the spectrum by exp(−(k μ smearing)²), Mpc/h.
+        poles: The true multipoles ℓ = 0, 2, … at `k`, shape (terms, multipoles, len(k)).
+        shot: A constant for each term, which is added to the distorted monopole.
+        k: The true wavenumbers, h/Mpc.
+        bands: Where the spectrum is observed.
+        ells: The observed multipoles.
+        q_par, q_perp: The Alcock-Paczynski factors.
+        smearing: Fingers of God multiply the spectrum by exp(−(k μ smearing)²); in Mpc/h.
 
     Returns:
-        Shape (terms, len(ells), outputs).
+        The observed terms, shape (terms, len(ells), outputs).
     """
     rows = [ell // 2 for ell in ells] if bands.matrix is None else [0, 1, 2]
-    mu, project = half_gauss(_MU_NODES)[0], projector(3, _MU_NODES)[rows]
+    mu, _ = half_gauss(_MU_NODES)
+    project = projector(3, _MU_NODES)[rows]
     distortion = float(q_par), float(q_perp), float(smearing)
     observed = _distorted(poles.T.copy(), k, bands.k, bands.weights, *distortion, mu, project).T.copy()
     observed[:, np.equal(rows, 0)] += shot[:, None, None]

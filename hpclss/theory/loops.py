@@ -33,7 +33,7 @@ INTEGRALS = (*(f"I({m},{n})" for m, n in _POWERS), "alpha", "beta")
 
 @cache
 def one_loop() -> Polynomial:
-    """P22 + P13 in `INTEGRALS`, f, mu2 and the biases b1 b2 b3 b4 of Perko et al. (2016)."""
+    """Return P22 + P13 as a polynomial in `INTEGRALS`, f, mu2 and the biases b1 to b4 of Perko et al. (2016)."""
     table = json.loads(files("hpclss.theory").joinpath("kernels.json").read_text())
     return Polynomial(
         {
@@ -45,14 +45,19 @@ def one_loop() -> Polynomial:
 
 
 def on_log_grid(k: Array, power: Array) -> Array:
-    """A tabulated spectrum on `GRID`, continued as a power law below the table and as ln²k / k³ above it."""
+    """Return the spectrum `power`, which is tabulated at `k` in h/Mpc, on `GRID`.
+
+    It is continued as a power law below the table, and as ln²k / k³ above it.
+    """
     if k[0] > 2e-3 or k[-1] < 0.99:
         raise InputError(f"the linear spectrum must span k = 0.002 to 1 h/Mpc, not just {k[0]:.3g} to {k[-1]:.3g}")
-    ln_k, ln_power = np.log(k), np.log(power)
+    ln_k = np.log(k)
+    ln_power = np.log(power)
     baseline = 0.3  # in ln k; long enough to average out wiggles and noise
     inner = interpolate(ln_k, ln_power, np.array([ln_k[0] + baseline, ln_k[-1] - baseline]))
     first, last = np.searchsorted(GRID.ln_k, ln_k[[0, -1]])
-    below, above = GRID.ln_k[:first] - ln_k[0], GRID.ln_k[last:] - ln_k[-1]
+    below = GRID.ln_k[:first] - ln_k[0]
+    above = GRID.ln_k[last:] - ln_k[-1]
 
     # √(k³P) is linear in ln k far inside the horizon at equality. A table that falls faster goes on as a power law.
     rise = (ln_power[-1] - inner[1]) / baseline + 3
@@ -69,13 +74,16 @@ def on_log_grid(k: Array, power: Array) -> Array:
 
 
 def _gamma_ratio(nu: Array) -> Array:
-    """g(ν), with which ∫ d³q q^a |k−q|^b = π^(3/2) k^(3+a+b) g(a) g(b) / g(3+a+b)."""
+    """Return the g(ν) with which ∫ d³q q^a |k−q|^b = π^(3/2) k^(3+a+b) g(a) g(b) / g(3+a+b)."""
     return np.exp(loggamma((3 + nu) / 2) - loggamma(-nu / 2))
 
 
 @cache
 def _mellin_factors() -> tuple[Array, Array, Array, Array]:
-    """The input's weight; and by mode, the factors of each leg of I(m,n), of their product, and of alpha and beta."""
+    """Return the weight that multiplies the input spectrum, and three sets of factors for its Fourier modes.
+
+    They are those of each leg of I(m,n), of the product of two legs, and of alpha and beta.
+    """
     nu = GRID.exponents(_BIAS)
     weight = fade_out(GRID.ln_k, np.log(2e3), 0.5) * GRID.k**-_BIAS
     legs = _gamma_ratio(nu + 2 * np.arange(-2, 3)[:, None])
@@ -86,7 +94,7 @@ def _mellin_factors() -> tuple[Array, Array, Array, Array]:
 
 
 def loop_integrals(power: Array, other: Array | None = None) -> Array:
-    """`INTEGRALS` on `GRID`, shape (11, GRID.size), from a spectrum on it.
+    """Return `INTEGRALS` on `GRID` in (Mpc/h)³, shape (11, GRID.size), from the linear `power` on it.
 
     Given an `other` spectrum, which may change sign, each integral takes one factor from each, symmetrically.
     """

@@ -28,7 +28,10 @@ DAMPING = "Sigma"  # the one parameter that is no factor of a term: it multiplie
 
 
 def _tabulate(spectrum: Polynomial) -> tuple[tuple[Monomial, ...], Array]:
-    """The products of parameters in `spectrum`, and their weights by product, power of μ², shape and power of f."""
+    """Return the monomials of the parameters in `spectrum`, and their weights.
+
+    The weights have an axis for the monomial, the power of μ², the shape and the power of f.
+    """
     weights: dict[Monomial, Array] = {}
     f_powers = 1 + max(factors.count("f") for factors in spectrum.terms)
     for factors, coefficient in spectrum.terms.items():
@@ -38,6 +41,13 @@ def _tabulate(spectrum: Polynomial) -> tuple[tuple[Monomial, ...], Array]:
         table[factors.count("mu2"), shape, factors.count("f")] = coefficient
     monomials = tuple(sorted(weights))
     return monomials, np.array([weights[product] for product in monomials])
+
+
+def _point_bands(points: Array, observable: str, ells: Sequence[int]) -> Bands:
+    """Return the bands that give point values, at wavenumbers or for "xi" at separations."""
+    if observable == "xi":
+        return in_separations(np.column_stack([points, points]), ells)
+    return at_points(points)
 
 
 class Model:
@@ -105,12 +115,7 @@ class Model:
         self._resum = RESUMMATIONS[resummation]
 
         if not isinstance(k, Bands):
-            points = np.asarray(k, float).ravel()
-            k = (
-                in_separations(np.column_stack([points, points]), self.ells)
-                if observable == "xi"
-                else at_points(points)
-            )
+            k = _point_bands(np.asarray(k, float).ravel(), observable, self.ells)
         if k.matrix is not None and len(k.matrix) != len(self.ells):
             raise InputError(
                 f"the bands give {len(k.matrix)} multipoles or combinations, but ells has {len(self.ells)}"
@@ -133,7 +138,7 @@ class Model:
 
     @property
     def size(self) -> int:
-        """How many values the model predicts."""
+        """The number of values that the model predicts."""
         return len(self.ells) * (len(self.bands.k) if self.bands.matrix is None else self.bands.matrix.shape[1])
 
     @property
@@ -144,7 +149,13 @@ class Model:
     def __call__(
         self, linear: LinearSpectrum, parameters: Mapping[str, float], q_par: float = 1.0, q_perp: float = 1.0
     ) -> Array:
-        """The multipoles, shape (len(ells), len(k)); a spectrum's are in (Mpc/h)³. Omitted parameters are 0."""
+        """Return the multipoles, shape (len(ells), len(k)). Those of a spectrum are in (Mpc/h)³.
+
+        Args:
+            linear: The linear spectrum at the tracer's redshift.
+            parameters: Values by name. Those that are omitted are 0.
+            q_par, q_perp: The Alcock-Paczynski factors.
+        """
         for name in parameters:
             check_choice("parameters", name, self.parameters)
         values = np.array([prod([parameters.get(name, 0.0) for name in product]) for product in self.monomials])
@@ -162,38 +173,45 @@ class Model:
         rescaling: Callable[[Array], Array] | None = None,
         shared: dict[object, tuple[Array, Array]] | None = None,
     ) -> Array:
-        """What multiplies each of `monomials`, shape (len(monomials), len(ells), len(k)).
+        """Return what multiplies each of `monomials`, shape (len(monomials), len(ells), len(k)).
 
         Args:
+            linear: The linear spectrum at the tracer's redshift.
+            q_par, q_perp: The Alcock-Paczynski factors.
             damping: The parameter `Sigma`, Mpc/h.
             rescaling: ShapeFit's R(k), which multiplies the linear spectrum, but outside every integral.
             shared: One dictionary for all calls with this `linear` and `rescaling`. Models that differ only in how
                 they are observed, as the patches of a survey do, then compute their loops and resummation once.
         """
-        nodes, shared = self._nodes(q_par, q_perp), {} if shared is None else shared
-        if (key := (self._theory, nodes)) not in shared:
+        nodes = self._nodes(q_par, q_perp)
+        shared = {} if shared is None else shared
+        key = self._theory, nodes
+        if key not in shared:
             shared[key] = self._true_poles(self._weights, linear, nodes, rescaling)
         return self._observe(shared[key], linear, nodes, q_par, q_perp, damping)
 
     def _nodes(self, q_par: float, q_perp: float) -> Nodes:
-        """Where the true spectrum is needed."""
+        """Return the wavenumbers at which the true spectrum is needed under this distortion."""
         check_distortion(q_par, q_perp)
         return nodes_spanning(self._k_span[0] / max(q_par, q_perp), self._k_span[1] / min(q_par, q_perp))
 
     def _true_poles(
         self, weights: Array, linear: LinearSpectrum, nodes: Nodes, rescaling: Callable[[Array], Array] | None = None
     ) -> tuple[Array, Array]:
-        """Each term's multipoles at `nodes`, and its constant that is not distorted."""
+        """Return each term's multipoles at `nodes`, and its constant that is not distorted."""
         if self.observable in REAL_SPACE:
             linear = replace(linear, f=0.0)
-        k, weights = nodes.k, weights @ linear.f ** np.arange(weights.shape[-1])
-        clustering, stochastic = weights[..., : len(CLUSTERING)], weights[..., len(CLUSTERING) : -1]
+        k = nodes.k
+        weights = weights @ linear.f ** np.arange(weights.shape[-1])
+        clustering = weights[..., : len(CLUSTERING)]
+        stochastic = weights[..., len(CLUSTERING) : -1]
         if rescaling is None:
             poles = self._resum(linear, clustering, nodes, np.ones_like(k))
         else:
-            ratio, by_order = rescaling(k), np.concatenate([clustering * ~IS_LOOP, clustering * IS_LOOP])
-            first, second = np.split(self._resum(linear, by_order, nodes, ratio), 2)
-            poles = ratio * first + ratio**2 * second
+            ratio = rescaling(k)
+            by_order = np.concatenate([clustering * ~IS_LOOP, clustering * IS_LOOP])
+            tree, loops = np.split(self._resum(linear, by_order, nodes, ratio), 2)
+            poles = ratio * tree + ratio**2 * loops
         poles[:, :3] += multipoles_of_powers(MU_POWERS)[:3] @ stochastic @ [np.ones_like(k), k**2]
         return poles, weights[:, 0, -1]
 
@@ -206,6 +224,7 @@ class Model:
         q_perp: float,
         damping: float,
     ) -> Array:
+        """Damp, distort and bin the result of `_true_poles`."""
         smearing = 0.0 if self.observable in REAL_SPACE else linear.f * damping
         return observe(*true, nodes.k, self.bands, self.ells, q_par, q_perp, smearing)
 
@@ -216,7 +235,7 @@ def resummation_of(settings: ModelSettings) -> str | None:
 
 
 def box_bands(observable: str, ells: Sequence[int], bins: Array, mean_k: Array | None = None) -> Bands:
-    """Averages between the (n, 2) edges `bins`, as in a periodic box."""
+    """Return the bands that average `observable` between the (n, 2) edges `bins`, as in a periodic box."""
     return in_separations(bins, ells) if observable == "xi" else in_bins(bins, mean_k)
 
 

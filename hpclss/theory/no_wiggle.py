@@ -21,16 +21,21 @@ _CMB_TEMPERATURE = 2.7255  # K
 
 @cache
 def _bridge(peak_end: float) -> tuple[Array, Array, Array]:
-    """Among the even or the odd harmonics: the peak's, those either side, and the cubic spline from these to those."""
+    """Return the indices of the peak's harmonics, those of its neighbours, and the spline from the second to the first.
+
+    The indices count the even harmonics alone, or the odd ones alone. The spline is cubic, and is returned as a matrix.
+    """
     first, last = (round(r * _REACH / (2 * np.pi)) for r in (_PEAK_START, peak_end))
-    inside, sides = np.arange(first, last), np.r_[first - 16 : first, last : last + 16]
+    inside = np.arange(first, last)
+    sides = np.r_[first - 16 : first, last : last + 16]
     return inside, sides, CubicSpline(sides, np.eye(len(sides)))(inside)
 
 
 def by_sine_transform(power: Array, r_drag: float, peak_end: float = 1.45) -> Array:
-    """Cut the acoustic peak out of the sine transform of ln P (Hamann et al. 2010). In and out on `GRID`.
+    """Return P_nw on `GRID`, by cutting the acoustic peak out of the sine transform of ln P (Hamann et al. 2010).
 
-    The cut runs from 0.73 to `peak_end` times `r_drag`, so the result is a smooth function of cosmology.
+    `power` is on `GRID` too. The cut runs from 0.73 to `peak_end` times `r_drag`, which is in Mpc/h, so the result is a
+    smooth function of cosmology.
     """
     k = (np.arange(_SAMPLES) + 0.5) * _REACH / (_SAMPLES * r_drag)
     ln_k = np.log(k)
@@ -45,9 +50,10 @@ def by_sine_transform(power: Array, r_drag: float, peak_end: float = 1.45) -> Ar
 
 
 def by_polynomial(power: Array, r_drag: float) -> Array:
-    """Fit ln P with a polynomial in ln k, with little weight where the wiggles are (Hinton et al. 2017).
+    """Return P_nw on `GRID`, by fitting ln P with a polynomial in ln k (Hinton et al. 2017).
 
-    The fit spans k r_drag from 0.05 to 250; outside that the spectrum is left as it is. In and out on `GRID`.
+    `power` is on `GRID` too. The fit spans k r_drag from 0.05 to 250, with little weight where the wiggles are. Outside
+    that range the spectrum is left as it is.
     """
     x = np.log(GRID.k * r_drag)
     first, last = np.log([0.05, 250.0])
@@ -57,15 +63,13 @@ def by_polynomial(power: Array, r_drag: float) -> Array:
 
 
 def eisenstein_hu(cosmology: CosmologyParameters, k: Array) -> Array:
-    """The no-wiggle shape of Eisenstein & Hu (1998), eqs. 26-31, with the primordial tilt; k in h/Mpc."""
+    """Return the no-wiggle shape of Eisenstein & Hu (1998), eqs. 26-31, with the primordial tilt, at `k` in h/Mpc."""
     matter = cosmology.omega_b + cosmology.omega_cdm
-    baryons, k = cosmology.omega_b / matter, k * cosmology.h
+    baryons = cosmology.omega_b / matter
+    k = k * cosmology.h  # 1/Mpc
     horizon = 44.5 * np.log(9.83 / matter) / np.sqrt(1 + 10 * cosmology.omega_b**0.75)
     suppression = 1 - 0.328 * np.log(431 * matter) * baryons + 0.38 * np.log(22.3 * matter) * baryons**2
-    q = (
-        k
-        * (_CMB_TEMPERATURE / 2.7) ** 2
-        / (matter * (suppression + (1 - suppression) / (1 + (0.43 * k * horizon) ** 4)))
-    )
+    shape_parameter = matter * (suppression + (1 - suppression) / (1 + (0.43 * k * horizon) ** 4))
+    q = k * (_CMB_TEMPERATURE / 2.7) ** 2 / shape_parameter
     logarithm = np.log(2 * np.e + 1.8 * q)
     return (k / PIVOT) ** cosmology.n_s * (logarithm / (logarithm + (14.2 + 731 / (1 + 62.5 * q)) * q**2)) ** 2

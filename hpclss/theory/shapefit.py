@@ -19,20 +19,25 @@ _SHARPNESS = 0.6
 
 
 def tilt(k: Array, m: float, n: float) -> Array:
-    """The ratio of the spectrum to its template, eq. 3.19."""
+    """Return the ratio of the spectrum to its template at `k` in h/Mpc, for the slopes `m` and `n` (eq. 3.19)."""
     x = np.log(k / PIVOT)
     return np.exp(m / _SHARPNESS * np.tanh(_SHARPNESS * x) + n * x)
 
 
 def template_sigma8(template: LinearTheory, z: float) -> float:
-    """σ8 of all matter at `z`, which turns fsigma8 into f."""
+    """Return the template's σ8 of all matter at `z`, which turns fsigma8 into f."""
     return template.sigma8 * float(template.growth_factor[template.redshifts.tolist().index(z)])
 
 
 def template_terms(
     model: Model, template: LinearTheory, z: float, values: Mapping[str, float], recompute_loops: bool
 ) -> Array:
-    """`model.terms` at alpha_par, alpha_perp, fsigma8, m and n. The amplitude stays the template's, and f varies."""
+    """Return `model.terms` of the template at `z`. Its amplitude stays as it is, and f varies.
+
+    Args:
+        values: ShapeFit's alpha_par, alpha_perp, fsigma8 and m; and n and `Sigma`, which are 0 unless given.
+        recompute_loops: Whether the tilt enters the loop integrals, or only multiplies their results.
+    """
     linear = replace(template.spectrum(z), f=values["fsigma8"] / template_sigma8(template, z))
     ratio = partial(tilt, m=values["m"], n=values.get("n", 0.0))
     geometry = values["alpha_par"], values["alpha_perp"], values.get(DAMPING, 0.0)
@@ -42,7 +47,7 @@ def template_terms(
 
 
 def _slope(cosmology: CosmologyParameters, linear: LinearSpectrum, pivot: float, dewiggle: str) -> float:
-    """d ln P_nw / d ln k at `pivot`."""
+    """Return d ln P_nw / d ln k at `pivot` in h/Mpc, with the wiggles removed by the method `dewiggle`."""
     ln_k = np.log(pivot) + np.array([-0.02, 0.02])
     if dewiggle == "eisenstein_hu":
         ln_power = np.log(no_wiggle.eisenstein_hu(cosmology, np.exp(ln_k)))
@@ -59,11 +64,12 @@ def _slope(cosmology: CosmologyParameters, linear: LinearSpectrum, pivot: float,
 def compress(
     theory: LinearTheory, fiducial: LinearTheory, template: LinearTheory, z: float, dewiggle: str
 ) -> dict[str, float]:
-    """The ShapeFit parameters of a cosmology (eqs. 3.16-3.22), and `df`, which is fsigma8 over the template's.
+    """Return the ShapeFit parameters of `theory` at `z` (eqs. 3.16-3.22), and `df`, its fsigma8 over the template's.
 
     Distances are relative to `fiducial`; the sound horizon, amplitude and slope to `template`.
     """
-    linear, reference = theory.spectrum(z), template.spectrum(z)
+    linear = theory.spectrum(z)
+    reference = template.spectrum(z)
     s = theory.r_drag / template.r_drag
     q_par, q_perp = theory.distortion(fiducial, z)
     ln_power = [
@@ -71,11 +77,12 @@ def compress(
         for spectrum, pivot in ((linear, PIVOT / s), (reference, PIVOT))
     ]
     df = linear.f / reference.f * np.sqrt(np.exp(ln_power[0] - ln_power[1]) / s**3)
+    slope = _slope(theory.cosmology, linear, PIVOT / s, dewiggle)
+    template_slope = _slope(template.cosmology, reference, PIVOT, dewiggle)
     return {
         "alpha_par": q_par / s,
         "alpha_perp": q_perp / s,
         "df": df,
         "fsigma8": df * reference.f * template_sigma8(template, z),
-        "m": _slope(theory.cosmology, linear, PIVOT / s, dewiggle)
-        - _slope(template.cosmology, reference, PIVOT, dewiggle),
+        "m": slope - template_slope,
     }

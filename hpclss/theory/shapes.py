@@ -20,35 +20,37 @@ MU_POWERS = 5  # μ⁰ to μ⁸
 
 P, k2P, k4P, k0, k2, shot, f, mu2 = variables("P k2P k4P k0 k2 shot f mu2")
 
-# Terms are tabulated on one fixed ladder of wavenumbers: steps in ln k for the turnover, in k for the wiggles.
+# Terms are tabulated on one fixed sequence of wavenumbers: steps in ln k for the turnover, in k for the wiggles.
 _LN_STEP, _STEP = 0.25, 0.008
-_LADDER = _STEP / _LN_STEP * wrightomega(_LN_STEP * np.arange(-21, 680))
+_WAVENUMBERS = _STEP / _LN_STEP * wrightomega(_LN_STEP * np.arange(-21, 680))
 
 
 def clustering_shapes(power: Array, integrals: Array) -> Array:
-    """`CLUSTERING` on `GRID`, from a linear spectrum and its loop integrals."""
+    """Return the functions named in `CLUSTERING` on `GRID`, from a linear spectrum and its loop integrals."""
     return np.concatenate([[power, GRID.k**2 * power, GRID.k**4 * power], integrals])
 
 
 @dataclass(frozen=True)
 class Nodes:
-    """The rungs `first` to `last` − 1 of the ladder."""
+    """The wavenumbers at which terms are tabulated: numbers `first` to `last` − 1 of one fixed sequence."""
 
     first: int
     last: int
 
     @property
     def k(self) -> Array:
-        return _LADDER[self.first : self.last]
+        """The wavenumbers, h/Mpc."""
+        return _WAVENUMBERS[self.first : self.last]
 
     def from_log_grid(self, values: Array) -> Array:
-        """Interpolate the last axis from `GRID`."""
+        """Interpolate the last axis of `values` from `GRID` to these wavenumbers."""
         columns, matrix = _from_log_grid(self)
         return values[..., columns] @ matrix
 
 
 @cache
 def _from_log_grid(nodes: Nodes) -> tuple[slice, Array]:
+    """Return the columns of `GRID` that `nodes` depend on, and the matrix that interpolates from them."""
     matrix = interpolation_matrix(GRID.ln_k, np.log(nodes.k), width=10)
     used = np.flatnonzero(matrix.any(axis=0))
     columns = slice(used[0], used[-1] + 1)
@@ -56,6 +58,9 @@ def _from_log_grid(nodes: Nodes) -> tuple[slice, Array]:
 
 
 def nodes_spanning(k_min: float, k_max: float) -> Nodes:
-    """Enough rungs to interpolate in the range, rounded out to fours so that nearby ranges share their tables."""
-    first, last = np.searchsorted(_LADDER, [k_min, k_max])
-    return Nodes(max(0, (int(first) - 3) // 4 * 4), min(len(_LADDER), (int(last) + 6) // 4 * 4))
+    """Return enough nodes to interpolate between `k_min` and `k_max`, in h/Mpc.
+
+    The ends are rounded out to multiples of four, so that nearby ranges share their tables.
+    """
+    first, last = np.searchsorted(_WAVENUMBERS, [k_min, k_max])
+    return Nodes(max(0, (int(first) - 3) // 4 * 4), min(len(_WAVENUMBERS), (int(last) + 6) // 4 * 4))

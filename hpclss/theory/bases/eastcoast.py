@@ -13,7 +13,7 @@ _FLAT = Prior(flat=True)
 
 
 def spectrum(observable: str, km: float, kr: float) -> Polynomial:
-    """P(k, μ). This basis has no scales: its counterterms are in powers of Mpc/h."""
+    """Return P(k, μ). `km` and `kr` are not used, since this basis has its counterterms in powers of Mpc/h."""
     tree_and_loops = clustering(observable, _ENGINE_BIASES)
     match observable:
         case "Pmm":
@@ -29,12 +29,12 @@ def spectrum(observable: str, km: float, kr: float) -> Polynomial:
 
 
 def _counterterms(sample: Sample) -> dict[str, Rule]:
-    """Flat priors on b4, and on c_ℓ of each fitted multipole."""
+    """Return flat priors on b4, and on the c_ℓ of each fitted multipole."""
     return dict.fromkeys(["b4", *(f"c{ell}" for ell in sample.ells)], _FLAT)
 
 
 def galaxies(sample: Sample) -> dict[str, Rule]:
-    """Eqs. 6.1-6.3 and 7.1. γ is degenerate with R*² in a galaxy spectrum, so is 0 there."""
+    """Return the priors of eqs. 6.1-6.3 and 7.1. γ is degenerate with R*² in a galaxy spectrum, so it is 0 there."""
     if sample.observable == "Pmm":
         return matter(sample)
     if sample.observable in ("multipoles", "Pgg") and not sample.nbar:
@@ -50,29 +50,29 @@ def galaxies(sample: Sample) -> dict[str, Rule]:
 
 
 def boss(sample: Sample) -> dict[str, Rule]:
-    """The widths of the public BOSS DR12 likelihood of Philcox et al. (2020), on biases not scaled by √A_s."""
+    """Return the priors of the BOSS DR12 likelihood of Philcox et al. (2020), on biases not scaled by √A_s."""
     normals = {"b2": (0, 1), "bG2": (0, 1), "b4": (500, 500), "Pshot": (0, 5000)}
     normals |= {f"c{ell}": (30 if ell == 2 else 0, 30) for ell in sample.ells}
     return {"b1": Prior(uniform=(1, 4)), **{name: Prior(normal=normal) for name, normal in normals.items()}}
 
 
 def matter(sample: Sample) -> dict[str, Rule]:
-    """Dark matter: eq. 4.1 in real space, and model (c) of section 5.1 in redshift space."""
+    """Return the priors for dark matter: eq. 4.1 in real space, and model (c) of section 5.1 in redshift space."""
     return _counterterms(sample) | {"b1": 1.0, "gamma": _FLAT}
 
 
 def matter_no_b4(sample: Sample) -> dict[str, Rule]:
-    """Model (b): the EFT without the k⁴ term."""
+    """Return the priors of model (b), which is the EFT without the k⁴ term."""
     return matter(sample) | {"b4": 0.0}
 
 
 def spt_fog(sample: Sample) -> dict[str, Rule]:
-    """Model (a), eq. 5.6: Gaussian damping of one-loop SPT."""
+    """Return the priors of model (a), eq. 5.6, which damps one-loop SPT by a Gaussian."""
     return {"b1": 1.0, "Sigma": Prior(uniform=(0, 12))}
 
 
 def eft_fog(sample: Sample) -> dict[str, Rule]:
-    """Eq. 5.8: the same with one isotropic counterterm."""
+    """Return the priors of eq. 5.8, which adds one isotropic counterterm to `spt_fog`."""
     return spt_fog(sample) | {"c0": _FLAT}
 
 

@@ -7,13 +7,14 @@ from hpclss.theory.shapes import f, k0, k2, k2P, mu2
 
 _PARAMETERS = "b1 b2 b3 b4 cct cr1 cr2 N0 N_mono N_quad"
 b1, b2, b3, b4, cct, cr1, cr2, N0, N_mono, N_quad = variables(_PARAMETERS)
-_FLAT, _WIDE = Prior(flat=True), Prior(uniform=(-15, 15))
+_FLAT = Prior(flat=True)
+_WIDE = Prior(uniform=(-15, 15))
 # The paper's "local Lagrangian" relations. Its b3 is 2/3 for unbiased tracers, where coevolution gives 1 at any b1.
 _MINIMAL: dict[str, Rule] = {"b2": 1.0, "b3": (294 - 1015 * (b1 - 1)) / 441, "b4": _WIDE, "N_mono": 0.0}
 
 
 def spectrum(observable: str, km: float, kr: float) -> Polynomial:
-    """P(k, μ). The stochastic amplitudes are in (Mpc/h)³ and multiply a monopole and a quadrupole."""
+    """Return P(k, μ). The stochastic amplitudes are in (Mpc/h)³, and multiply a monopole and a quadrupole."""
     tree_and_loops = clustering(observable, (b1, b2, b3, b4))
     match observable:
         case "Pmm" | "Pgm":  # in a cross spectrum, cct stands for the mean of the two fields' counterterms
@@ -25,7 +26,7 @@ def spectrum(observable: str, km: float, kr: float) -> Polynomial:
 
 
 def boss_maxf(sample: Sample) -> dict[str, Rule]:
-    """The hexadecapole frees c_r2, which then shares c_r1's width."""
+    """Return the BOSS priors with maximal freedom. A fitted P4 frees c_r2, which then shares c_r1's width."""
     return {
         "b1": Prior(uniform=(0, 4)),
         "b2": _WIDE,
@@ -41,25 +42,31 @@ def boss_maxf(sample: Sample) -> dict[str, Rule]:
 
 
 def maxf(sample: Sample) -> dict[str, Rule]:
-    """Free biases, and no prior on the counterterms and stochastic terms."""
+    """Return priors with free biases, and none on the counterterms and stochastic terms."""
     biases = {"b1": Prior(uniform=(0, 4)), "b2": _WIDE, "b3": Prior(normal=(0, 10)), "b4": _WIDE}
-    unbounded = ["cct", "cr1", "N0", "N_quad", *["cr2"] * (4 in sample.ells)]
+    unbounded = ["cct", "cr1", "N0", "N_quad"]
+    if 4 in sample.ells:
+        unbounded.append("cr2")
     return {**biases, **dict.fromkeys(unbounded, _FLAT)}
 
 
 def boss_minf(sample: Sample) -> dict[str, Rule]:
+    """Return the BOSS priors with minimal freedom, in which b1 fixes b2 and b3."""
     return boss_maxf(sample) | _MINIMAL
 
 
 def minf(sample: Sample) -> dict[str, Rule]:
+    """Return the priors of `maxf` with minimal freedom, in which b1 fixes b2 and b3."""
     return maxf(sample) | _MINIMAL
 
 
 def boss_coevolution(sample: Sample) -> dict[str, Rule]:
+    """Return the priors of `boss_minf`, with the b3 of coevolution."""
     return boss_minf(sample) | {"b3": 1.0}
 
 
 def coevolution(sample: Sample) -> dict[str, Rule]:
+    """Return the priors of `minf`, with the b3 of coevolution."""
     return minf(sample) | {"b3": 1.0}
 
 

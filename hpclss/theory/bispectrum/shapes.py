@@ -11,6 +11,7 @@ from math import ceil
 import numpy as np
 
 from hpclss.core import Array, LinearSpectrum
+from hpclss.errors import InputError
 from hpclss.numerics.interpolation import interpolate
 from hpclss.numerics.jit import kernel
 from hpclss.numerics.legendre import projector
@@ -41,6 +42,8 @@ def observed_shapes(
     k = (_ROOT_STEP * np.arange(ceil(np.sqrt(k_max) / _ROOT_STEP) + 2)) ** 2
     ln_k = np.log(k.clip(min=GRID.k[0]))
     if resummed:
+        if linear.r_drag is None:
+            raise InputError("the bispectrum's resummation needs the linear spectrum's r_drag; or set resummation=None")
         smooth, wiggles = split_wiggles(linear)
         at_minus, at_zero, at_plus = damping_scale(smooth, linear, np.array([-1.0, 0.0, 1.0])).tolist()
         damping = at_zero, (at_plus - at_minus) / 2, (at_plus + at_minus) / 2 - at_zero  # Σ² in powers of μ²

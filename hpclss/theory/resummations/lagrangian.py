@@ -27,7 +27,10 @@ _USED = slice(*np.searchsorted(GRID.k, [1e-4, 200.0]))
 
 @cache
 def _separations(count: int) -> tuple[Array, Array, Array]:
-    """Nodes q, their weights in ∫ d³q, and the (3, k, 1 + q) Bessel transforms from `GRID` to _Q_MIN and to them."""
+    """Return `count` separations q, their weights in ∫ d³q, and the Bessel transforms of orders 0, 2 and 4.
+
+    The transforms go from `GRID` to _Q_MIN and then to each q, and have shape (3, k, 1 + count).
+    """
     nodes, weights = leggauss(count)
     half_length = (_Q_MAX - _Q_MIN) / 2
     q = _Q_MIN + half_length * (nodes + 1)
@@ -38,7 +41,7 @@ def _separations(count: int) -> tuple[Array, Array, Array]:
 
 @cache
 def _plane_waves(nodes: Nodes) -> tuple[Array, Array]:
-    """The transforms of `_separations`, and (−i)ⁿ jₙ(kq) d³q for n = 0 to 6, shape (k, 4, q)."""
+    """Return the transforms of `_separations`, and (−i)ⁿ jₙ(kq) d³q for even n up to 6, shape (k, 4, q)."""
     q, volume, transforms = _separations(8 * ceil(_Q_MAX * (nodes.k[-1] + 0.6) / 32 + 1))
     bessels = spherical_jn(2 * np.arange(4)[:, None], nodes.k[:, None, None] * q)
     return transforms, bessels * _SIGNS[:, None] * volume
@@ -46,7 +49,7 @@ def _plane_waves(nodes: Nodes) -> tuple[Array, Array]:
 
 @cache
 def _angular_means() -> Array:
-    """(2n+1) ⟨Lₙ(k̂·q̂) (k̂·q̂ + f μ μ_q)² L_ℓ(μ_q)⟩ over q̂, with axes (μ node, ℓ/2, n/2, power of f)."""
+    """Return (2n+1) ⟨Lₙ(k̂·q̂) (k̂·q̂ + f μ μ_q)² L_ℓ(μ_q)⟩ over q̂, with axes (μ node, ℓ/2, n/2, power of f)."""
     mu = half_gauss(_MU_NODES)[0][:, None, None]
     along, weights = leggauss(8)
     azimuth = np.pi * (np.arange(8) + 0.5) / 8
@@ -58,13 +61,14 @@ def _angular_means() -> Array:
 
 @cache
 def _mu_tables() -> tuple[Array, Array, Array]:
+    """Return the nodes in μ, L0, L2 and L4 at them, and the projection from them to those multipoles."""
     mu = half_gauss(_MU_NODES)[0]
     return mu, even_legendre(mu, 3), projector(3, _MU_NODES)
 
 
 @kernel
 def _decay(a: float) -> float:
-    """e⁻ᵃ to 1e-9 in arithmetic that vectorises, which the library's exp does not."""
+    """Return e⁻ᵃ to 1e-9, in arithmetic that vectorises, which the library's exp does not."""
     x = min(a, 64.0) / 256
     value = 1 - x * (1 - x / 2 * (1 - x / 3 * (1 - x / 4 * (1 - x / 5))))
     for _ in range(8):
@@ -76,9 +80,10 @@ def _decay(a: float) -> float:
 def _correction_kernel(
     k: Array, waves: Array, x: Array, y: Array, f: float, angular: Array, mu: Array, legendre: Array, project: Array
 ) -> Array:
-    """The map from ξ_ℓ'(q) to ΔP_ℓ(k), with axes (ℓ, k, linear or loop, ℓ', q)."""
+    """Return the map from ξ_ℓ'(q) to ΔP_ℓ(k), with axes (ℓ, k, linear or loop, ℓ', q)."""
     result = np.zeros((3, len(k), 2, 3, len(x)))
-    a, damping = np.empty(len(x)), np.empty(len(x))
+    a = np.empty(len(x))
+    damping = np.empty(len(x))
     weighted = np.empty((2, len(x)))
     for i in range(len(k)):
         half_k2 = k[i] ** 2 / 2
@@ -110,7 +115,7 @@ def _correction_kernel(
 
 
 def resum(linear: LinearSpectrum, weights: Array, nodes: Nodes, displacement: Array) -> Array:
-    """Resummed multipoles ℓ = 0, 2, 4. Higher ones are dropped."""
+    """Return each term's resummed multipoles ℓ = 0, 2, 4, shape (terms, 3, len(nodes.k)). Higher ones are dropped."""
     power = on_log_grid(linear.k, linear.p)
     shapes = clustering_shapes(power, loop_integrals(power))
     weights = multipoles_of_powers(MU_POWERS)[:3] @ weights
@@ -118,7 +123,8 @@ def resum(linear: LinearSpectrum, weights: Array, nodes: Nodes, displacement: Ar
 
     long_modes = power * np.exp(-((GRID.k / LAMBDA_IR) ** 2)) / GRID.k**2
     j0, j2 = long_modes[_USED] @ transforms[:2]
-    x, y = 2 / 3 * (j0[0] - j0[1:] - j2[1:]), 2 * j2[1:]
+    x = 2 / 3 * (j0[0] - j0[1:] - j2[1:])
+    y = 2 * j2[1:]
     angular = _angular_means() @ linear.f ** np.arange(3)
     k = nodes.k * np.sqrt(displacement)  # X and Y enter only times k²
     correction = _correction_kernel(k, waves, x, y, float(linear.f), angular, *_mu_tables())

@@ -26,7 +26,7 @@ _MULTIPOLES = 6  # ℓ ≤ 10; only the Alcock-Paczynski distortion brings those
 
 @cache
 def _long_modes() -> tuple[Array, Array]:
-    """Nodes and weights of ∫ dq up to `K_SEPARATION`, crowded towards the turnover."""
+    """Return nodes and weights for ∫ dq up to `K_SEPARATION`, crowded towards the turnover."""
     nodes, weights = leggauss(32)
     t = (nodes + 1) / 2
     return K_SEPARATION * t**2, K_SEPARATION * t * weights
@@ -56,7 +56,7 @@ def damping_scale(smooth: Array, linear: LinearSpectrum, mu2: Array) -> Array:
 
 
 def resum(linear: LinearSpectrum, weights: Array, nodes: Nodes, displacement: Array) -> Array:
-    """Resummed multipoles ℓ = 0 to 10."""
+    """Return each term's resummed multipoles ℓ = 0 to 10, shape (terms, 6, len(nodes.k))."""
     smooth, wiggles = split_wiggles(linear)
     smooth_shapes = nodes.from_log_grid(clustering_shapes(smooth, loop_integrals(smooth)))
     wiggly_shapes = nodes.from_log_grid(clustering_shapes(wiggles, 2 * loop_integrals(smooth, wiggles)))
