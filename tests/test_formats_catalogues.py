@@ -6,9 +6,10 @@ import pytest
 from astropy.io import fits
 from astropy.table import Table
 
-from hpclss.config.suites import CatalogueLayout
 from hpclss.errors import InputError
-from hpclss.formats.catalogues import describe_catalogue, read_catalogue
+from hpclss.formats.catalogues import open_catalogue
+from hpclss.formats.catalogues.box import read_catalogue
+from hpclss.formats.catalogues.layout import CatalogueLayout
 
 NAMES = ["x", "y", "z", "vx", "vy", "vz"]
 POINTS = np.random.default_rng(0).uniform(-500, 500, (40_000, 6))  # several of the pieces in which files are read
@@ -16,7 +17,7 @@ RECORDS = np.rec.fromarrays(POINTS.T, names=NAMES)
 
 
 def read(path, los="z", **layout):
-    return read_catalogue(path, CatalogueLayout(files=path, **layout), los, np.float64)
+    return read_catalogue(path, CatalogueLayout(**layout), los, np.float64)
 
 
 def save_npy(path, array):
@@ -55,9 +56,10 @@ def test_each_format_is_read_whole_and_refused_when_truncated(tmp_path, kind):
     catalogue = read(path)
     np.testing.assert_allclose(catalogue.positions, POINTS[:, :3], rtol=1e-15, atol=1e-16)
     np.testing.assert_allclose(catalogue.velocities[:, 2], POINTS[:, 5], rtol=1e-15, atol=1e-16)
-    assert describe_catalogue(path, CatalogueLayout(files=path))[1] == pytest.approx(len(POINTS), rel=0.05)
+    with open_catalogue(path) as file:
+        assert file.rows == pytest.approx(len(POINTS), rel=0.05)
 
-    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2].rstrip(b"\n"))
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2].rsplit(b"\n", 1)[0][:-70])
     with pytest.raises(InputError, match=r"box: .*truncated"):
         read(path)
 
@@ -70,7 +72,7 @@ def test_the_scanner_agrees_with_python_on_every_spelling(tmp_path):
     ]
     fields += ["1e-250", ".5", "5.", "-0", "00000000012", "12345678", "nan", "-inf", "1234567812345678.12345678"]
     text = "".join(f"{' '.join(fields[at : at + 3])}\n" for at in range(0, len(fields), 3))
-    (path := tmp_path / "box").write_text(text + '\n# a comment\n1D2 "3" 1.5-101  # another\n')
+    (path := tmp_path / "box").write_text(text + '\n# a comment\n1D2 "3" 1.5d-101  # another\n')
     np.testing.assert_allclose(read(path, None).positions.ravel(), [*map(float, fields), 100, 3, 1.5e-101], rtol=2e-15)
 
 

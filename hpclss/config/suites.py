@@ -1,25 +1,23 @@
 """Sets of mocks: generated, read as catalogues, or measured elsewhere."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, field_validator, model_validator
+from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from hpclss.config.cosmology import CosmologyParameters
 from hpclss.config.inputs import (
     MOST_MOCKS,
     Layout,
     Multipoles,
-    check_column_names,
     check_one_kind,
     describe_one_measurement,
 )
 from hpclss.config.paths import InputPath
 from hpclss.core import Statistic
+from hpclss.formats.catalogues.layout import CatalogueLayout
 from hpclss.schema import Section
 
 MOST_BINS = 10_000
-POSITION, VELOCITY, WEIGHT = ("x", "y", "z"), ("vx", "vy", "vz"), ("weight",)
-VECTORS = {"position": POSITION, "velocity": VELOCITY}
 
 
 class Generated(Section):
@@ -39,37 +37,22 @@ class Generated(Section):
     """Density of the matter particles of Pmm and Pgm, (h/Mpc)³. Left out: that of the galaxies."""
 
 
-class CatalogueLayout(Section):
+class CatalogueFiles(CatalogueLayout):
     """Catalogues of points in a periodic box, one file a mock."""
 
     files: InputPath
     """A glob pattern. Mocks are numbered in the order of the files' names, with mock2 before mock10."""
-    format: str | None = None
-    """text, npy, hdf5 or fits. Left out: recognised from the contents."""
-    dataset: str | None = None
-    """The HDF5 dataset or group, or the FITS extension, in a file that holds several."""
-    columns: tuple[str, ...] | dict[str, str] | None = None
-    """The columns in order, such as [x, y, z, _, _, vz, weight], or their names in the file, such as
-    {position: pos, vz: VZ, weight: w}. Left out: those named x, y, z, vx, vy, vz, weight, or the first six."""
-
-    @field_validator("columns")
-    @classmethod
-    def _name_positions(cls, columns: Any) -> Any:
-        if columns is not None:
-            vectors = list(VECTORS) if isinstance(columns, dict) else []
-            named = check_column_names(columns, [*POSITION, *VELOCITY, *WEIGHT, *vectors])
-            if "position" not in named and not set(POSITION) <= set(named):
-                raise ValueError("name the columns x, y and z")
-        return columns
+    allow_repeats: bool = False
+    """true accepts rows that are identical, such as satellites with their halo's position and velocity."""
 
 
-class Catalogues(CatalogueLayout):
-    """Catalogues in Mpc/h and km/s, in boxes that start at 0 or are centred on it."""
+class Catalogues(CatalogueFiles):
+    """Catalogues of galaxies, in boxes that start at 0 or are centred on it."""
 
     add_rsd: bool | None = None
     """true moves points to redshift space by their velocities (EZmock); false takes them as they are (AbacusHOD).
     Files with velocities must say which, except for the real-space spectra."""
-    matter: CatalogueLayout | None = None
+    matter: CatalogueFiles | None = None
     """The matter particles of the same boxes, in the same order, for Pgm."""
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from hpclss.core import Array, Catalogue, LinearSpectrum
 from hpclss.errors import InputError
 from hpclss.measure.plan import require_memory
-from hpclss.mocks.bias import solve_bias
+from hpclss.mocks.bias import check_bias, solve_bias
 from hpclss.mocks.fields import build_lattice, realise_fields
 from hpclss.mocks.recipe import Recipe
 from hpclss.numerics.jit import kernel
@@ -49,6 +49,7 @@ def _populate(linear: LinearSpectrum, recipe: Recipe, seed: Seed, stream: int) -
     what = f"a mock of {recipe.points:.3g} points on a {recipe.lattice}³ lattice"
     require_memory(recipe.memory, what, "lower box_size or nbar")
     lattice = build_lattice(linear, recipe.box_size, recipe.lattice)
+    check_bias(linear, recipe)
     intercept, slope = solve_bias(recipe.b1, lattice.variance)
     streams = np.random.default_rng(seed).spawn(3)
     fields, rng = realise_fields(lattice, streams[_FIELD]), streams[stream]

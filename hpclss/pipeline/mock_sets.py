@@ -65,6 +65,7 @@ def _filled_in(name: str, analysis: Analysis) -> Suite:
     """The suite with the z, nbar and cosmology that its mocks depend on, and no others."""
     suite = analysis.suites[name]
     needed = ("z", "nbar") if suite.generate else ("z",) if suite.catalogues and suite.catalogues.add_rsd else ()
+    kept = ("z",) if suite.catalogues else needed  # a catalogue's header may state its redshift
     users = {tracer: analysis.tracers[tracer] for tracer, _, source in _uses(analysis) if source.suite == name}
     filled: dict[str, Any] = {"cosmology": (suite.cosmology or analysis.cosmology.fiducial) if needed else None}
     for key in ("z", "nbar"):
@@ -73,7 +74,7 @@ def _filled_in(name: str, analysis: Analysis) -> Suite:
         if own is None and len(set(values.values())) > 1:
             listed = ", ".join(f"{user} has {value:g}" for user, value in values.items())
             raise ValueError(f"the tracers that use it disagree on {key}: {listed}")
-        filled[key] = (next(iter(values.values()), None) if own is None else own) if key in needed else None
+        filled[key] = (next(iter(values.values()), None) if own is None else own) if key in kept else None
         if key in needed and filled[key] is None:
             raise ValueError(f"needs '{key}', here or in a tracer that uses it")
     return suite.model_copy(update=filled)
@@ -159,6 +160,16 @@ def plan_suites(analysis: Analysis, threads: int = 1) -> dict[str, MockSet]:
         tasks = {number: task for number, task in sets[name].tasks.items() if number in origins}
         sets[name] = replace(sets[name], origins=origins, tasks=tasks, used=True)
     return sets
+
+
+def examine_catalogues(analysis: Analysis) -> None:
+    """Raise InputError for a fault in the first catalogues of any suite, as far as a short read can show one."""
+    for name, mock_set in plan_suites(analysis).items():
+        if analysis.suites[name].catalogues:
+            from hpclss.pipeline.catalogues import examine_first_files
+
+            with error_context(f"suites.{name}"):
+                examine_first_files(_filled_in(name, analysis), list(mock_set.origins))
 
 
 def tasks_of(sets: Iterable[MockSet]) -> list[Task]:

@@ -10,7 +10,7 @@ from hpclss.pipeline.grid import emulator_key
 from hpclss.pipeline.inputs import check_inputs
 from hpclss.pipeline.measuring import load_inputs
 from hpclss.pipeline.methods import spectrum_problems
-from hpclss.pipeline.mock_sets import plan_suites, tasks_of
+from hpclss.pipeline.mock_sets import examine_catalogues, plan_suites, tasks_of
 from hpclss.pipeline.problems import Problem, shapefit_cosmologies, with_conversion
 from hpclss.pipeline.sampling import run_count
 from hpclss.pipeline.workspace import Workspace
@@ -63,6 +63,7 @@ def task_keys_so_far(analysis: Analysis, workspace: Workspace) -> dict[str, list
 def plan(analysis: Analysis, ranks: int) -> str:
     """Check the analysis, and describe its stages."""
     problems = _outline(analysis)
+    examine_catalogues(analysis)
     keys, rows = task_keys(analysis, problems), {}
     memory = [each.memory for each in plan_suites(analysis).values()]
     if keys["mocks"]:

@@ -19,8 +19,8 @@ import numpy as np
 from astropy.table import Table
 
 from hpclss import measure_power
-from hpclss.config.suites import CatalogueLayout
-from hpclss.formats.catalogues import read_catalogue
+from hpclss.formats.catalogues.box import read_catalogue
+from hpclss.formats.catalogues.layout import CatalogueLayout
 
 POINTS, BOX_SIZE = 4_000_000, 2000.0
 NAMES = ["x", "y", "z", "vx", "vy", "vz"]
@@ -85,7 +85,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         for name, (write, load) in cases.items():
             write(path := Path(folder) / name)
-            ours = seconds(partial(read_catalogue, path, CatalogueLayout(files=path), "z"))
+            ours = seconds(partial(read_catalogue, path, CatalogueLayout(), "z"))
             theirs = seconds(partial(load, path), rounds=1)
             print(f"{name:16}{path.stat().st_size / 1e6:5.0f}{ours:7.2f} s{theirs:7.2f} s", flush=True)
             path.unlink()

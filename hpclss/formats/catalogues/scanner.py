@@ -1,5 +1,7 @@
 """Decimal text to numbers in one compiled pass.
 
+No library reads both EZmock's and aligned text within twice this time; `docs/speed.md` has the comparison.
+
 Digits are taken eight at a time as one 64-bit word, so that no branch depends on how many a number has. The first
 character is the word's lowest byte, and a test of all eight leaves its answers in their highest bits.
 """
@@ -27,7 +29,7 @@ _inlined = njit(forceinline=True, error_model="numpy", _nrt=False)  # without co
 
 @_inlined
 def _bytes_before(answers: Any) -> Any:
-    """How many bytes come before the first whose highest bit is set, 0 to 8."""
+    """Count the bytes that come before the first whose highest bit is set, 0 to 8."""
     return uint64(trailing_zeros(answers & _HIGH_BITS)) // _EIGHT
 
 
@@ -38,7 +40,7 @@ def _is_below(word: Any, limit: int) -> Any:
 
 @_inlined
 def _decimal(digits: Any) -> Any:
-    """The number that eight bytes of 0 to 9 spell: neighbours join into pairs, then into fours, then into one."""
+    """Return the number that eight bytes of 0 to 9 spell. Neighbours join into pairs, then fours, then one."""
     digits = (digits * uint64(10) + (digits >> uint64(8))) & uint64(0x00FF00FF00FF00FF)
     digits = (digits * uint64(100) + (digits >> uint64(16))) & uint64(0x0000FFFF0000FFFF)
     return (digits * uint64(10_000) + (digits >> uint64(32))) & uint64(0xFFFFFFFF)
@@ -46,7 +48,7 @@ def _decimal(digits: Any) -> Any:
 
 @_inlined
 def _digits(words: Array, at: Any, value: float) -> tuple[float, Any]:
-    """`value` continued by the digits at `at`, and where they end."""
+    """Return `value` continued by the digits at `at`, and where they end."""
     count = _EIGHT
     while count == _EIGHT:
         digits = words[at] ^ (uint64(_ZERO) * _EACH_BYTE)
@@ -64,18 +66,21 @@ def _sign(text: Array, at: Any) -> tuple[int, Any]:
 
 @_inlined
 def _number(text: Array, words: Array, at: Any) -> tuple[float, Any]:
-    """The number at `at`, to a few units in the last place, and where it ends. NaN if there is no plain number."""
+    """Return the number at `at`, to a few units in the last place, or NaN if there is none, and where it ends."""
     sign, start = _sign(text, at)
     value, at = _digits(words, start, 0.0)
-    has_digits, exponent = at > start, 0
+    has_digits = at > start
+    exponent = 0
     if text[at] == _POINT:
         start = at + _ONE
         value, at = _digits(words, start, value)
-        has_digits, exponent = has_digits | (at > start), -int64(at - start)
+        has_digits |= at > start
+        exponent = -int64(at - start)
     if text[at] | _LOWER_CASE == _E or text[at] | _LOWER_CASE == _D:
         exponent_sign, start = _sign(text, at + _ONE)
         power, at = _digits(words, start, 0.0)
-        has_digits, exponent = has_digits & (at > start), exponent + exponent_sign * int64(min(power, 1e9))
+        has_digits &= at > start
+        exponent += exponent_sign * int64(min(power, 1e9))
     if not has_digits or abs(exponent) > _MOST_EXPONENT:
         return np.nan, at
     scale = _POWERS_OF_TEN[uint64(abs(exponent))]
@@ -84,7 +89,7 @@ def _number(text: Array, words: Array, at: Any) -> tuple[float, Any]:
 
 @_inlined
 def _end_of_field(words: Array, at: Any, separator: int) -> Any:
-    """Where the next separator, blank, quote or comment is."""
+    """Return where the next separator, blank, quote or comment is."""
     count = _EIGHT
     while count == _EIGHT:
         word = words[at]
@@ -94,34 +99,41 @@ def _end_of_field(words: Array, at: Any, separator: int) -> Any:
 
 
 @_inlined
-def _after_blanks(text: Array, at: Any) -> Any:
-    while 0 < text[at] <= _SPACE and text[at] != _NEWLINE:
+def _after_blanks(text: Array, at: Any, separator: int) -> Any:
+    """Return where the blanks at `at` end. A tab that separates fields is no blank."""
+    stop = _NEWLINE if separator == _SPACE else separator
+    while 0 < text[at] <= _SPACE and text[at] != _NEWLINE and text[at] != stop:
         at += _ONE
     return at
 
 
 @njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
 def _scan(text: Array, words: Array, start: int, separator: int, destinations: Array, rows: Array) -> tuple[int, int]:
-    at, count = uint64(start), uint64(0)
+    at = uint64(start)
+    count = uint64(0)
     while at < text.size:
-        line, at = int64(at), _after_blanks(text, at)
+        line = int64(at)
+        at = _after_blanks(text, at, separator)
         for field in range(destinations.size):
             if field and separator != _SPACE:
                 if text[at] != separator:
                     return line, int64(count)
-                at = _after_blanks(text, at + _ONE)
-            begun, value = at, 0.0
+                at = _after_blanks(text, at + _ONE, separator)
+            begun = at
+            value = 0.0
             if destinations[field] < 0:
                 at = _end_of_field(words, at, separator)
             else:
                 value, at = _number(text, words, at)
                 rows[count, uint64(destinations[field])] = value
-            if np.isnan(value) or at == begun or (text[at] > _SPACE and text[at] != separator):
+            missing = at == begun and separator == _SPACE
+            if np.isnan(value) or missing or (text[at] > _SPACE and text[at] != separator):
                 return line, int64(count)
-            at = _after_blanks(text, at)
+            at = _after_blanks(text, at, separator)
         if text[at] != _NEWLINE:
             return line, int64(count)
-        at, count = at + _ONE, count + _ONE
+        at += _ONE
+        count += _ONE
     return text.size, int64(count)
 
 
