@@ -7,11 +7,11 @@ import pytest
 from scipy.integrate import quad
 from scipy.special import eval_legendre, spherical_jn
 
-from hpclss.config.inputs import Layout
 from hpclss.core import LinearSpectrum, Measurement
 from hpclss.cosmology import Cosmology
 from hpclss.covariance import gaussian
 from hpclss.covariance.sample import sample_covariance
+from hpclss.formats.layout import Layout
 from hpclss.formats.spectra import read_measurement
 
 ELLS = (0, 2, 4)

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from scipy.special import eval_legendre
 
-from hpclss.config.inputs import Layout
 from hpclss.covariance.sample import sample_covariance
 from hpclss.errors import InputError
 from hpclss.formats.files import matching_files
+from hpclss.formats.layout import Layout
 from hpclss.formats.matrix import read_covariance
 from hpclss.formats.spectra import read_measurement, read_mock_columns
 
@@ -34,7 +34,7 @@ def test_the_ezmock_spectra_give_the_published_covariance(data):
 
 
 def test_rebinned_pypower_files_give_the_abacus_columns(data):
-    paths = matching_files(data / "formats/pypower/*.npy")
+    paths = matching_files(data / "formats/pypower/Pk_*.npy")
     for path, column in zip(paths, lrg_mocks(data, "abacus25")[:3], strict=True):
         rebinned = read_measurement(path, Layout(bin_width=0.005))
         assert np.abs((rebinned.poles[:, :100] - column.poles) / column.poles[0]).max() < 1e-10
@@ -125,7 +125,7 @@ def test_a_truncated_spectrum_is_refused(tmp_path, write):
 
 def test_a_likelihood_file_also_gives_its_covariance(tmp_path):
     write_desi_likelihood(path := tmp_path / "likelihood.h5")
-    np.testing.assert_array_equal(read_covariance(path, 2, 4), np.eye(8))
+    np.testing.assert_array_equal(read_covariance(path).matrix, np.eye(8))
 
 
 @pytest.mark.parametrize("estimator", ["natural", "landyszalay", "jackknife-landyszalay"])

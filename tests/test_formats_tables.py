@@ -1,11 +1,12 @@
 """Text tables, and how their rows become bins."""
 
+import gzip
+
 import numpy as np
 import pytest
 
-from hpclss.config.inputs import Layout
 from hpclss.errors import InputError
-from hpclss.formats.matrix import read_covariance
+from hpclss.formats.layout import Layout
 from hpclss.formats.spectra import read_measurement
 
 CLEAN = "0.012 1.5e+04 -2.0e+03\n0.026 1.2e+04 3.5e-01\n0.034 9.0e+03 7.0e+02\n"
@@ -33,6 +34,10 @@ def read(tmp_path, text, columns=("k", "P0", "P2"), bin_width=0.01):
         CLEAN.replace("e+", "+0").replace("e-", "-0"),
         "\ufeff" + CLEAN,
         "k P0 P2\n" + CLEAN,
+        "K (h/Mpc), p_0 ((Mpc/h)^3), P2(k)\n" + CLEAN.replace(" ", ","),
+        CLEAN.replace("\n", " 1\n"),
+        CLEAN.replace("\n", " LRG north c000\n"),
+        gzip.compress(CLEAN.encode()),
         "LRG at z = 0.8, mean of 25\n\n# k [h/Mpc]  P0  P2\n" + CLEAN,
         '"' + CLEAN.replace(" ", '","').replace("\n", '"\n"')[:-1],
     ],
@@ -55,7 +60,10 @@ def test_tables_as_people_save_them(tmp_path, text):
         (CLEAN.replace("0.012", "#DIV/0!"), "line 1: '#DIV/0!' is not a number"),
         (CLEAN.encode("utf-16"), "UTF-8"),
         ("k P2 P0\n" + CLEAN, "header names the columns k, P2, P0"),
-        (CLEAN.replace("\n", " 1\n"), "has 4 columns, but 'columns' names 3"),
+        ("0.012 1\n0.026 1\n", "has 2 columns, but 'columns' names 3"),
+        (CLEAN.replace("1.2e+04", "(1.2e+04)"), "line 2: .* is not a number"),
+        ("K p0 p4\n" + CLEAN, "header names the columns K, p0, p4"),
+        ("# k [1/Mpc] P0 P2\n" + CLEAN, "the unit .1/Mpc"),
         (CLEAN + CLEAN, "increase.*row 4"),
         ("0.01 1 1\n0.02 1 1\n0.03 1 1\n", "names no bin"),
         ("0.012 1 1\n0.032 1 1\n0.052 1 1\n", "does not fit a bin_width"),
@@ -88,12 +96,3 @@ def test_rebinning_equals_binning_the_modes_again(tmp_path, factor, columns):
     np.save(tmp_path / "fine.npy", binned(0.005))
     merged = read_measurement(tmp_path / "fine.npy", Layout(columns=columns, bin_width=0.005 * factor))
     np.testing.assert_allclose(np.c_[merged.k, merged.bins, merged.modes, merged.poles[0]], binned(0.005 * factor))
-
-
-def test_a_block_of_a_joint_covariance(tmp_path):
-    path = tmp_path / "joint.txt"
-    np.savetxt(path, np.diag(np.arange(12.0)))
-    np.testing.assert_array_equal(read_covariance(path, 2, 2, block=2), np.diag([4, 5, 6, 7]))
-    for shape, block, cause in [((2, 2), None, "give 'block'"), ((2, 2), 4, "no block 4"), ((1, 5), 1, "wrong size")]:
-        with pytest.raises(InputError, match=cause):
-            read_covariance(path, *shape, block)

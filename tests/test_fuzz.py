@@ -20,9 +20,10 @@ import test_windows as windows
 import yaml
 from small_analyses import AMPLITUDE, FIDUCIAL
 
-from hpclss.config.inputs import Layout, WindowSource
+from hpclss.config.inputs import WindowSource
 from hpclss.config.load import load_analysis
 from hpclss.errors import InputError
+from hpclss.formats.layout import Layout
 from hpclss.formats.matrix import read_covariance
 from hpclss.formats.published import read_quantities
 from hpclss.formats.spectra import read_measurement
@@ -122,12 +123,13 @@ def test_catalogues(tmp_path, monkeypatch, kind):
 @pytest.mark.parametrize("write", [np.savetxt, catalogues.save_npy])
 def test_covariances(tmp_path, write):
     write(path := tmp_path / "covariance", np.eye(4))
-    fuzz_file(path, lambda: read_covariance(path, 2, 2))
+    fuzz_file(path, lambda: read_covariance(path))
 
 
 @pytest.mark.parametrize("kind", ["hdf5", "npy", "csv"])
 def test_window_matrices(tmp_path, kind):
-    source = windows.write_matrix(tmp_path, kind, np.ones((40, 6)), np.array([0.1, 0.2]))
+    k = np.array([0.05, 0.1, 0.15])
+    source = windows.write_matrix(tmp_path, kind, windows.smoothing(k), k)
     fuzz_file(source.matrix, lambda: read_window(source, windows.WHOLE, windows.FITTED))
 
 

@@ -25,7 +25,7 @@ tracers:
     covariance: {file: covariance.txt}
     range: [0.025, 0.055]
 """
-K = 0.01 * np.arange(8) + 0.006
+K = 0.01 * np.arange(8) + 0.005
 MOCKS = np.random.default_rng(0).normal(1000, 10, (30, 2, 8))
 FITTED = MOCKS[..., 2:6]
 COVARIANCE = np.cov(FITTED.reshape(30, -1).T)

@@ -46,6 +46,12 @@ def test_the_window_s_multipoles_mix_as_legendre_polynomials_multiply():
     assert abs(plain[0, :, 1]).max() < 1e-12 < 1e-3 < abs(mixed[0, :, 1]).max()
 
 
+def smoothing(k):
+    """A window from P0, P2 and P4 at `k` to the P0 and P2 of `WHOLE`."""
+    weights = np.exp(-(((WHOLE.k[:, None] - k) / 0.02) ** 2))
+    return np.kron(np.eye(2, 3), weights / weights.sum(axis=1, keepdims=True))
+
+
 def write_matrix(folder, kind, matrix, k):
     if kind == "hdf5":
         with h5py.File(folder / "window.h5", "w") as file:
@@ -67,7 +73,7 @@ def write_matrix(folder, kind, matrix, k):
 @pytest.mark.parametrize("kind", ["hdf5", "npy", "csv"])
 def test_a_matrix_multiplies_the_point_values(tmp_path, kind):
     linear, k = toy_spectrum(1), np.arange(0.005, 0.3, 0.004)
-    matrix = np.random.default_rng(0).uniform(size=(40, 3 * len(k)))
+    matrix = smoothing(k) + np.random.default_rng(0).uniform(0, 1e-3, size=(40, 3 * len(k)))
     bands = read_window(write_matrix(tmp_path, kind, matrix, k), WHOLE, FITTED)
     expected = (matrix @ Model(k)(linear, GALAXY, 1.02, 0.99).ravel()).reshape(2, 20)[:, 3:9]
     np.testing.assert_allclose(Model(bands, ells=(0, 2))(linear, GALAXY, 1.02, 0.99), expected, rtol=1e-10)

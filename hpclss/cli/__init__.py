@@ -36,9 +36,13 @@ def _on_all_ranks(
     def work() -> None:
         from hpclss.cli import commands
         from hpclss.config.load import load_analysis
+        from hpclss.errors import InputError
         from hpclss.parallel.world import on_root
 
-        getattr(commands, command)(on_root(lambda: load_analysis(file, overrides or (), output)), *more)
+        analysis = on_root(lambda: load_analysis(file, overrides or (), output))
+        if analysis.output is None:
+            raise InputError(f"{file}: output: this key is required, unless --output is given")
+        getattr(commands, command)(analysis, *more)
 
     run_job(work, time_limit)
 

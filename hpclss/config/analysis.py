@@ -79,8 +79,8 @@ class SamplerSettings(Section):
 class Analysis(Section):
     """One parameter file."""
 
-    output: Annotated[Path, AfterValidator(expand_variables)]
-    """The folder for results, relative to the working directory."""
+    output: Annotated[Path, AfterValidator(expand_variables)] | None = None
+    """The folder for results, relative to the working directory. The command line needs it, here or as `--output`."""
     cosmology: CosmologySettings
     """The fiducial cosmology, and what varies."""
     method: Literal["full", "shapefit"] = "full"

@@ -1,11 +1,12 @@
 """The sections of the parameter file that say how to fit."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Discriminator, Field, PositiveFloat, Tag, model_validator
+import numpy as np
+from pydantic import BeforeValidator, Discriminator, Field, PositiveFloat, Tag, field_validator, model_validator
 
 from hpclss.config.cosmology import CosmologyParameters
-from hpclss.config.paths import InputPath
+from hpclss.config.paths import InputPath, PathOrArray
 from hpclss.errors import check_choice
 from hpclss.parameters import Prior
 from hpclss.schema import Section
@@ -13,6 +14,10 @@ from hpclss.schema import Section
 PriorOrValue = Annotated[
     Annotated[Prior, Tag("prior")] | Annotated[float, Tag("value")],
     Discriminator(lambda given: "prior" if isinstance(given, dict | Prior) else "value"),
+]
+_MatrixOrItsFile = Annotated[
+    Annotated[tuple[tuple[float, ...], ...], Tag("rows")] | Annotated[PathOrArray, Tag("value")],
+    Discriminator(lambda value: "rows" if isinstance(value, list | tuple) else "value"),
 ]
 SHAPEFIT_PRIORS = {
     "alpha_par": Prior(uniform=(0.9, 1.1)),
@@ -79,20 +84,27 @@ class External(Section):
 
     file: InputPath | None = None
     """Rows of redshift, value and quantity, such as published BAO or ShapeFit results."""
+    array: tuple[tuple[float, float, str], ...] = ()
+    """From Python: those rows, in place of a file."""
     quantities: tuple[str, ...] = ()
     """Names such as omega_b, S8 or DM_over_rd(0.51), with any redshift in brackets."""
     mean: tuple[float, ...] = ()
     """One value for each quantity."""
     sigma: tuple[PositiveFloat, ...] = ()
     """Independent errors, in place of a covariance."""
-    covariance: tuple[tuple[float, ...], ...] | InputPath | None = None
+    covariance: _MatrixOrItsFile | None = None
     """A matrix, or the file that holds it."""
     fiducial: CosmologyParameters | None = None
     """The cosmology to which qiso, df and the like are relative. Left out: `cosmology.fiducial`."""
 
+    @field_validator("array", mode="before")
+    @classmethod
+    def _as_rows(cls, rows: Any) -> Any:
+        return rows.tolist() if isinstance(rows, np.ndarray) else rows
+
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        if bool(self.file) == bool(self.quantities) or len(self.quantities) != len(self.mean):
+        if sum(map(bool, (self.file, self.array, self.quantities))) != 1 or len(self.quantities) != len(self.mean):
             raise ValueError("give either 'file', or 'quantities' and a 'mean' of the same length")
         if bool(self.sigma) == bool(self.covariance):
             raise ValueError("give exactly one of 'sigma' and 'covariance'")

@@ -4,73 +4,26 @@ import re
 from collections import Counter
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    NonNegativeFloat,
-    PositiveFloat,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from hpclss.config.paths import InputPath
+from hpclss.config.paths import InputPath, PathOrArray
 from hpclss.core import Statistic
-from hpclss.errors import nearest
+from hpclss.formats.arrays import InputArray, Origin
+from hpclss.formats.layout import Layout
 from hpclss.schema import Section
 
 MOST_MOCKS = 1_000_000
-SKIP = "_"
-
-# The names of a table's columns: what each measured value is, and what each of the others says about the bin.
-VALUE_COLUMNS: dict[str, tuple[Statistic, int]] = {
-    **{f"P{ell}": ("multipoles", ell) for ell in (0, 2, 4)},
-    **{f"xi{ell}": ("xi", ell) for ell in (0, 2, 4)},
-    "Pmm": ("Pmm", 0),
-    "Pgm": ("Pgm", 0),
-    "Pgg": ("Pgg", 0),
-}
-POWER_BIN_COLUMNS = ("k", "k_min", "k_max", "modes")
-CORRELATION_BIN_COLUMNS = ("s", "s_min", "s_max", "pairs")
 
 
-def bin_columns(observable: Statistic) -> tuple[str, str, str, str]:
-    """The names of a bin's scale, lower edge, upper edge and count."""
-    return CORRELATION_BIN_COLUMNS if observable == "xi" else POWER_BIN_COLUMNS
-
-
-def check_column_names(names: Any, known: list[str]) -> list[str]:
-    """The names that are not skipped, each known and given once."""
-    named = [name for name in names if name != SKIP]
-    for name in named:
-        if name not in known:
-            raise ValueError(f"unknown column '{name}'; {nearest(name, known)}")
-        if named.count(name) > 1:
-            raise ValueError(f"the column '{name}' is named twice")
-    return named
-
-
-def describe_one_measurement(names: Any) -> Any:
-    """Refuse column names that do not add up to the bins and values of one observable."""
-    named = check_column_names(names, [*POWER_BIN_COLUMNS, *CORRELATION_BIN_COLUMNS, *VALUE_COLUMNS])
-    observables = {VALUE_COLUMNS[name][0] for name in named if name in VALUE_COLUMNS}
-    if len(observables) != 1:
-        raise ValueError(f"name the columns of one observable, such as [k, P0, P2], and skip the rest with {SKIP}")
-    scale, lower, upper, _ = about_bins = bin_columns(observables.pop())
-    if strays := [name for name in named if name not in VALUE_COLUMNS and name not in about_bins]:
-        raise ValueError(f"'{strays[0]}' belongs to another observable; this one takes {', '.join(about_bins)}")
-    if (lower in named) != (upper in named) or not (scale in named or lower in named):
-        raise ValueError(f"name a column '{scale}', or both '{lower}' and '{upper}', or all three")
-    return names
-
-
-def mock_numbers(given: Any) -> list[int]:
+def mock_numbers(selection: Any) -> list[int]:
+    """Return the sorted numbers in a selection such as 3, 1-8 or [1-8, 12]."""
     numbers: list[int] = []
-    for item in given if isinstance(given, list | tuple) else str(given).split(","):
+    for item in selection if isinstance(selection, list | tuple) else str(selection).split(","):
         match = re.fullmatch(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", str(item))
         if not match:
             raise ValueError(f"'{item}' is neither a mock's number nor a range such as 1-8")
-        first, last = int(match[1]), int(match[2] or match[1])
+        first = int(match[1])
+        last = int(match[2] or first)
         if not 1 <= first <= last:
             raise ValueError(f"'{item}': mocks count from 1, and a range runs upwards")
         if len(numbers) + last - first >= MOST_MOCKS:
@@ -82,32 +35,18 @@ def mock_numbers(given: Any) -> list[int]:
 
 
 Selection = Annotated[tuple[int, ...], BeforeValidator(mock_numbers), Field(min_length=1)]
-Columns = Annotated[tuple[str, ...], AfterValidator(describe_one_measurement)]
 Multipoles = Annotated[tuple[Literal[0, 2, 4], ...], Field(min_length=1)]
 
 
 def check_one_kind(section: Section, kinds: dict[str, tuple[str, ...]]) -> None:
-    """Exactly one key of `kinds` is given, and no setting that is listed only under the others."""
-    given = [kind for kind in kinds if getattr(section, kind) is not None]
-    if len(given) != 1:
+    """Require exactly one key of `kinds`, and refuse any setting that is listed only under the others."""
+    chosen = [kind for kind in kinds if getattr(section, kind) not in (None, False)]
+    if len(chosen) != 1:
         raise ValueError(f"give exactly one of {', '.join(kinds)}")
     for key, field in type(section).model_fields.items():
         owners = [kind for kind, keys in kinds.items() if key in keys]
-        if owners and given[0] not in owners and getattr(section, key) != field.default:
-            raise ValueError(f"'{key}' goes with '{owners[0]}', not with '{given[0]}'")
-
-
-class Layout(Section):
-    """How to read a file that holds a measurement."""
-
-    format: str | None = None
-    """table, pypower, pycorr, powspec, nbodykit or lsstypes. Left out: recognised from the contents."""
-    columns: Columns | None = None
-    """A table's columns in order, such as [k, P0, P2], [s, xi0, xi2] or [k, Pmm]; _ skips one."""
-    bin_width: PositiveFloat | None = None
-    """Edges are its multiples from 0, unless the file gives them. Finer bins are merged by their mode counts."""
-    observable: Literal["Pmm", "Pgm", "Pgg"] | None = None
-    """Take the file's monopole as this real-space spectrum."""
+        if owners and chosen[0] not in owners and getattr(section, key) != field.default:
+            raise ValueError(f"'{key}' goes with '{owners[0]}', not with '{chosen[0]}'")
 
 
 class Synthetic(Section):
@@ -130,8 +69,10 @@ class DataSource(Layout):
 
     file: InputPath | None = None
     """A table, or the output of pypower, pycorr, powspec, nbodykit or lsstypes."""
+    array: InputArray | None = None
+    """From Python: a table with a row for each bin, in place of a file."""
     mocks: PositiveInt | None = None
-    """How many mocks the file is the mean of. Left out: 1."""
+    """How many mocks the file is the mean of. Left out: what its header says, or 1."""
     suite: str | None = None
     """The name of a suite, in place of a file."""
     select: Selection | None = None
@@ -141,8 +82,15 @@ class DataSource(Layout):
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        check_one_kind(self, {"file": (*Layout.model_fields, "mocks"), "suite": ("select",), "synthetic": ("mocks",)})
+        of_array = ("columns", "bin_width", "observable", "mocks")
+        kinds = {"file": ("format", *of_array), "suite": ("select",), "synthetic": ("mocks",), "array": of_array}
+        check_one_kind(self, kinds)
         return self
+
+    @property
+    def origin(self) -> Origin | None:
+        """The file or the array, if the source is either."""
+        return self.file or self.array
 
 
 class GaussianCovariance(Section):
@@ -157,24 +105,29 @@ class GaussianCovariance(Section):
 
 
 class CovarianceSource(Section):
-    """A covariance: a file, the sample covariance of some mocks of a suite, or the Gaussian one."""
+    """A covariance: a file, the sample covariance of some mocks of a suite, the Gaussian one, or the data's errors."""
 
     file: InputPath | None = None
     """A square matrix, as text, `.npy` or lsstypes HDF5: every bin of the data's first multipole, then of the next."""
+    array: InputArray | None = None
+    """From Python: the matrix, in place of a file."""
     block: PositiveInt | None = None
-    """Which tracer's block of a joint file to take, counted from 1."""
+    """Which tracer's block of a joint file to take, counted from 1. The blocks fitted must be independent."""
     ells: Multipoles | None = None
-    """The multipoles that the file holds, where they are not those of the data."""
+    """The multipoles that the file holds, where it does not say and they are not those of the data."""
     range: tuple[NonNegativeFloat, PositiveFloat] | None = None
-    """The file holds only the data's bins whose centres lie inside, ends included. Left out: every bin."""
+    """The file holds only the data's bins whose centres lie inside, ends included. Left out: those that the file
+    names, or every bin."""
     mocks: int | None = Field(None, ge=2)
-    """How many mocks the file was estimated from. Left out: the matrix is taken as exact."""
+    """How many mocks the file was estimated from. Left out: what the file says, or else it is taken as exact."""
     suite: str | None = None
     """The name of a suite, in place of a file."""
     select: Selection | None = None
     """The suite's mocks to use, counted from 1: a number, a range such as 1-500, or a list of them. Left out: all."""
     gaussian: GaussianCovariance | None = None
     """The analytic Gaussian covariance, in place of a file."""
+    errors: bool = False
+    """Take the data's own columns of errors, such as sigma_P0, as a diagonal covariance, in place of a file."""
     scale: PositiveFloat = 1.0
     """Multiplies the covariance."""
     volume: PositiveFloat | None = None
@@ -185,24 +138,37 @@ class CovarianceSource(Section):
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         of_file = ("block", "ells", "range", "mocks", "volume", "mock_volume")
-        check_one_kind(self, {"file": of_file, "suite": ("select", "volume"), "gaussian": ("mock_volume",)})
-        if self.file and self.volume and not self.mock_volume:
+        kinds = {
+            "file": of_file,
+            "suite": ("select", "volume"),
+            "gaussian": ("mock_volume",),
+            "errors": ("volume", "mock_volume"),
+            "array": of_file,
+        }
+        check_one_kind(self, kinds)
+        if self.suite is None and self.volume and not self.mock_volume:
             raise ValueError("to rescale a file to 'volume', give the 'mock_volume' that it describes")
         return self
+
+    @property
+    def origin(self) -> Origin | None:
+        """The file or the array, if the source is either."""
+        return self.file or self.array
 
 
 class WindowSource(Section):
     """A survey's window: exactly one of `matrix` and `multipoles`."""
 
-    matrix: InputPath | None = None
-    """Text, `.npy` or lsstypes HDF5. Rows are the data's, as in a covariance; columns are P0, P2, P4 at each of `k`."""
-    k: InputPath | None = None
-    """The file of the theory's wavenumbers. An lsstypes matrix brings its own."""
+    matrix: PathOrArray | None = None
+    """A file of lsstypes or pypower, or a table whose rows are the data's, as in a covariance, and whose columns are
+    P0, P2, P4 at each of `k`."""
+    k: PathOrArray | None = None
+    """The file of the theory's wavenumbers. A matrix of lsstypes or pypower brings its own."""
     ells: Multipoles | None = None
     """The multipoles of the matrix's rows, where they are not those of the data."""
     range: tuple[NonNegativeFloat, PositiveFloat] | None = None
     """The matrix has rows only for the data's bins whose centres lie inside. Left out: every bin."""
-    multipoles: InputPath | None = None
+    multipoles: PathOrArray | None = None
     """A table of separation, W0, W2, W4, …, with W0 near 1 at small separations."""
     r_span: tuple[PositiveFloat, PositiveFloat] | None = None
     """For a table without separations: the first and the last, between which they are log-spaced."""

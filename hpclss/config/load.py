@@ -1,107 +1,89 @@
-"""Read a parameter file: checked once, here, so that no later code has to."""
+"""Read a parameter file, or a dictionary with its keys. It is checked once, here, so that no later code has to."""
 
-import re
-from collections.abc import Sequence
+import os
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
+import numpy as np
 from pydantic import ValidationError
+from ruamel.yaml import YAML
+from ruamel.yaml.composer import Composer
+from ruamel.yaml.error import MarkedYAMLError, ReusedAnchorWarning, YAMLError
+from ruamel.yaml.nodes import MappingNode, ScalarNode
 
 from hpclss.config.analysis import Analysis
 from hpclss.errors import InputError, check_choice
 from hpclss.schema import describe_errors
 
 LARGEST_FILE = 1 << 20  # bytes
-_REMOVABLE = ("tracers", "external", "cosmology.vary")
 MOST_VALUES = 100_000  # after aliases are expanded
+_REMOVABLE = ("tracers", "external", "cosmology.vary")  # `--set` removes one of their entries by null
+_TEXT = "tag:yaml.org,2002:str"
+_EMPTY = ""  # what a key with nothing after it holds, so that it is not taken for a deliberate null
 
 
-class _Loader(yaml.SafeLoader):
-    """Safe YAML that refuses a repeated key, reads keys as text, and reads 1e-3 as a number."""
+class _Composer(Composer):
+    """Read keys as text, refuse a repeated one even beside a merge key, and tell an empty value from null."""
 
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node, seen = super().compose_mapping_node(anchor), set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        problem=f"the key '{key.value}' is repeated", problem_mark=key.start_mark
-                    )
-                seen.add(key.value)
-                key.tag = "tag:yaml.org,2002:str"
+    def compose_mapping_node(self, anchor: Any) -> MappingNode:
+        node = super().compose_mapping_node(anchor)
+        seen = set()
+        for key, value in node.value:
+            if not isinstance(key, ScalarNode):
+                raise MarkedYAMLError(problem="a key must be a word", problem_mark=key.start_mark)
+            if key.value in seen:
+                raise MarkedYAMLError(problem=f"the key '{key.value}' is repeated", problem_mark=key.start_mark)
+            seen.add(key.value)
+            if key.value != "<<":
+                key.tag = _TEXT
+            if value.value == _EMPTY:
+                value.tag = _TEXT
         return node
 
 
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+0123456789.")
-)
+def _plain_copy(settings: Any, source: object) -> Any:
+    """Copy settings into new dictionaries and lists of Python's own values. Arrays of data stay as they are.
 
-
-def _parse(text: str | bytes, source: object) -> Any:
+    Aliases become separate, so that overriding one leaves the others alone.
+    """
     remaining = MOST_VALUES
 
-    def unshared(value: Any) -> Any:
-        """A copy in which aliases are separate, so that overriding one leaves the others alone."""
+    def copy(value: Any, path: tuple[str, ...]) -> Any:
         nonlocal remaining
         if (remaining := remaining - 1) < 0:
             raise InputError(f"{source}: holds more than {MOST_VALUES} values")
-        if isinstance(value, dict):
-            return {key: unshared(item) for key, item in value.items()}
-        return [unshared(item) for item in value] if isinstance(value, list) else value
+        if isinstance(value, Mapping):
+            return {str(key): copy(item, (*path, str(key))) for key, item in value.items()}
+        if path[-1:] in (("array",), ("k",)) or path[-2:-1] == ("tables",) or getattr(value, "ndim", 0) > 1:
+            return value
+        if isinstance(value, np.ndarray | np.generic):
+            value = value.tolist()
+        return [copy(item, path) for item in value] if isinstance(value, list | tuple | range) else value
 
     try:
-        return unshared(yaml.load(text, _Loader))
-    except InputError:
-        raise
-    except yaml.MarkedYAMLError as error:
+        return copy(settings, ())
+    except RecursionError:
+        raise InputError(f"{source}: not valid YAML or settings: a section contains itself") from None
+
+
+def _parse(text: str | bytes, source: object) -> Any:
+    """Return the values in a YAML 1.2 document. `source` names it in messages."""
+    parser = YAML(typ="safe", pure=True)
+    parser.Composer = _Composer
+    try:
+        with warnings.catch_warnings(action="error", category=ReusedAnchorWarning):
+            document = parser.load(text)
+    except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{source}{line}: {error.problem}") from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+    except (YAMLError, ReusedAnchorWarning, ValueError, LookupError, AssertionError, RecursionError) as error:
         raise InputError(f"{source}: not valid YAML: {error}") from None
+    return _plain_copy(document, source)
 
 
-def _override(settings: dict[str, Any], assignment: str) -> None:
-    """Apply `a.b.c=VALUE`. A `*` stands for every key at its level, and a number indexes a list."""
-    path, equals, text = assignment.partition("=")
-    if not equals or not path:
-        raise InputError(f"--set {assignment}: expected a.b.c=VALUE")
-
-    def assign(level: Any, keys: list[str]) -> None:
-        if isinstance(level, dict):
-            dotted = next((n for n in range(len(keys), 1, -1) if ".".join(keys[:n]) in level), 1)  # such as z0.5
-            keys = [".".join(keys[:dotted]), *keys[dotted:]]
-            chosen: list[Any] = list(level) if keys[0] == "*" else [keys[0]]
-        elif isinstance(level, list) and keys[0].isdecimal() and int(keys[0]) < len(level):
-            chosen = [int(keys[0])]
-        else:
-            raise InputError(f"--set {assignment}: {level!r} has no part '{keys[0]}'")
-        for key in chosen:
-            if len(keys) == 1:
-                value = _parse(text, f"--set {assignment}")
-                if value is None and path.rpartition(".")[0] in _REMOVABLE:
-                    check_choice(f"--set {assignment}", key, level)
-                level[key] = value
-                continue
-            if isinstance(level, dict) and level.get(key) is None:
-                level[key] = {}
-            assign(level[key], keys[1:])
-
-    assign(settings, path.strip().split("."))
-
-
-def _drop_removed(settings: dict[str, Any]) -> None:
-    """A tracer, an external data set or a varied parameter set to null is left out."""
-    for path in _REMOVABLE:
-        group: Any = settings
-        for key in path.split("."):
-            group = group.get(key) if isinstance(group, dict) else None
-        for name in [name for name, value in group.items() if value is None] if isinstance(group, dict) else ():
-            del group[name]
-
-
-def load_analysis(path: Path, overrides: Sequence[str] = (), output: Path | None = None) -> Analysis:
-    """Read and check `path`, after applying `a.b.c=VALUE` overrides and a different output folder."""
+def _read_file(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             text = file.read(LARGEST_FILE + 1)
@@ -112,13 +94,97 @@ def load_analysis(path: Path, overrides: Sequence[str] = (), output: Path | None
     settings = _parse(text, path)
     if not isinstance(settings, dict):
         raise InputError(f"{path}: expected keys such as 'output:' and 'cosmology:'; see `hpclss example demo`")
-    _drop_removed(settings)
+    return settings
+
+
+def _is_empty(value: Any) -> bool:
+    return isinstance(value, str) and value == _EMPTY
+
+
+def _override(settings: dict[str, Any], assignment: str) -> None:
+    """Apply `a.b.c=VALUE`. A `*` stands for every key at its level, and a number indexes a list."""
+    path, _, text = assignment.partition("=")
+    path = path.strip()
+    if not path or not text.strip():
+        raise InputError(f"--set {assignment}: expected a.b.c=VALUE")
+
+    def assign(level: Any, keys: list[str], above: tuple[str, ...]) -> None:
+        if isinstance(level, dict):
+            dotted = next((n for n in range(len(keys), 1, -1) if ".".join(keys[:n]) in level), 1)  # such as z0.5
+            keys = [".".join(keys[:dotted]), *keys[dotted:]]
+            chosen: list[Any] = list(level) if keys[0] == "*" else [keys[0]]
+        elif isinstance(level, list) and keys[0].isdecimal() and int(keys[0]) < len(level):
+            chosen = [int(keys[0])]
+        else:
+            raise InputError(f"--set {assignment}: {level!r} has no part '{keys[0]}'")
+        for key in chosen:
+            if len(keys) > 1:
+                if isinstance(level, dict) and (level.get(key) is None or _is_empty(level[key])):
+                    level[key] = {}
+                assign(level[key], keys[1:], (*above, str(key)))
+            elif (value := _parse(text, f"--set {assignment}")) is None and ".".join(above) in _REMOVABLE:
+                check_choice(f"--set {assignment}", key, level)
+                del level[key]
+            else:
+                level[key] = value
+
+    assign(settings, path.split("."), ())
+
+
+def _keys_without_values(section: Any, path: str = "") -> Iterator[str]:
+    """Yield each key that was left empty. A tracer, an external data set or a varied parameter cannot be null."""
+    for name, value in section.items() if isinstance(section, dict) else ():
+        key = f"{path}.{name}" if path else name
+        if _is_empty(value) or (value is None and path in _REMOVABLE):
+            yield key
+        yield from _keys_without_values(value, key)
+
+
+def _refuse_empty_values(settings: dict[str, Any], source: object) -> None:
+    """Refuse a key whose value was forgotten, since its default may be the opposite of what was meant."""
+    if _is_empty(settings.get("theory_error")):
+        tracers = settings.get("tracers")
+        for name, tracer in tracers.items() if isinstance(tracers, dict) else ():
+            if isinstance(tracer, dict) and tracer.get("calibration") is not None:
+                raise InputError(
+                    f"{source}: theory_error is empty, so tracers.{name}.calibration would be ignored. Write "
+                    "'theory_error: {}' to calibrate it, or 'theory_error: null' for a sharp cut"
+                )
+        settings["theory_error"] = None
+    for key in _keys_without_values(settings):
+        raise InputError(f"{source}: {key} has no value; give it one, or delete the key")
+
+
+def load_analysis(
+    source: str | os.PathLike[str] | Mapping[str, Any],
+    overrides: Sequence[str] = (),
+    output: str | os.PathLike[str] | None = None,
+) -> Analysis:
+    """Read and check the settings of an analysis.
+
+    Args:
+        source: A parameter file, or a dictionary with its keys, which is left unchanged. A dictionary's paths are
+            relative to the working directory, and it may have `array` in place of any `file`.
+        overrides: Changes of the form `a.b.c=VALUE`, applied in order.
+        output: The folder for results, in place of the source's own. There need be none.
+
+    Raises:
+        InputError: Naming the key, and the cause.
+    """
+    if isinstance(source, Mapping):
+        name = "the settings"
+        settings = _plain_copy(source, name)
+        folder = Path.cwd()
+    else:
+        name = str(source)
+        settings = _read_file(Path(source))
+        folder = Path(source).absolute().parent
     for assignment in overrides:
         _override(settings, assignment)
-        _drop_removed(settings)
     if output is not None:
-        settings["output"] = output
+        settings["output"] = Path(output)
+    _refuse_empty_values(settings, name)
     try:
-        return Analysis.model_validate(settings, context={"folder": path.absolute().parent})
+        return Analysis.model_validate(settings, context={"folder": folder})
     except ValidationError as error:
-        raise InputError(f"{path}:\n  {describe_errors(error)}") from None
+        raise InputError(f"{name}:\n  {describe_errors(error)}") from None

@@ -5,16 +5,12 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from hpclss.config.cosmology import CosmologyParameters
-from hpclss.config.inputs import (
-    MOST_MOCKS,
-    Layout,
-    Multipoles,
-    check_one_kind,
-    describe_one_measurement,
-)
-from hpclss.config.paths import InputPath
+from hpclss.config.inputs import MOST_MOCKS, Multipoles, check_one_kind
+from hpclss.config.paths import InputPath, PathOrArray
 from hpclss.core import Statistic
+from hpclss.formats.arrays import InputArray
 from hpclss.formats.catalogues.layout import CatalogueLayout
+from hpclss.formats.layout import Layout, describe_one_measurement
 from hpclss.schema import Section
 
 MOST_BINS = 10_000
@@ -57,16 +53,18 @@ class Catalogues(CatalogueFiles):
 
 
 class Spectra(Layout):
-    """Measurements made elsewhere: exactly one of `files` and `tables`."""
+    """Measurements made elsewhere: exactly one of `files`, `tables` and `array`."""
 
     files: InputPath | None = None
     """A glob pattern, with one file a mock. Mocks are numbered in the order of the files' names."""
-    tables: Annotated[dict[str, InputPath], AfterValidator(describe_one_measurement)] | None = None
+    tables: Annotated[dict[str, PathOrArray], AfterValidator(describe_one_measurement)] | None = None
     """One table a quantity, with a row a bin and a column a mock, such as {k: k.txt, P0: p0.txt, P2: p2.txt}."""
+    array: InputArray | None = None
+    """From Python: every mock's table, shape (mocks, bins, columns), in place of files."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        check_one_kind(self, {"files": ("format", "columns"), "tables": ()})
+        check_one_kind(self, {"files": ("format", "columns"), "tables": (), "array": ("columns",)})
         return self
 
 

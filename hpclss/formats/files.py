@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: object) -> Iterator[None]:
     """Turn what goes wrong while reading `path` into an InputError that names it. Readers raise ValueError."""
     try:
         yield
@@ -43,7 +43,7 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def is_gzipped(path: Path) -> bool:
-    """Whether the file is compressed with gzip, whatever its name."""
+    """Say whether the file is compressed with gzip, whatever its name."""
     with path.open("rb") as file:
         return file.read(len(GZIP_MAGIC)) == GZIP_MAGIC
 
@@ -72,7 +72,7 @@ def head_of(path: Path) -> bytes:
 
 
 def is_hdf5(head: bytes) -> bool:
-    """Whether `head`, from `head_of`, is that of an HDF5 file."""
+    """Say whether `head`, from `head_of`, is that of an HDF5 file."""
     return head.startswith(HDF5_MAGIC)
 
 
@@ -81,24 +81,28 @@ def open_hdf5(path: Path) -> Any:
     import h5py
 
     if is_gzipped(path):
-        with open_binary(path) as file:
-            return h5py.File(io.BytesIO(file.read()))
+        return h5py.File(io.BytesIO(read_bytes(path)))
     try:
         return h5py.File(path, "r", locking=False)
     except OSError:  # HDF5 shares a file within a process only if the locking agrees, and h5py's default is to lock
         return h5py.File(path, "r")
 
 
-def check_size(path: Path) -> None:
-    """Refuse a file that is far too large to be read whole."""
+def read_bytes(path: Path) -> bytes:
+    """Return the whole of a small file, decompressed."""
+    too_large = ValueError(f"larger than the limit of {MOST_TABLE_BYTES >> 30} GiB for a file that is read whole")
     if path.stat().st_size > MOST_TABLE_BYTES:
-        raise ValueError(f"larger than the limit of {MOST_TABLE_BYTES >> 30} GiB for a spectrum or a covariance")
+        raise too_large
+    with open_binary(path) as file:
+        contents = file.read(MOST_TABLE_BYTES + 1 if isinstance(file, gzip.GzipFile) else -1)
+    if len(contents) > MOST_TABLE_BYTES:
+        raise too_large
+    return contents
 
 
 def read_text(path: Path) -> str:
-    """The whole of a small text file."""
-    check_size(path)
-    return path.read_text(encoding="utf-8-sig")
+    """Return the whole of a small text file, with each line ending in a newline character alone."""
+    return io.TextIOWrapper(io.BytesIO(read_bytes(path)), encoding="utf-8-sig").read()
 
 
 def _natural_order(path: Path) -> list[str | int]:
@@ -106,7 +110,7 @@ def _natural_order(path: Path) -> list[str | int]:
 
 
 def matching_files(pattern: Path) -> list[Path]:
-    """The files that match a glob pattern, with numbers in their names in numerical order: mock2 before mock10."""
+    """Return the files that match a glob pattern, in the order of their names, with mock2 before mock10."""
     if pattern.is_file():
         return [pattern]
     folder = next(parent for parent in pattern.parents if parent.is_dir())  # brackets in its name are no pattern
@@ -117,7 +121,7 @@ def matching_files(pattern: Path) -> list[Path]:
 
 
 def choose_format(package: str, formats: tuple[str, ...], path: Path, name: str | None) -> ModuleType:
-    """The module of `package` that reads `path`: the one named, or else the first whose `recognises` says so."""
+    """Return the module of `package` that reads `path`: the one named, or else the first that recognises it."""
     head = head_of(path)
     if name is not None and name not in formats:
         raise ValueError(f"unknown format '{name}'; {nearest(name, list(formats))}")
@@ -136,7 +140,7 @@ def file_stamp(path: Path) -> tuple[Path, int, int]:
 
 
 def first_readable(paths: list[Path], read: Callable[[Path], T]) -> T:
-    """What the first file that can be read gives. A damaged one fails in its own task, so that the rest are kept."""
+    """Read the first file that can be read. A damaged one fails later in its own task, so that the rest are kept."""
     for path in paths[:_FILES_TRIED]:
         with suppress(InputError):
             return read(path)

@@ -1,12 +1,13 @@
 """Dictionaries pickled in `.npy` files, read without running anything in them."""
 
+import io
 import pickle
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hpclss.formats.files import NPY_MAGIC, check_size
+from hpclss.formats.files import NPY_MAGIC, read_bytes
 
 # All that a file may name, each standing for something that only holds numbers. None of it is imported by name.
 _STAND_INS: dict[str, Any] = {
@@ -27,14 +28,13 @@ class _PlainDataUnpickler(pickle.Unpickler):
 
 
 def is_pickled(head: bytes) -> bool:
-    """Whether a file that starts with `head` is a `.npy` of Python objects."""
+    """Say whether a file that starts with `head` is a `.npy` of Python objects."""
     return head.startswith(NPY_MAGIC) and b"'|O'" in head[:128]
 
 
 def read_pickled(path: Path) -> dict[str, Any]:
-    """The dictionary that `numpy.save` wrote."""
-    check_size(path)
-    with path.open("rb") as file:
+    """Return the dictionary that `numpy.save` wrote."""
+    with io.BytesIO(read_bytes(path)) as file:
         np.lib.format.read_magic(file)
         np.lib.format.read_array_header_1_0(file)
         try:

@@ -6,8 +6,13 @@ from hpclss.formats.files import read_text, reading
 from hpclss.formats.table import split_fields, to_number
 
 
+def standard_name(quantity: str) -> str:
+    """Return our name for a quantity. Cobaya's files call the sound horizon rs."""
+    return quantity.replace("_over_rs", "_over_rd")
+
+
 def read_quantities(path: Path) -> tuple[list[tuple[str, float | None]], list[float]]:
-    """Each row's (quantity, redshift), and its value. Further columns, and lines above the first row, are ignored."""
+    """Return each row's (quantity, redshift), and its value. Further columns and any header are ignored."""
     entries: list[tuple[str, float | None]] = []
     values = []
     with reading(path):
@@ -19,7 +24,7 @@ def read_quantities(path: Path) -> tuple[list[tuple[str, float | None]], list[fl
                 continue
             if z is None or value is None or len(fields) < 3:
                 raise ValueError(f"line {number} is not a redshift, a value and the name of a quantity")
-            entries.append((fields[2].replace("_over_rs", "_over_rd"), z))
+            entries.append((standard_name(fields[2]), z))
             values.append(value)
         if not entries:
             raise ValueError("holds no rows of redshift, value and quantity")

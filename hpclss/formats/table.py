@@ -1,5 +1,6 @@
 """Tables of numbers, as people and spreadsheets save them."""
 
+import io
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -8,21 +9,23 @@ from pathlib import Path
 import numpy as np
 
 from hpclss.core import Array
-from hpclss.formats.files import NPY_MAGIC, check_size, head_of, read_text
+from hpclss.formats.arrays import InputArray, Origin
+from hpclss.formats.files import NPY_MAGIC, head_of, read_bytes, read_text
 
 # 1.5D+03, and 1.5-103, which Fortran writes when the exponent has three digits.
 _FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])[dD](?=[+-]?\d+$)|(?<=\d)(?=[+-]\d{3}$)")
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")  # a spreadsheet's #DIV/0! is a damaged value, not a comment
-_AROUND_LABELS = re.compile(r'^#?\s*\w+:|\[[^][]*\]|\(\d+\)|[#,;"]')  # "Columns:", units and column numbers
+_UNIT = re.compile(r"\[[^][]*\][^\s,;]*|(?<=\s)\((?:[^()]|\([^()]*\))*\)[^\s,;]*")  # [h/Mpc] or (Mpc/h)^3
+_AROUND_LABELS = re.compile(r'^#?\s*\w+:|\(\d+\)|[#,;"]')  # "Columns:", column numbers and separators
 
 
 def separator_of(content: str) -> str | None:
-    """What separates the fields of a line; None for spaces and tabs. A semicolon wins, so a decimal comma is seen."""
+    """Return what separates a line's fields, or None for blanks. A semicolon wins, so that a decimal comma is seen."""
     return ";" if ";" in content else "," if "," in content else None
 
 
 def split_fields(line: str) -> list[str]:
-    """The fields of one line without its comment; none for a blank line or a spreadsheet's empty row."""
+    """Return the fields of one line without its comment. A blank line or a spreadsheet's empty row has none."""
     content = _COMMENT.sub("", line).replace('"', "")
     fields = [field.strip() for field in content.split(separator_of(content))]
     while fields and not fields[-1]:
@@ -31,21 +34,28 @@ def split_fields(line: str) -> list[str]:
 
 
 def to_number(field: str) -> float | None:
-    """A field's value, or the real part of a complex one; None if it is no number."""
+    """Return a field's value, or the real part of a complex one such as 1+2j, or None if it is no number."""
     try:
-        return complex(_FORTRAN_EXPONENT.sub("e", field).replace("+-", "-")).real if field.strip("jJ") else None
+        if re.search(r"[\dnf]j\)?$", field):
+            return complex(field.replace("+-", "-")).real
+        return float(_FORTRAN_EXPONENT.sub("e", field) if "." in field or "d" in field.lower() else field)
     except ValueError:
         return None
 
 
+def _numeric(fields: list[str]) -> list[bool]:
+    """Say of each field whether it is a number, even a damaged one."""
+    return [bool(re.match(r"\(?[-+−]?\.?\d", field)) or to_number(field) is not None for field in fields]
+
+
 def is_data(fields: list[str]) -> bool:
-    """Whether a line before the first row is that row, even a damaged one, and not a title or column names."""
-    numeric = [bool(re.match(r"[-+−]?\.?\d", field)) or to_number(field) is not None for field in fields]
+    """Say whether a line before the first row is that row, even a damaged one, and not a title or column names."""
+    numeric = _numeric(fields)
     return 2 * sum(numeric) > len(numeric) or (len(fields) == 2 and numeric[0])
 
 
 def parse_row(fields: list[str], line_number: int, width: int, wanted: Sequence[int] | None = None) -> list[float]:
-    """The numbers in one row of a table that has `width` columns: all, or those at the indices `wanted`."""
+    """Return the numbers in one row of a table that has `width` columns: all, or those at the indices `wanted`."""
     if len(fields) != width:
         cause = "; is the file truncated?" if len(fields) < width else ""
         raise ValueError(f"line {line_number} has {len(fields)} columns where the first row has {width}{cause}")
@@ -61,51 +71,101 @@ def parse_row(fields: list[str], line_number: int, width: int, wanted: Sequence[
     return row
 
 
-def parse_table(text: str) -> Array:
-    """The rows of numbers that follow any comments, titles and column names, shape (rows, columns)."""
+def first_row(lines: list[str]) -> int:
+    """Return the index of the first line of data. A row may be mostly text, if the last row has its text alike."""
+    for index, fields in enumerate(map(split_fields, lines)):
+        if is_data(fields):
+            return index
+        if sum(numeric := _numeric(fields)) >= 2:
+            last = next(filter(None, map(split_fields, reversed(lines))))
+            if numeric == _numeric(last):
+                return index
+    raise ValueError("no rows of numbers")
+
+
+def parse_table(text: str, wanted: Sequence[int] | None = None) -> Array:
+    """Return the rows that follow any comments, titles and column names, shape (rows, columns).
+
+    Given the indices `wanted`, only those columns are returned, and the others may hold text.
+    """
     lines = text.split("\n")
-    first = next((index for index, line in enumerate(lines) if is_data(split_fields(line))), None)
-    if first is None:
-        raise ValueError("no rows of numbers")
+    first = first_row(lines)
     try:
-        return np.loadtxt(lines[first:], comments=None, delimiter=separator_of(lines[first]), ndmin=2)
+        table = np.loadtxt(lines[first:], comments=None, delimiter=separator_of(lines[first]), ndmin=2)
     except ValueError:  # the rows are not all plain numbers: read what NumPy cannot, or name the line
-        width, rows = len(split_fields(lines[first])), enumerate(map(split_fields, lines[first:]), first + 1)
-        return np.array([np.array(parse_row(fields, number, width)) for number, fields in rows if fields])
+        width = len(split_fields(lines[first]))
+        rows = enumerate(map(split_fields, lines[first:]), first + 1)
+        return np.array([np.array(parse_row(fields, number, width, wanted)) for number, fields in rows if fields])
+    return table if wanted is None else table[:, wanted]
+
+
+def find_labels(header: Sequence[str], width: int) -> tuple[list[str], list[str]]:
+    """Return the names and the units in the last line of `header` that has a different name for `width` columns."""
+    for line in reversed(header):
+        labels = _AROUND_LABELS.sub(" ", _UNIT.sub(" ", line)).split()
+        if re.match(r'("")?[,;]', line):  # pandas and R leave their column of row numbers unnamed
+            labels.insert(0, "_")
+        if len(labels) == len(set(labels)) == width and all(re.fullmatch(r"[^\W\d][^=]*", each) for each in labels):
+            return labels, _UNIT.findall(line)
+    return [], []
 
 
 def column_labels(lines: Iterable[str]) -> list[str]:
-    """The columns' names: the last line of the header, commented out or not, that has a different name for each."""
-    above: list[list[str]] = []
+    """Return the columns' names, from a header that may be commented out, or an empty list."""
+    header: list[str] = []
     for line in lines:
         if is_data(fields := split_fields(line)):
-            return next((labels for labels in reversed(above) if len(labels) == len(set(labels)) == len(fields)), [])
-        labels = _AROUND_LABELS.sub(" ", line).split()
-        if all(re.fullmatch(r"[^\W\d][^=]*", label) for label in labels):
-            above.append(labels)
+            return find_labels(header, len(fields))[0]
+        header.append(line)
     return []
 
 
-def header_number(text: str, label: str) -> float:
-    """The number after the pattern `label` in a comment, or 0."""
-    match = re.search(rf"^#\s*{label}\s*(\S+)", text, re.MULTILINE)
-    return (match and to_number(match[1])) or 0.0
+def labelled_columns(text: str) -> dict[str, Array]:
+    """Return each column of a table under the name that its header gives it."""
+    return dict(zip(column_labels(text.split("\n")), parse_table(text).T, strict=False))
+
+
+def header_numbers(text: str, label: str) -> list[float]:
+    """Return the numbers that follow the pattern `label` at the start of a comment, or an empty list."""
+    match = re.search(rf"^#\s*{label}(.*)", text, re.MULTILINE | re.IGNORECASE)
+    numbers = []
+    for word in re.findall(r"[^][\s,;]+", match[1] if match else ""):
+        if (number := to_number(word)) is None:
+            break
+        numbers.append(number)
+    return numbers
+
+
+def header_number(text: str, label: str) -> float | None:
+    """Return the first number that follows the pattern `label` at the start of a comment, or None."""
+    return next(iter(header_numbers(text, label)), None)
 
 
 def map_npy(path: Path) -> Array:
-    """The array in a `.npy` file that holds no Python objects, mapped and not yet read."""
+    """Return the array in a `.npy` file that holds no Python objects, mapped and not yet read."""
     try:
         return np.load(path, mmap_mode="r")
     except ValueError as error:
         raise ValueError(f"truncated, or not a plain array ({error})") from None
 
 
-def read_table(path: Path) -> Array:
-    """The numbers in a text table or a plain `.npy` array, shape (rows, columns)."""
-    if not head_of(path).startswith(NPY_MAGIC):
-        return parse_table(read_text(path))
-    check_size(path)
-    table = map_npy(path)
+def text_of(origin: Origin) -> str:
+    """Return the text of a table, or "" for an array or a `.npy` file."""
+    return "" if isinstance(origin, InputArray) or head_of(origin).startswith(NPY_MAGIC) else read_text(origin)
+
+
+def read_table(origin: Origin) -> Array:
+    """Return the numbers in a text table, a plain `.npy` file or an array, shape (rows, columns)."""
+    if isinstance(origin, InputArray):
+        table = origin.values
+    elif text := text_of(origin):
+        return parse_table(text)
+    else:
+        contents = io.BytesIO(read_bytes(origin))
+        try:
+            table = np.load(contents)
+        except ValueError as error:
+            raise ValueError(f"truncated, or not a plain array ({error})") from None
     if table.ndim not in (1, 2) or table.dtype.kind not in "fiu" or not table.size:
         raise ValueError(f"an array of {table.dtype} with shape {table.shape} is not a table of numbers")
     return np.array(table, float).reshape(len(table), -1)

@@ -1,27 +1,38 @@
-"""Window matrices in lsstypes HDF5, alone or inside one of DESI's likelihood files."""
+"""Window matrices in files, with what each file says of its rows and columns."""
 
-from pathlib import Path
-from typing import Any
-
-import numpy as np
+from dataclasses import dataclass
 
 from hpclss.core import Array
-
-Axis = list[tuple[int, Array]]  # each multipole, in the matrix's order, with its wavenumbers
-
-
-def _axis(tree: Any) -> Axis:
-    if "spectrum" in tree and len(tree["labels_values"]) > 1:
-        raise ValueError("its window spans more than a power spectrum")
-    tree = tree.get("spectrum", tree)
-    labels = tree["labels_values"].asstr()[()].ravel()
-    return [(int(label.split("-")[0]), tree[label]["k"][()]) for label in labels]
+from hpclss.formats.arrays import InputArray, Origin
+from hpclss.formats.files import head_of, is_hdf5, reading
+from hpclss.formats.pickled import is_pickled
+from hpclss.formats.rows import Rows
+from hpclss.formats.spectra import lsstypes, pypower
+from hpclss.formats.table import read_table
 
 
-def read_lsstypes_window(path: Path) -> tuple[Array, Axis, Axis]:
-    """The matrix, then what its rows and its columns stand for."""
-    import h5py
+@dataclass(frozen=True, eq=False)
+class StoredWindow:
+    """The whole of a file's window matrix: observed = matrix @ theory.
 
-    with h5py.File(path, "r", locking=False) as file:
-        window = file.get("window", file)
-        return np.real(window["value"][()]), _axis(window["observable"]), _axis(window["theory"])
+    Attributes:
+        matrix: Shape (observed, theory).
+        observed: What its rows are. Empty where the file does not say.
+        theory: What its columns are. Empty where the file does not say.
+    """
+
+    matrix: Array
+    observed: tuple[Rows, ...] = ()
+    theory: tuple[Rows, ...] = ()
+
+
+def read_window_matrix(origin: Origin) -> StoredWindow:
+    """Read a window matrix from text, a plain or pypower's `.npy` file, lsstypes HDF5 or an array."""
+    with reading(origin):
+        if not isinstance(origin, InputArray):
+            head = head_of(origin)
+            if is_hdf5(head):
+                return StoredWindow(*lsstypes.read_window(origin))
+            if is_pickled(head):
+                return StoredWindow(*pypower.read_window(origin))
+        return StoredWindow(read_table(origin))

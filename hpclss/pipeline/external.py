@@ -1,7 +1,6 @@
 """Gaussian information from elsewhere, as parts of the model with their data."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 
@@ -10,8 +9,9 @@ from hpclss.config.fitting import External
 from hpclss.covariance.checks import checked_covariance
 from hpclss.emulator.parts import Quantities
 from hpclss.errors import check_choice, error_context
+from hpclss.formats.arrays import Origin
 from hpclss.formats.matrix import read_covariance
-from hpclss.formats.published import read_quantities
+from hpclss.formats.published import read_quantities, standard_name
 from hpclss.likelihood.dataset import DataSet, of_quantities
 from hpclss.theory.quantities import AT_REDSHIFT, TODAY
 
@@ -24,15 +24,22 @@ def _entry(text: str) -> tuple[str, float | None]:
 
 
 def _read(source: External, analysis: Analysis) -> tuple[Quantities, DataSet]:
-    entries, values = (
-        read_quantities(source.file) if source.file else (list(map(_entry, source.quantities)), source.mean)
-    )
+    if source.file:
+        entries, values = read_quantities(source.file)
+    elif source.array:
+        entries = [(standard_name(quantity), z) for z, _, quantity in source.array]
+        values = [value for _, value, _ in source.array]
+    else:
+        entries = [_entry(quantity) for quantity in source.quantities]
+        values = list(source.mean)
     for name, z in entries:
         check_choice("without a redshift" if z is None else f"at z = {z:g}", name, TODAY if z is None else AT_REDSHIFT)
         if z is not None and not 0 < z <= 10:
             raise ValueError(f"{name}: the redshift {z:g} must lie between 0 and 10")
-    if isinstance(source.covariance, Path):
-        covariance = read_covariance(source.covariance, 1, len(values))
+    if isinstance(source.covariance, Origin):
+        covariance = read_covariance(source.covariance).matrix
+        if len(covariance) != len(values):
+            raise ValueError(f"{source.covariance}: wrong size: it has {len(covariance)} rows for {len(values)} values")
     else:
         covariance = np.array(source.covariance) if source.covariance else np.diag(np.square(source.sigma))
     if covariance.shape != (len(values), len(values)) or not np.isfinite(values).all():
@@ -43,11 +50,11 @@ def _read(source: External, analysis: Analysis) -> tuple[Quantities, DataSet]:
 
 
 def read_external(analysis: Analysis) -> dict[str, tuple[Quantities, DataSet]]:
-    """Each external data set by name. Not collective."""
-    found = {}
+    """Return the model and the data of each external data set, by name."""
+    external = {}
     for name, source in analysis.external.items():
         with error_context(f"external.{name}"):
             if name in analysis.tracers:
                 raise ValueError("a tracer has this name too")
-            found[name] = _read(source, analysis)
-    return found
+            external[name] = _read(source, analysis)
+    return external

@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from hpclss.config.analysis import Analysis
-from hpclss.config.inputs import CovarianceSource, DataSource, Layout
+from hpclss.config.inputs import CovarianceSource, DataSource
 from hpclss.config.suites import Suite
 from hpclss.core import Measurement, Record
 from hpclss.errors import InputError, error_context, nearest
+from hpclss.formats.arrays import Origin
 from hpclss.formats.binning import same_bins
 from hpclss.formats.files import file_stamp, first_readable, matching_files
-from hpclss.formats.spectra import read_measurement, read_mock_columns
+from hpclss.formats.layout import Layout
+from hpclss.formats.spectra import read_measurement, read_mock_array, read_mock_columns
 from hpclss.measure.plan import require_memory
 from hpclss.pipeline.published import input_hash
 from hpclss.pipeline.workspace import Task
@@ -98,7 +100,7 @@ def _as_measurement(record: Record) -> Measurement:
 
 
 @lru_cache(maxsize=16)
-def _read_tables(paths: tuple[tuple[str, Path], ...], layout: Layout, _hashes: object) -> Mocks:
+def _read_tables(paths: tuple[tuple[str, Origin], ...], layout: Layout, _hashes: object) -> Mocks:
     """A run plans its suites several times."""
     return dict(enumerate(read_mock_columns(dict(paths), layout), 1))
 
@@ -107,8 +109,12 @@ def _plan(name: str, suite: Suite, threads: int) -> MockSet:
     volume, memory = suite.box_size**3 if suite.box_size else None, 0
     if (spectra := suite.spectra) and spectra.tables:
         layout = Layout(bin_width=spectra.bin_width, observable=spectra.observable)
-        mocks = _read_tables(tuple(spectra.tables.items()), layout, tuple(map(input_hash, spectra.tables.values())))
+        hashes = tuple(input_hash(table) for table in spectra.tables.values() if isinstance(table, Path))
+        mocks = _read_tables(tuple(spectra.tables.items()), layout, hashes)
         return MockSet(mocks[1], volume, {number: f"column {number}" for number in mocks}, {}, tabulated=mocks)
+    if spectra and spectra.array:
+        mocks = dict(enumerate(read_mock_array(spectra.array, spectra), 1))
+        return MockSet(mocks[1], volume, {number: f"mock {number}" for number in mocks}, {}, tabulated=mocks)
     if spectra and spectra.files:
         paths, settings = matching_files(spectra.files), key_of(spectra.model_dump(exclude={"files"}))
         tasks = [

@@ -1,6 +1,6 @@
 """The stages that measure mocks and estimate covariances, and the plain files that they leave for users."""
 
-import io
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from urllib.parse import quote
@@ -8,9 +8,9 @@ from urllib.parse import quote
 import numpy as np
 
 from hpclss.config.analysis import Analysis
-from hpclss.config.inputs import VALUE_COLUMNS, bin_columns
-from hpclss.core import Array, Measurement
 from hpclss.covariance.sample import sample_covariance
+from hpclss.formats.exported import covariance_text, measurement_text, mock_columns_text, value_names
+from hpclss.formats.layout import VALUE_COLUMNS
 from hpclss.parallel.world import on_root
 from hpclss.pipeline.inputs import tracer_inputs
 from hpclss.pipeline.measuring import measure_suites
@@ -33,40 +33,15 @@ def _write(path: Path, contents: bytes) -> None:
         write_atomically(path, contents)
 
 
-def _table(table: Array, *header: str) -> bytes:
-    buffer = io.BytesIO()
-    np.savetxt(buffer, table, fmt="%.17g", header="\n".join(header), encoding="utf-8")
-    return buffer.getvalue()
-
-
-def _value_names(measurement: Measurement) -> list[str]:
-    names = {meaning: name for name, meaning in VALUE_COLUMNS.items()}
-    return [names[measurement.observable, ell] for ell in measurement.ells]
-
-
-def _as_text(measurement: Measurement, title: str) -> bytes:
-    """In the form that `file:` reads back with no further settings."""
-    about_bins = [measurement.scale, *measurement.bins.T] + [measurement.modes] * (measurement.modes is not None)
-    names = [*bin_columns(measurement.observable)[: len(about_bins)], *_value_names(measurement)]
-    table = np.column_stack([*about_bins, *measurement.poles])
-    return _table(table, title, f"shot_noise = {measurement.shot_noise!r}", " ".join(names))
-
-
-def _write_covariance(path: Path, matrix: Array, like: Measurement, mocks: int | None) -> None:
-    order = f"{len(like.bins)} bins of {', then of '.join(_value_names(like))}"
-    _write(path, _table(matrix, order, f"mocks = {mocks}, with no Hartlap factor" if mocks else "taken as exact"))
-
-
 def _write_suite(folder: Path, mock_set: MockSet, mocks: Mocks) -> None:
     members = list(mocks.values())
-    mean = _as_text(mean_of(members), f"mean of {len(members)} mocks")
+    mean = measurement_text(replace(mean_of(members), mocks=len(members), volume=mock_set.volume or members[0].volume))
     if not _holds(folder / "mean.txt", mean):  # what was written from other mocks must not stay beside it
-        for name in {"covariance", *VALUE_COLUMNS} - set(_value_names(members[0])):
+        for name in {"covariance", *VALUE_COLUMNS} - set(value_names(members[0])):
             (folder / f"{name}.txt").unlink(missing_ok=True)
     _write(folder / "mean.txt", mean)
-    for row, name in enumerate(_value_names(members[0])):
-        table = np.column_stack([member.poles[row] for member in members])
-        _write(folder / f"{name}.txt", _table(table, "a row for each bin of mean.txt, and a column for each mock"))
+    for name in value_names(members[0]):
+        _write(folder / f"{name}.txt", mock_columns_text(members, name))
     lines = [f"{number}\t{mock.shot_noise!r}\t{mock_set.origins[number]}\n" for number, mock in mocks.items()]
     _write(folder / "mocks.txt", "".join(["# mock\tshot_noise\torigin\n", *lines]).encode())
 
@@ -89,10 +64,10 @@ def export_covariances(analysis: Analysis, workspace: Workspace) -> None:
             path, members = _folder(workspace, "suites", name) / "covariance.txt", list(mocks.values())
             if len(members) > 1:
                 matrix = sample_covariance(np.array([member.poles for member in members]))
-                _write_covariance(path, matrix, members[0], len(members))
+                _write(path, covariance_text(matrix, members[0], len(members), sets[name].volume or members[0].volume))
         for name, inputs in tracer_inputs(analysis, sets, measured).items():
             folder = _folder(workspace, "tracers", name)
-            _write(folder / "data.txt", _as_text(inputs.data, "the fitted data"))
-            _write_covariance(folder / "covariance.txt", inputs.covariance, inputs.data, inputs.covariance_mocks)
+            _write(folder / "data.txt", measurement_text(inputs.data))
+            _write(folder / "covariance.txt", covariance_text(inputs.covariance, inputs.data, inputs.covariance_mocks))
 
     on_root(write)

@@ -18,7 +18,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import hpclss
-from hpclss.config.inputs import Layout
+from hpclss.formats.layout import Layout
 from hpclss.formats.matrix import read_covariance
 from hpclss.formats.spectra import read_measurement
 from hpclss.theory.shapefit import template_terms
@@ -102,7 +102,7 @@ def readers(folder):
         row(write.__name__.removeprefix("write_"), calls)
     for size in sizes:
         np.savetxt(folder / str(size), np.eye(2 * size))
-    row("A covariance of P0 and P2, as text", [partial(read_covariance, folder / str(n), 2, n) for n in sizes])
+    row("A covariance of P0 and P2, as text", [partial(read_covariance, folder / str(n)) for n in sizes])
     row("The same with numpy.loadtxt", [partial(np.loadtxt, folder / str(size)) for size in sizes])
     for kind in ("pypower", "powspec", "nbodykit") if "HPCLSS_DATA" in os.environ else ():
         sample = max(Path(os.environ["HPCLSS_DATA"], "formats", kind).iterdir(), key=lambda path: path.stat().st_size)

@@ -13,10 +13,12 @@ INTRODUCTION = """# The parameter file
 
 Generated from the schema by `tools/dev/write_reference.py`.
 
-An unknown or repeated key is an error. Input paths are relative to the file and may use `${VARIABLES}`; `output` is
-relative to the working directory. `--set a.b.c=VALUE` changes any setting: `*` stands for every key at its level, a
-number indexes a list (`tracers.*.range.1=0.2`), and `null` removes a tracer, an external data set or a varied
-parameter.
+The file is YAML 1.2, so `010` is ten; a switch takes `true` or `false`, and `yes` or `no` too. A key that is unknown,
+repeated or left empty is an error. Input paths are relative to the file and may use `${VARIABLES}`; `output` is
+relative to the working directory.
+
+`--set a.b.c=VALUE` changes any setting: `*` stands for every key at its level, a number indexes a list
+(`tracers.*.range.1=0.2`), and `null` removes a tracer, an external data set or a varied parameter.
 """
 
 

@@ -1,28 +1,33 @@
 """Spectra and correlation functions measured elsewhere.
 
 A format is one module, named in `FORMATS`, with two functions. `recognises(head)` judges a file's first bytes.
-`read(path)` returns its columns under the names that parameter files use, with the `shot_noise` taken off P0.
+`read(path)` returns `PairCounts`, or the file's columns under the names that parameter files use. Beside them it
+puts what the file says of the `shot_noise` taken off P0, the number of `mocks`, the box's `volume` and `z`.
 """
 
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hpclss.config.inputs import VALUE_COLUMNS, Layout
 from hpclss.core import Measurement
 from hpclss.errors import InputError
+from hpclss.formats.arrays import InputArray, Origin
 from hpclss.formats.binning import from_columns, take
+from hpclss.formats.exported import read_mock_columns_header
 from hpclss.formats.files import choose_format, reading
+from hpclss.formats.layout import ERROR_COLUMNS, VALUE_COLUMNS, Layout
+from hpclss.formats.pair_counts import PairCounts, multipole_columns
 from hpclss.formats.spectra import table
-from hpclss.formats.table import read_table
+from hpclss.formats.table import parse_table, read_table, text_of
 
 FORMATS = ("pycorr", "pypower", "powspec", "nbodykit", "lsstypes", "table")
 
 
-def _measurement(columns: Mapping[str, Any], layout: Layout) -> Measurement:
+def _measurement(columns: Mapping[str, Any] | PairCounts, layout: Layout) -> Measurement:
+    if isinstance(columns, PairCounts):
+        columns = multipole_columns(columns, layout.bin_width)
     measurement = from_columns(columns, layout.bin_width)
     if layout.observable in (None, measurement.observable):
         return measurement
@@ -31,26 +36,37 @@ def _measurement(columns: Mapping[str, Any], layout: Layout) -> Measurement:
     return replace(take(measurement, (0,), np.arange(len(measurement.bins))), observable=layout.observable)
 
 
-def read_measurement(path: Path, layout: Layout) -> Measurement:
-    """The measurement in one file. Naming its `columns` makes it a plain table, whoever wrote it."""
-    with reading(path):
-        if layout.columns:
-            return _measurement(table.read(path, layout.columns), layout)
-        return _measurement(choose_format(__name__, FORMATS, path, layout.format).read(path), layout)
+def read_measurement(origin: Origin, layout: Layout) -> Measurement:
+    """Read the measurement in one file or array. Naming its `columns` makes a file a plain table, whoever wrote it."""
+    with reading(origin):
+        if layout.columns or isinstance(origin, InputArray):
+            return _measurement(table.read(origin, layout.columns), layout)
+        return _measurement(choose_format(__name__, FORMATS, origin, layout.format).read(origin), layout)
 
 
-def read_mock_columns(paths: Mapping[str, Path], layout: Layout) -> list[Measurement]:
-    """Measurements from one table a quantity (k, P0, ...), with a row for each bin and a column for each mock."""
+def read_mock_array(array: InputArray, layout: Layout) -> list[Measurement]:
+    """Return the measurements in an array of shape (mocks, bins, columns)."""
+    with reading(array):
+        if array.values.ndim != 3:
+            raise ValueError("a suite's array needs the shape (mocks, bins, columns)")
+        return [_measurement(table.array_columns(mock, array.names, layout.columns), layout) for mock in array.values]
+
+
+def read_mock_columns(origins: Mapping[str, Origin], layout: Layout) -> list[Measurement]:
+    """Read measurements from one table a quantity (k, P0, ...), with a row for each bin and a column for each mock."""
     tables = {}
-    for name, path in paths.items():
-        with reading(path):
-            tables[name] = read_table(path)
+    for name, origin in origins.items():
+        with reading(origin):
+            text = text_of(origin)
+            if (held := read_mock_columns_header(text)) not in (None, name):
+                raise ValueError(f"its header says that it holds {held}, not {name}")
+            tables[name] = parse_table(text) if text else read_table(origin)
     widest = max(tables, key=lambda name: tables[name].shape[1])
     bins, mocks = tables[widest].shape
     for name, values in tables.items():
         if values.shape != (bins, mocks) and (values.shape != (bins, 1) or name in VALUE_COLUMNS):
-            found = "{} rows and {} columns".format(*values.shape)
-            raise InputError(f"{paths[name]}: has {found}, where {paths[widest]} has {bins} bins of {mocks} mocks")
+            shape = "{} rows and {} columns".format(*values.shape)
+            raise InputError(f"{origins[name]}: has {shape}, where {origins[widest]} has {bins} bins of {mocks} mocks")
         tables[name] = np.broadcast_to(values, (bins, mocks))
-    with reading(next(path for name, path in paths.items() if name not in VALUE_COLUMNS)):
+    with reading(next(origin for name, origin in origins.items() if name not in (*VALUE_COLUMNS, *ERROR_COLUMNS))):
         return [_measurement({name: tables[name][:, mock] for name in tables}, layout) for mock in range(mocks)]

@@ -1,54 +1,155 @@
-"""lsstypes HDF5: a tree of multipoles, alone or inside one of DESI's likelihood files."""
+"""lsstypes HDF5: multipoles, pair counts, covariances and windows, alone or inside one of DESI's likelihood files.
 
+An observable is a tree of groups. Each leaf has a `value`, and `labels_values` gives the order of a group's branches.
+"""
+
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from hpclss.core import Array, Record
-from hpclss.formats.files import HDF5_MAGIC
-
-_HOMES = ("/", "/spectrum/", "/correlation/", "/observable/", "/observable/spectrum/", "/observable/correlation/")
+from hpclss.formats.files import is_hdf5, open_hdf5
+from hpclss.formats.layout import bin_columns, value_name
+from hpclss.formats.pair_counts import PairCounts, combine_counts
+from hpclss.formats.rows import Rows
 
 
 def recognises(head: bytes) -> bool:
-    return head.startswith(HDF5_MAGIC)
+    return is_hdf5(head)
 
 
-def read(path: Path) -> Record:
+def _leaves(tree: Any) -> Iterator[Any]:
+    """Yield the leaves of a tree, in the order of a matrix's rows."""
     import h5py
 
-    with h5py.File(path, "r", locking=False) as file:
-        home = next((home for home in _HOMES if f"{home}0/value" in file), None)
-        if home is None:
+    if "labels_values" in tree:
+        for label in tree["labels_values"].asstr()[()].ravel():
+            yield from _leaves(tree[label])
+    elif any(name in tree for name in ("value", "k", "s")):
+        yield tree
+    else:
+        for branch in tree.values():
+            if isinstance(branch, h5py.Group):
+                yield from _leaves(branch)
+
+
+def _describe(tree: Any) -> list[tuple[Rows, Any]]:
+    """Pair each leaf of a tree with what its values are. The multipoles under one group make a block."""
+    blocks: dict[str, int] = {}
+    described = []
+    for leaf in _leaves(tree):
+        label = leaf.name.removeprefix(tree.name).strip("/")
+        ell = label.rpartition("/")[2].split("-")[0]
+        if "meta/ell" in leaf:
+            ell = str(leaf["meta/ell"][()])
+        coordinate = next((name for name in ("k", "s") if name in leaf and leaf[name].ndim == 1), None)
+        if coordinate is None or not ell.isdecimal():
+            described.append((Rows(leaf["value"].size, None, label=label), leaf))
+            continue
+        scale = leaf[coordinate][()]
+        bins = leaf[f"{coordinate}_edges"][()] if f"{coordinate}_edges" in leaf else None
+        block = blocks.setdefault(leaf.parent.name, len(blocks) + 1)
+        rows = Rows(len(scale), "multipoles" if coordinate == "k" else "xi", int(ell), bins, scale, block, label)
+        described.append((rows, leaf))
+    return described
+
+
+def _axis(tree: Any) -> tuple[Rows, ...]:
+    return tuple(rows for rows, _ in _describe(tree))
+
+
+def _redshift(group: Any) -> float | None:
+    """Return the effective redshift of a group, or of the nearest one above it that has any."""
+    while "zeff" not in group.attrs and group.name != "/":
+        group = group.parent
+    return float(np.squeeze(group.attrs["zeff"])) if "zeff" in group.attrs else None
+
+
+def read(path: Path) -> Record | PairCounts:
+    with open_hdf5(path) as file:
+        if "DD" in file:
+            return _pair_counts(file)
+        if "value" in file and "observable" in file:
+            raise ValueError("holds an lsstypes covariance or window, not a measurement")
+        leaves = [(rows, leaf) for rows, leaf in _describe(file.get("observable", file)) if rows.observable]
+        if not leaves:
             raise ValueError("holds no lsstypes multipoles")
-        leaves = {ell: file[f"{home}{ell}"] for ell in (0, 2, 4) if f"{home}{ell}" in file}
-        monopole = leaves[0]
-        scale, value, count, stored_count = (
-            ("k", "P", "modes", "nmodes") if "k" in monopole else ("s", "xi", "pairs", "RR0")
-        )
-        columns = {scale: monopole[scale][()]}
-        for ell, leaf in leaves.items():
-            if (
-                not np.allclose(leaf[scale][()][:1], columns[scale][:1], equal_nan=True)
-                or leaf[scale].shape != monopole[scale].shape
-            ):
-                raise ValueError(f"the multipoles 0 and {ell} have different bins")
-            columns[f"{value}{ell}"] = np.real(leaf["value"][()])
-        if f"{scale}_edges" in monopole:
-            columns[f"{scale}_min"], columns[f"{scale}_max"] = monopole[f"{scale}_edges"][()].T
-        if stored_count in monopole and np.ptp(counts := monopole[stored_count][()]) > 0:  # all ones where unknown
-            columns[count] = counts
-        if value == "P" and "num_shotnoise" in monopole:
-            columns["shot_noise"] = np.nanmean(np.real(monopole["num_shotnoise"][()] / monopole["norm"][()]))
-    return columns
+        if leaves[-1][0].block > 1:
+            names = ", ".join(dict.fromkeys(rows.label.rpartition("/")[0] for rows, _ in leaves))
+            raise ValueError(f"holds several measurements ({names}); save the one to fit in a file of its own")
+        return _columns(leaves)
 
 
-def read_matrix(path: Path) -> Array:
-    """The matrix of a covariance file or of a likelihood file."""
-    import h5py
+def _columns(leaves: list[tuple[Rows, Any]]) -> Record:
+    """Return the columns of one measurement. A multipole is NaN in the bins that only the others have."""
+    observable = leaves[0][0].observable
+    assert observable
+    scale, lower, upper, count = bin_columns(observable)
+    stored_count = "RR0" if observable == "xi" else "nmodes"
+    centres = np.unique(np.concatenate([rows.centres.round(9) for rows, _ in leaves]))
+    columns: Record = {}
 
-    with h5py.File(path, "r", locking=False) as file:
-        matrix = file.get("covariance/value", file.get("value"))
-        if not isinstance(matrix, h5py.Dataset) or matrix.ndim != 2:
+    def fill(name: str, rows: Rows, values: Any) -> None:
+        column = columns.setdefault(name, np.full(len(centres), np.nan))
+        column[np.searchsorted(centres, rows.centres.round(9))] = np.real(values)
+
+    for rows, leaf in reversed(leaves):  # the first multipole has the last word on the bins
+        if np.any(np.diff(rows.centres) <= 0):
+            raise ValueError(f"the bins of its multipole {rows.ell} do not increase")
+        fill(value_name(observable, rows.ell), rows, leaf["value"][()])
+        fill(scale, rows, rows.scale)
+        if rows.bins is not None:
+            fill(lower, rows, rows.bins[:, 0])
+            fill(upper, rows, rows.bins[:, 1])
+        if stored_count in leaf and np.ptp(counts := leaf[stored_count][()]) > 0:  # all ones where unknown
+            fill(count, rows, counts)
+        if rows.ell == 0 and observable == "multipoles" and "num_shotnoise" in leaf:
+            columns["shot_noise"] = np.nanmean(np.real(leaf["num_shotnoise"][()] / leaf["norm"][()]))
+    for rows, _ in leaves:
+        if np.any(np.diff(np.searchsorted(centres, rows.centres.round(9))) > 1):
+            raise ValueError("its multipoles have bins of different widths or edges")
+    return columns | {"z": _redshift(leaves[0][1])}
+
+
+def _normalised_counts(file: Any, pair: str) -> Array:
+    """Return the counts of a `pair` such as DS over their normalisation, shape (s, μ)."""
+    leaf = file[pair if pair in file else pair.replace("S", "R")]
+    return leaf["normalized_counts"][()]
+
+
+def _pair_counts(file: Any) -> PairCounts:
+    if "s_edges" not in file["DD"] or "mu_edges" not in file["DD"]:
+        raise ValueError("its pairs are not counted in bins of s and mu, which multipoles need")
+    excess, expected = combine_counts(file["meta/estimator"].asstr()[()], partial(_normalised_counts, file))
+    mu_bins = file["DD/mu_edges"][()]
+    mu_edges = np.append(mu_bins[:, 0], mu_bins[-1, 1])
+    return PairCounts(file["DD/s_edges"][()], mu_edges, excess, expected, z=_redshift(file))
+
+
+def read_covariance(path: Path) -> Record:
+    """Return the `matrix` of a covariance or likelihood file, with its `rows`, `mocks` and `z` where it has them."""
+    with open_hdf5(path) as file:
+        group = file.get("covariance", file)
+        if "value" not in group or group["value"].ndim != 2 or "theory" in group:
             raise ValueError("holds no lsstypes covariance")
-        return np.real(matrix[()])
+        tree = group.get("observable", file.get("observable"))
+        leaves = [] if tree is None else _describe(tree)
+        mocks = None if "covariance" in file else group.attrs.get("nobs")  # a likelihood's is corrected already
+        return {
+            "matrix": np.real(group["value"][()]),
+            "rows": tuple(rows for rows, _ in leaves),
+            "mocks": int(mocks) if mocks else None,
+            "z": _redshift(leaves[0][1]) if leaves and all(rows.block == 1 for rows, _ in leaves) else None,
+        }
+
+
+def read_window(path: Path) -> tuple[Array, tuple[Rows, ...], tuple[Rows, ...]]:
+    """Return the matrix of a window or likelihood file, shape (observed, theory), then its rows and its columns."""
+    with open_hdf5(path) as file:
+        window = file.get("window", file)
+        if "theory" not in window:
+            raise ValueError("holds no lsstypes window")
+        return np.real(window["value"][()]), _axis(window["observable"]), _axis(window["theory"])

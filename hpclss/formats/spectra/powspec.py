@@ -1,10 +1,11 @@
 """The text that powspec writes. Its shot noise is already taken off."""
 
+from math import prod
 from pathlib import Path
 
 from hpclss.core import Record
 from hpclss.formats.files import read_text
-from hpclss.formats.table import column_labels, header_number, parse_table
+from hpclss.formats.table import header_number, header_numbers, labelled_columns
 
 _NAMES = {"kmin": "k_min", "kmax": "k_max", "kavg": "k", "nmod": "modes", "P_0": "P0", "P_2": "P2", "P_4": "P4"}
 
@@ -15,6 +16,7 @@ def recognises(head: bytes) -> bool:
 
 def read(path: Path) -> Record:
     text = read_text(path)
-    table = dict(zip(column_labels(text.split("\n")), parse_table(text).T, strict=False))
+    table = labelled_columns(text)
     columns = {name: table[label] for label, name in _NAMES.items() if label in table}
-    return columns | {"shot_noise": header_number(text, "Shot noise:")}
+    sides = [] if "random" in text.lower() else header_numbers(text, "Box size:")  # a survey's box is only its mesh
+    return columns | {"shot_noise": header_number(text, "Shot noise:"), "volume": prod(sides) if sides else None}

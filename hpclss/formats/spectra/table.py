@@ -1,29 +1,78 @@
 """A plain table with a row for each bin, whose columns the parameter file or its own header names."""
 
-from pathlib import Path
+import re
+from collections.abc import Sequence
 
-from hpclss.config.inputs import SKIP, describe_one_measurement
-from hpclss.core import Record
-from hpclss.formats.files import NPY_MAGIC, head_of, read_text
-from hpclss.formats.table import column_labels, header_number, parse_table, read_table
+from hpclss.core import Array, Record
+from hpclss.formats.arrays import InputArray, Origin
+from hpclss.formats.exported import read_measurement_header
+from hpclss.formats.layout import COLUMNS, ERROR_COLUMNS, SKIP, VALUE_COLUMNS, describe_one_measurement
+from hpclss.formats.table import find_labels, first_row, parse_table, read_table, split_fields, text_of
+
+_MONOPOLES = {"P0", "Pmm", "Pgm", "Pgg"}  # other codes call a real-space spectrum P0
+
+
+def _spelling(label: str) -> str:
+    """Reduce a label such as `P_0(k)` to `p0`."""
+    return re.sub(r"\(.*|[_$\\{}]", "", label).lower()
+
+
+_MEANINGS = {
+    **{_spelling(name): name for name in COLUMNS},
+    **{f"{scale}{mean}": scale for scale in "ks" for mean in ("avg", "eff", "mean")},
+    **dict.fromkeys(("nmodes", "nmod"), "modes"),
+    **{
+        _spelling(pattern.format(value)): name
+        for name, value in ERROR_COLUMNS.items()
+        for pattern in ("{}err", "{}error", "{}std", "err{}", "std{}")
+    },
+}
 
 
 def recognises(head: bytes) -> bool:
     return True
 
 
-def read(path: Path, names: tuple[str, ...] | None = None) -> Record:
-    text = "" if head_of(path).startswith(NPY_MAGIC) else read_text(path)
-    table, labels = parse_table(text) if text else read_table(path), column_labels(text.split("\n"))
-    width = table.shape[1]
+def _column_names(labels: Sequence[str], names: Sequence[str] | None, width: int) -> Sequence[str]:
+    """Return the names of the leading columns: `names` if the header's `labels` agree, or else the labels' own."""
+    meanings = [_MEANINGS.get(_spelling(label), SKIP) for label in labels]
     if names is None:
         try:
-            names = describe_one_measurement(labels)
+            return describe_one_measurement(meanings)
         except ValueError:
             raise ValueError(f"name its {width} columns in 'columns', such as [k, P0, P2]; {SKIP} skips one") from None
-    if len(names) != width:
-        raise ValueError(f"has {width} columns, but 'columns' names {len(names)}; {SKIP} skips one")
-    for name, label in zip(names, labels, strict=False):
-        if name != label and name != SKIP and name in labels:
+    if len(names) > width:
+        raise ValueError(f"has {width} columns, but 'columns' names {len(names)}")
+    for name, meaning in zip(names, meanings, strict=False):
+        if name in (meaning, SKIP):
+            continue
+        elsewhere = name in meanings and (name in VALUE_COLUMNS or name in labels or meaning != SKIP)
+        values = {name, meaning} & {*VALUE_COLUMNS, *ERROR_COLUMNS}
+        another_value = meaning != SKIP and values and not {name, meaning} <= _MONOPOLES
+        if elsewhere or another_value:
             raise ValueError(f"its header names the columns {', '.join(labels)}, not {', '.join(names)}")
-    return dict(zip(names, table.T, strict=True)) | {"shot_noise": header_number(text, "shot_noise =")}
+    return names
+
+
+def array_columns(table: Array, labels: Sequence[str], names: Sequence[str] | None) -> Record:
+    """Return the named columns of an array of shape (bins, columns), whose own `labels` may be empty."""
+    height, width = table.shape
+    if names and height == len(names) < width and (table[0, 1:] > table[0, :-1]).all():
+        raise ValueError(f"has {height} rows of {width} values, but needs a row for each bin; is it transposed?")
+    names = _column_names(labels, names, width)
+    return {name: column for name, column in zip(names, table.T, strict=False) if name != SKIP}
+
+
+def read(path: Origin, names: Sequence[str] | None = None) -> Record:
+    if not (text := text_of(path)):
+        return array_columns(read_table(path), path.names if isinstance(path, InputArray) else (), names)
+    lines = text.split("\n")
+    first = first_row(lines)
+    width = len(split_fields(lines[first]))
+    labels, units = find_labels(lines[:first], width)
+    for unit in units:
+        if "mpc" in unit.lower() and "h" not in unit.lower():
+            raise ValueError(f"its header gives the unit {unit}; convert it to h/Mpc, Mpc/h and (Mpc/h)³")
+    indices = {name: index for index, name in enumerate(_column_names(labels, names, width)) if name != SKIP}
+    table = parse_table(text, list(indices.values()))
+    return dict(zip(indices, table.T, strict=True)) | read_measurement_header(text)

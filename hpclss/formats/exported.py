@@ -1,0 +1,118 @@
+"""The text files that hpclss writes for users, and what their headers say when they are read back."""
+
+import io
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from hpclss.core import Array, Measurement, Record
+from hpclss.formats.layout import VALUE_COLUMNS, bin_columns, value_name
+from hpclss.formats.rows import Rows
+from hpclss.formats.table import header_number, header_numbers
+
+_EXACT = "taken as exact"
+_MOCK_COLUMNS = "a row for each bin of mean.txt, and a column for each mock"
+_NAME = "|".join(VALUE_COLUMNS)
+
+
+def value_names(measurement: Measurement) -> list[str]:
+    """Return the column name of each of a measurement's multipoles."""
+    return [value_name(measurement.observable, ell) for ell in measurement.ells]
+
+
+def _text(table: Array, header: Sequence[str]) -> bytes:
+    buffer = io.BytesIO()
+    np.savetxt(buffer, table, fmt="%.17g", header="\n".join(header), encoding="utf-8")
+    return buffer.getvalue()
+
+
+def _known(**numbers: float | None) -> list[str]:
+    """Return a header line for each number that is known."""
+    return [f"{name} = {float(number)!r}" for name, number in numbers.items() if number is not None]
+
+
+def measurement_text(measurement: Measurement) -> bytes:
+    """Return a measurement as a table that `file:` reads back whole, with no further settings."""
+    about_bins = [measurement.scale, *measurement.bins.T]
+    if measurement.modes is not None:
+        about_bins.append(measurement.modes)
+    names = [*bin_columns(measurement.observable)[: len(about_bins)], *value_names(measurement)]
+    columns = [*about_bins, *measurement.poles]
+    if measurement.errors is not None:
+        names += [f"sigma_{name}" for name in value_names(measurement)]
+        columns += list(measurement.errors)
+    title = f"mean of {measurement.mocks} mocks" if measurement.mocks else "the fitted data"
+    facts = _known(shot_noise=measurement.shot_noise, box_volume=measurement.volume, redshift=measurement.z)
+    return _text(np.column_stack(columns), [title, *facts, " ".join(names)])
+
+
+def _count(text: str, label: str) -> int | None:
+    """Return the number of mocks that follows `label` in a header, or None."""
+    count = header_number(text, label)
+    if count is not None and not (count >= 1 and count.is_integer()):
+        raise ValueError(f"its header gives {count:g} as the number of mocks")
+    return None if count is None else int(count)
+
+
+def read_measurement_header(text: str) -> Record:
+    """Return the `shot_noise`, `mocks`, `volume` and `z` in a table's header. Each is None where it is not there."""
+    return {
+        "shot_noise": header_number(text, r"shot_noise\s*="),
+        "mocks": _count(text, r"mean of(?= \S+ mocks)"),
+        "volume": header_number(text, r"box_volume\s*="),
+        "z": header_number(text, r"redshift\s*="),
+    }
+
+
+def mock_columns_text(mocks: Sequence[Measurement], name: str) -> bytes:
+    """Return the multipole `name` of `mocks` as a table with a row for each bin and a column for each mock."""
+    row = value_names(mocks[0]).index(name)
+    return _text(np.column_stack([mock.poles[row] for mock in mocks]), [f"{name}: {_MOCK_COLUMNS}"])
+
+
+def read_mock_columns_header(text: str) -> str | None:
+    """Return the multipole that a table from `mock_columns_text` says it holds, or None."""
+    match = re.match(rf"# ({_NAME}): {_MOCK_COLUMNS}", text)
+    return match[1] if match else None
+
+
+def covariance_text(matrix: Array, like: Measurement, mocks: int | None, volume: float | None = None) -> bytes:
+    """Return a covariance as text, under a header that says what its rows are.
+
+    Args:
+        matrix: Every bin of the first multipole, then of the next, shape (n, n).
+        like: A measurement with the matrix's observable, multipoles, bins and redshift.
+        mocks: How many mocks it was estimated from, or None if it is exact.
+        volume: That of the one box whose covariance it is, (Mpc/h)³, where known.
+    """
+    _, lower, upper, _ = bin_columns(like.observable)
+    header = [
+        f"{len(like.bins)} bins of {', then of '.join(value_names(like))}",
+        f"mocks = {mocks}, with no Hartlap factor" if mocks else _EXACT,
+        *_known(box_volume=volume, redshift=like.z),
+        f"{lower} = {' '.join(map(repr, like.bins[:, 0].tolist()))}",
+        f"{upper} = {' '.join(map(repr, like.bins[:, 1].tolist()))}",
+    ]
+    return _text(matrix, header)
+
+
+def read_covariance_header(text: str) -> Record:
+    """Return the `rows`, `mocks`, `exact`, `volume` and `z` in a covariance's header. Version 0.1 wrote no edges."""
+    header = "\n".join(line for line in text.split("\n") if line.startswith("#"))
+    rows = []
+    if order := re.search(rf"^#\s*(\d+) bins of ((?:{_NAME})(?:, then of (?:{_NAME}))*)\s*$", header, re.MULTILINE):
+        count = int(order[1])
+        for name in order[2].split(", then of "):
+            observable, ell = VALUE_COLUMNS[name]
+            lower, upper = (header_numbers(header, rf"{edge}\s*=") for edge in bin_columns(observable)[1:3])
+            if (lower or upper) and not len(lower) == len(upper) == count:
+                raise ValueError(f"its header announces {count} bins, but does not give the edges of as many")
+            rows.append(Rows(count, observable, ell, np.column_stack([lower, upper]) if lower else None))
+    return {
+        "rows": tuple(rows),
+        "mocks": _count(header, r"mocks\s*="),
+        "exact": f"# {_EXACT}" in header,
+        "volume": header_number(header, r"box_volume\s*="),
+        "z": header_number(header, r"redshift\s*="),
+    }
