@@ -1,8 +1,9 @@
 """Tables of numbers, as people and spreadsheets save them."""
 
+import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,19 +16,29 @@ from hpclss.formats.files import NPY_MAGIC, head_of, read_bytes, read_text
 # 1.5D+03, and 1.5-103, which Fortran writes when the exponent has three digits.
 _FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])[dD](?=[+-]?\d+$)|(?<=\d)(?=[+-]\d{3}$)")
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")  # a spreadsheet's #DIV/0! is a damaged value, not a comment
+_QUOTED = re.compile(r'"[^"]*"')
 _UNIT = re.compile(r"\[[^][]*\][^\s,;]*|(?<=\s)\((?:[^()]|\([^()]*\))*\)[^\s,;]*")  # [h/Mpc] or (Mpc/h)^3
 _AROUND_LABELS = re.compile(r'^#?\s*\w+:|\(\d+\)|[#,;"]')  # "Columns:", column numbers and separators
 
 
-def separator_of(content: str) -> str | None:
+def _separator_of(content: str) -> str | None:
     """Return what separates a line's fields, or None for blanks. A semicolon wins, so that a decimal comma is seen."""
     return ";" if ";" in content else "," if "," in content else None
 
 
+def _cells(line: str) -> list[str]:
+    """Return the cells of one line without its comment, the empty ones too."""
+    content = _COMMENT.sub("", line)
+    separator = _separator_of(_QUOTED.sub("", content))
+    if '"' not in content:
+        return [cell.strip() for cell in content.split(separator)]
+    content = content if separator else content.replace("\t", " ").strip()
+    return [cell.strip() for cell in next(csv.reader([content], delimiter=separator or " ", skipinitialspace=True))]
+
+
 def split_fields(line: str) -> list[str]:
-    """Return the fields of one line without its comment. A blank line or a spreadsheet's empty row has none."""
-    content = _COMMENT.sub("", line).replace('"', "")
-    fields = [field.strip() for field in content.split(separator_of(content))]
+    """Return the fields of one line up to the last that is filled. A spreadsheet's empty row has none."""
+    fields = _cells(line)
     while fields and not fields[-1]:
         fields.pop()
     return fields
@@ -48,18 +59,19 @@ def _numeric(fields: list[str]) -> list[bool]:
     return [bool(re.match(r"\(?[-+−]?\.?\d", field)) or to_number(field) is not None for field in fields]
 
 
-def is_data(fields: list[str]) -> bool:
+def _is_data(fields: list[str]) -> bool:
     """Say whether a line before the first row is that row, even a damaged one, and not a title or column names."""
     numeric = _numeric(fields)
     return 2 * sum(numeric) > len(numeric) or (len(fields) == 2 and numeric[0])
 
 
-def parse_row(fields: list[str], line_number: int, width: int, wanted: Sequence[int] | None = None) -> list[float]:
+def _parse_row(line: str, line_number: int, width: int, wanted: Sequence[int] | None) -> list[float]:
     """Return the numbers in one row of a table that has `width` columns: all, or those at the indices `wanted`."""
-    if len(fields) != width:
+    fields = _cells(line)
+    if len(fields) < width or any(fields[width:]):
         cause = "; is the file truncated?" if len(fields) < width else ""
         raise ValueError(f"line {line_number} has {len(fields)} columns where the first row has {width}{cause}")
-    fields = fields if wanted is None else [fields[index] for index in wanted]
+    fields = fields[:width] if wanted is None else [fields[index] for index in wanted]
     with suppress(ValueError):
         return list(map(float, fields))
     row = []
@@ -74,13 +86,20 @@ def parse_row(fields: list[str], line_number: int, width: int, wanted: Sequence[
 def first_row(lines: list[str]) -> int:
     """Return the index of the first line of data. A row may be mostly text, if the last row has its text alike."""
     for index, fields in enumerate(map(split_fields, lines)):
-        if is_data(fields):
+        if _is_data(fields):
             return index
         if sum(numeric := _numeric(fields)) >= 2:
             last = next(filter(None, map(split_fields, reversed(lines))))
             if numeric == _numeric(last):
                 return index
     raise ValueError("no rows of numbers")
+
+
+def table_width(lines: list[str], first: int) -> int:
+    """Return how many columns the table that starts at `lines[first]` has. An empty last one counts if it is named."""
+    width = len(split_fields(lines[first]))
+    named = len(split_fields(lines[first - 1])) if first else 0
+    return named if width < named <= len(_cells(lines[first])) else width
 
 
 def parse_table(text: str, wanted: Sequence[int] | None = None) -> Array:
@@ -91,38 +110,38 @@ def parse_table(text: str, wanted: Sequence[int] | None = None) -> Array:
     lines = text.split("\n")
     first = first_row(lines)
     try:
-        table = np.loadtxt(lines[first:], comments=None, delimiter=separator_of(lines[first]), ndmin=2)
+        table = np.loadtxt(lines[first:], comments=None, delimiter=_separator_of(lines[first]), ndmin=2)
     except ValueError:  # the rows are not all plain numbers: read what NumPy cannot, or name the line
-        width = len(split_fields(lines[first]))
-        rows = enumerate(map(split_fields, lines[first:]), first + 1)
-        return np.array([np.array(parse_row(fields, number, width, wanted)) for number, fields in rows if fields])
+        width = table_width(lines, first)
+        rows = [(number, line) for number, line in enumerate(lines[first:], first + 1) if split_fields(line)]
+        return np.array([np.array(_parse_row(line, number, width, wanted)) for number, line in rows])
     return table if wanted is None else table[:, wanted]
+
+
+def labels_in(line: str) -> list[str]:
+    """Return the words of a line of the header that may name columns: all but units and column numbers."""
+    labels = _AROUND_LABELS.sub(" ", _UNIT.sub(" ", line)).split()
+    unnamed_index = re.match(r'("")?[,;]', line)  # as pandas and R write their column of row numbers
+    return ["_", *labels] if unnamed_index else labels
 
 
 def find_labels(header: Sequence[str], width: int) -> tuple[list[str], list[str]]:
     """Return the names and the units in the last line of `header` that has a different name for `width` columns."""
     for line in reversed(header):
-        labels = _AROUND_LABELS.sub(" ", _UNIT.sub(" ", line)).split()
-        if re.match(r'("")?[,;]', line):  # pandas and R leave their column of row numbers unnamed
-            labels.insert(0, "_")
+        labels = labels_in(line)
+        if len(labels) != width and _separator_of(line):  # a name may then have several words
+            labels = ["_".join(labels_in(cell)) or "_" for cell in split_fields(line.lstrip("# "))]
         if len(labels) == len(set(labels)) == width and all(re.fullmatch(r"[^\W\d][^=]*", each) for each in labels):
             return labels, _UNIT.findall(line)
     return [], []
 
 
-def column_labels(lines: Iterable[str]) -> list[str]:
-    """Return the columns' names, from a header that may be commented out, or an empty list."""
-    header: list[str] = []
-    for line in lines:
-        if is_data(fields := split_fields(line)):
-            return find_labels(header, len(fields))[0]
-        header.append(line)
-    return []
-
-
 def labelled_columns(text: str) -> dict[str, Array]:
     """Return each column of a table under the name that its header gives it."""
-    return dict(zip(column_labels(text.split("\n")), parse_table(text).T, strict=False))
+    lines = text.split("\n")
+    table = parse_table(text)
+    labels, _ = find_labels(lines[: first_row(lines)], table.shape[1])
+    return dict(zip(labels, table.T, strict=False))
 
 
 def header_numbers(text: str, label: str) -> list[float]:

@@ -4,10 +4,9 @@ from typing import Any
 
 from pydantic import PositiveFloat, field_validator
 
-from hpclss.errors import nearest
+from hpclss.formats.layout import check_column_names
 from hpclss.schema import Section
 
-SKIP = "_"
 POSITION = ("x", "y", "z")
 VELOCITY = ("vx", "vy", "vz")
 WEIGHT = "weight"
@@ -34,12 +33,7 @@ class CatalogueLayout(Section):
         if columns is None:
             return None
         known = [*POSITION, *VELOCITY, WEIGHT, *(VECTORS if isinstance(columns, dict) else ())]
-        named = [name for name in columns if name != SKIP]
-        for name in named:
-            if name not in known:
-                raise ValueError(f"unknown column '{name}'; {nearest(name, known)}")
-            if named.count(name) > 1:
-                raise ValueError(f"the column '{name}' is named twice")
+        named = check_column_names(columns, known)
         if "position" not in named and not set(POSITION) <= set(named):
             raise ValueError("name the columns x, y and z")
         return columns

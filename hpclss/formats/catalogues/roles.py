@@ -5,8 +5,9 @@ import re
 import numpy as np
 
 from hpclss.formats.catalogues.columns import StoredColumns
-from hpclss.formats.catalogues.layout import POSITION, SKIP, VECTORS, VELOCITY, WEIGHT
+from hpclss.formats.catalogues.layout import POSITION, VECTORS, VELOCITY, WEIGHT
 from hpclss.formats.catalogues.units import speed_unit
+from hpclss.formats.layout import SKIP
 
 _POSITIONS = "pos|positions?|coords?|coordinates?"
 _VELOCITIES = "v|vel|velocity|velocities|vpec|pecvel"

@@ -7,7 +7,7 @@ from hpclss.core import Array, Record
 from hpclss.formats.arrays import InputArray, Origin
 from hpclss.formats.exported import read_measurement_header
 from hpclss.formats.layout import COLUMNS, ERROR_COLUMNS, SKIP, VALUE_COLUMNS, describe_one_measurement
-from hpclss.formats.table import find_labels, first_row, parse_table, read_table, split_fields, text_of
+from hpclss.formats.table import find_labels, first_row, labels_in, parse_table, read_table, table_width, text_of
 
 _MONOPOLES = {"P0", "Pmm", "Pgm", "Pgg"}  # other codes call a real-space spectrum P0
 
@@ -54,6 +54,13 @@ def _column_names(labels: Sequence[str], names: Sequence[str] | None, width: int
     return names
 
 
+def _refuse_shorter_header(header: Sequence[str], width: int) -> None:
+    """Refuse a line of names that is shorter than the rows, since it is then unknown which columns it leaves out."""
+    for labels in map(labels_in, header):
+        if 1 < len(labels) < width and all(_spelling(label) in _MEANINGS for label in labels):
+            raise ValueError(f"its header names {len(labels)} columns, but it has {width}; name them all in 'columns'")
+
+
 def array_columns(table: Array, labels: Sequence[str], names: Sequence[str] | None) -> Record:
     """Return the named columns of an array of shape (bins, columns), whose own `labels` may be empty."""
     height, width = table.shape
@@ -68,8 +75,10 @@ def read(path: Origin, names: Sequence[str] | None = None) -> Record:
         return array_columns(read_table(path), path.names if isinstance(path, InputArray) else (), names)
     lines = text.split("\n")
     first = first_row(lines)
-    width = len(split_fields(lines[first]))
+    width = table_width(lines, first)
     labels, units = find_labels(lines[:first], width)
+    if names and len(names) < width and not labels:
+        _refuse_shorter_header(lines[:first], width)
     for unit in units:
         if "mpc" in unit.lower() and "h" not in unit.lower():
             raise ValueError(f"its header gives the unit {unit}; convert it to h/Mpc, Mpc/h and (Mpc/h)³")
