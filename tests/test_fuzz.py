@@ -157,8 +157,12 @@ def places(value, keys=()):
 
 
 def test_any_value_of_any_setting(tmp_path):
-    k, values = np.arange(0.005, 0.2, 0.01), np.random.default_rng(0).normal(1000, 10, (20, 60))
-    for name, table in {"data": np.c_[k, values[:, :2]], "k": k, "P0": values, "covariance": np.eye(40)}.items():
+    k = np.arange(0.005, 0.2, 0.01)
+    power = 45_000 / (1 + (k / 0.06) ** 1.6)  # roughly that of galaxies
+    variance = 2 * (power + 1000) ** 2 / (500**3 * k**2 * 0.01 / (2 * np.pi**2))
+    values = np.random.default_rng(0).normal(power, np.sqrt(variance), (60, 20)).T
+    tables = {"data": np.c_[k, power, power / 2], "other": np.c_[k, 1.1 * power, power / 2], "k": k, "P0": values}
+    for name, table in (tables | {"covariance": np.diag(np.r_[variance, 5 * variance])}).items():
         np.savetxt(tmp_path / f"{name}.txt", table)
     file, common = {"file": "data.txt", "columns": ["k", "P0", "P2"]}, {"z": 1, "nbar": 1e-3, "range": [0.01, 0.2]}
     settings = {
@@ -171,7 +175,7 @@ def test_any_value_of_any_setting(tmp_path):
         "tracers": {
             "A": common | {"data": file, "covariance": {"file": "covariance.txt"}, "nuisance": {"b3": 0}},
             "B": common | {"data": {"suite": "made"}, "covariance": {"suite": "read"}, "ells": [0]},
-            "C": common | {"data": file, "covariance": {"gaussian": {"volume": 1e9}}},
+            "C": common | {"data": file | {"file": "other.txt"}, "covariance": {"gaussian": {"volume": 1e9}}},
         },
         "external": {"BBN": {"quantities": ["omega_b"], "mean": [0.022], "sigma": [0.001]}},
         "theory_error": {},

@@ -26,7 +26,11 @@ tracers:
     range: [0.025, 0.055]
 """
 K = 0.01 * np.arange(8) + 0.005
-MOCKS = np.random.default_rng(0).normal(1000, 10, (30, 2, 8))
+LINEAR = np.array([4900, 8900, 8300, 6600, 5100, 4300, 3900, 3500])  # the spectrum at z = 1, roughly
+MONOPOLE, QUADRUPOLE = 5.3 * LINEAR, 2.8 * LINEAR  # Kaiser's, for b1 = 2
+MODES = 1e9 * K**2 * 0.01 / (2 * np.pi**2)
+ERRORS = np.sqrt(np.outer([2, 10], (MONOPOLE + 1000) ** 2 / MODES))
+MOCKS = np.random.default_rng(0).normal([MONOPOLE, QUADRUPOLE], ERRORS, (30, 2, 8))
 FITTED = MOCKS[..., 2:6]
 COVARIANCE = np.cov(FITTED.reshape(30, -1).T)
 
@@ -93,11 +97,13 @@ def test_a_calibration_that_includes_the_data_is_seen(inputs, select, overlap):
     assert inputs(calibration={"suite": "boxes", "select": select}).calibration_overlap is overlap
 
 
-def test_a_gaussian_covariance_of_a_real_space_spectrum(inputs):
-    data = {"file": "mock1.txt", "columns": ["k", "Pgg", "_"], "bin_width": 0.01}
+def test_a_gaussian_covariance_of_a_real_space_spectrum(inputs, tmp_path):
+    power = 30_000 - 2.5e5 * K  # a line, which the neighbours of a bin give exactly
+    np.savetxt(tmp_path / "real.txt", np.c_[K, power])
+    data = {"file": "real.txt", "columns": ["k", "Pgg"], "bin_width": 0.01}
     given = inputs(data=data, nbar=1e-3, covariance={"gaussian": {"volume": 1e9}})
     modes = 1e9 * 4 * np.pi * given.data.bins.mean(axis=1) ** 2 * 0.01 / (2 * np.pi) ** 3
-    np.testing.assert_allclose(given.covariance, np.diag(2 * 2000**2 / modes), rtol=0.05)
+    np.testing.assert_allclose(given.covariance, np.diag(2 * (power[2:6] + 1000) ** 2 / modes), rtol=0.05)
 
 
 @pytest.mark.parametrize(
@@ -138,9 +144,9 @@ def test_a_file_of_a_suite_with_other_bins_is_named(inputs, tmp_path):
 
 def test_a_changed_table_is_read_again_and_changes_the_key(analysis, inputs, tmp_path):
     key, before = analysis_key(analysis()), inputs(data={"suite": "boxes"}).data.poles
-    np.savetxt(tmp_path / "P0.txt", MOCKS[:, 0].T + 1e5)
+    np.savetxt(tmp_path / "P0.txt", MOCKS[:, 0].T + 1e3)
     assert analysis_key(analysis()) != key
-    np.testing.assert_allclose(inputs(data={"suite": "boxes"}).data.poles[0] - before[0], 1e5)
+    np.testing.assert_allclose(inputs(data={"suite": "boxes"}).data.poles[0] - before[0], 1e3)
 
 
 def test_another_file_in_a_suite_changes_the_key(analysis, tmp_path):

@@ -45,7 +45,7 @@ class Tracer(Section):
     mode_averaged: bool = False
     """Match each bin of the model to the data's mean k. A small box's few modes matter at sub-percent errors."""
     fiducial: CosmologyParameters | None = None
-    """The cosmology in which the data's distances were worked out. Left out: `cosmology.fiducial`."""
+    """The cosmology in which the data's distances were worked out. Left out: their suite's, or `cosmology.fiducial`."""
     nuisance: dict[str, PriorOrValue] = Field(default_factory=dict)
     """A prior or a fixed value for any nuisance parameter of this tracer, in place of the model's."""
 

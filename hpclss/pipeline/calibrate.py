@@ -58,7 +58,7 @@ def calibration_keys(problem: Problem) -> dict[str, str]:
             name,
             problem.exact.parts[name].nuisance,
             settings.k_fid_of(name),
-            replace(given, data=given.calibration or given.data),
+            replace(given, data=given.calibration or given.data, cautions=()),
         )
         for name, given in problem.power_spectra.items()
     }

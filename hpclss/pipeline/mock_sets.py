@@ -11,6 +11,7 @@ import numpy as np
 from hpclss.config.analysis import Analysis
 from hpclss.config.inputs import CovarianceSource, DataSource
 from hpclss.config.suites import Suite
+from hpclss.consistency.repeats import repeated_rows
 from hpclss.core import Measurement, Record
 from hpclss.errors import InputError, error_context, nearest
 from hpclss.formats.arrays import Origin
@@ -24,6 +25,8 @@ from hpclss.pipeline.workspace import Task
 from hpclss.store.keys import key_of
 
 _FEWEST_POINTS = 0.8  # of the suite's median, below which a catalogue is taken to be incomplete
+_QUICK_FILES = 200  # of spectra, which `check` reads in a fraction of a second
+_QUICK_BYTES = 5e6
 
 Mocks = dict[int, Measurement]  # by number, from 1
 
@@ -51,12 +54,12 @@ class MockSet:
     used: bool = False
 
     def numbers(self, source: DataSource | CovarianceSource) -> tuple[int, ...]:
-        """The mocks that `source` selects."""
+        """Return the numbers of the mocks that `source` selects."""
         return source.select or tuple(self.origins)
 
 
 def _uses(analysis: Analysis) -> Iterator[tuple[str, str, DataSource | CovarianceSource]]:
-    """The tracer, key and section of each mention of a suite."""
+    """Yield the tracer, key and section of each mention of a suite."""
     for name, tracer in analysis.tracers.items():
         for key in ("data", "covariance", "calibration"):
             if (source := getattr(tracer, key)) and source.suite is not None:
@@ -64,7 +67,7 @@ def _uses(analysis: Analysis) -> Iterator[tuple[str, str, DataSource | Covarianc
 
 
 def _filled_in(name: str, analysis: Analysis) -> Suite:
-    """The suite with the z, nbar and cosmology that its mocks depend on, and no others."""
+    """Return the suite with the z, nbar and cosmology that its mocks depend on, and no others."""
     suite = analysis.suites[name]
     needed = ("z", "nbar") if suite.generate else ("z",) if suite.catalogues and suite.catalogues.add_rsd else ()
     kept = ("z",) if suite.catalogues else needed  # a catalogue's header may state its redshift
@@ -83,7 +86,8 @@ def _filled_in(name: str, analysis: Analysis) -> Suite:
 
 
 def require_mock_memory(memory: int, ranks: int) -> None:
-    what = "a mock with its mesh" + f" on each of {ranks} ranks" * (ranks > 1)
+    """Refuse mocks of `memory` bytes each, if one on each of `ranks` ranks does not fit in this node."""
+    what = f"a mock with its mesh on each of {ranks} ranks" if ranks > 1 else "a mock with its mesh"
     require_memory(ranks * memory, what, "lower k_max or the mesh, or run fewer ranks on a node")
 
 
@@ -93,15 +97,16 @@ def _read_spectrum(path: Path, layout: Layout) -> Record:
 
 
 def _as_measurement(record: Record) -> Measurement:
-    """A task's result."""
+    """Return a task's result as a measurement."""
     ells = tuple(int(ell) for ell in record["ells"])
     binned = record["bins"], record["scale"], record["poles"], record.get("modes")
-    return Measurement(record["observable"], ells, *binned, record["shot_noise"])
+    described = {key: record.get(key) for key in ("mocks", "volume", "z")}
+    return Measurement(record["observable"], ells, *binned, record["shot_noise"], **described)
 
 
 @lru_cache(maxsize=16)
 def _read_tables(paths: tuple[tuple[str, Origin], ...], layout: Layout, _hashes: object) -> Mocks:
-    """A run plans its suites several times."""
+    """Read a suite's tables once, though a run plans its suites several times."""
     return dict(enumerate(read_mock_columns(dict(paths), layout), 1))
 
 
@@ -145,6 +150,21 @@ def _check_independent(analysis: Analysis) -> None:
             )
 
 
+def _check_bins(mock_set: MockSet, mocks: Mocks) -> None:
+    for number, mock in mocks.items():
+        if not same_bins(mock, mock_set.example):
+            origin = mock_set.origins[number]
+            raise InputError(f"{origin}: its bins or multipoles differ from the first file's; is either truncated?")
+
+
+def _check_distinct(mock_set: MockSet, mocks: Mocks) -> None:
+    """Refuse two mocks that agree in their first multipole, since a copy would shrink the errors."""
+    numbers = list(mocks)
+    if pair := repeated_rows(np.array([mock.poles[0] for mock in mocks.values()])):
+        original, copy = (mock_set.origins[numbers[index]] for index in pair)
+        raise InputError(f"{copy} is a duplicate of {original}: they have the same values, and would count twice")
+
+
 def plan_suites(analysis: Analysis, threads: int = 1) -> dict[str, MockSet]:
     """Each suite, with the mocks that tracers select, or all if no tracer uses it. Cheap, and not collective."""
     sets = {}
@@ -165,6 +185,10 @@ def plan_suites(analysis: Analysis, threads: int = 1) -> dict[str, MockSet]:
         origins = {number: sets[name].origins[number] for number in sorted(numbers_wanted)}
         tasks = {number: task for number, task in sets[name].tasks.items() if number in origins}
         sets[name] = replace(sets[name], origins=origins, tasks=tasks, used=True)
+    for name, mock_set in sets.items():
+        if mock_set.tabulated:
+            with error_context(f"suites.{name}"):
+                _check_distinct(mock_set, {number: mock_set.tabulated[number] for number in mock_set.origins})
     return sets
 
 
@@ -184,22 +208,41 @@ def tasks_of(sets: Iterable[MockSet]) -> list[Task]:
 
 
 def collect_mocks(mock_set: MockSet, shelf: Mapping[str, Record]) -> Mocks:
+    """Return a suite's measurements from its finished tasks, unless one is truncated or a copy of another."""
     if mock_set.tabulated:
         return {number: mock_set.tabulated[number] for number in mock_set.origins}
     mocks, points = {}, {}
     for number, task in mock_set.tasks.items():
         record = shelf[task.key]
         mocks[number], points[task.name] = _as_measurement(record), record.get("points", 0)
-        if not same_bins(mocks[number], mock_set.example):
-            raise InputError(f"{task.name}: its bins or multipoles differ from the first file's; is either truncated?")
     usual = np.median([*points.values()] or [0])
     for name, count in points.items():
         if count < _FEWEST_POINTS * usual - 5 * np.sqrt(usual):
             raise InputError(f"{name}: has {count} points where the suite's median is {usual:.0f}; is it truncated?")
+    _check_bins(mock_set, mocks)
+    _check_distinct(mock_set, mocks)
     return mocks
 
 
+def quickly_read(analysis: Analysis, sets: Mapping[str, MockSet]) -> dict[str, Mocks]:
+    """Return the measurements of the suites that need no task: tables, and a few small files of spectra."""
+    measured = {}
+    for name, mock_set in sets.items():
+        spectra = analysis.suites[name].spectra
+        if mock_set.tabulated:
+            measured[name] = mock_set.tabulated
+        elif spectra and mock_set.used and len(mock_set.origins) <= _QUICK_FILES:
+            paths = {number: Path(origin) for number, origin in mock_set.origins.items()}
+            if sum(path.stat().st_size for path in paths.values()) <= _QUICK_BYTES:
+                with error_context(f"suites.{name}"):
+                    measured[name] = {number: read_measurement(path, spectra) for number, path in paths.items()}
+                    _check_bins(mock_set, measured[name])
+                    _check_distinct(mock_set, measured[name])
+    return measured
+
+
 def mean_of(mocks: Sequence[Measurement]) -> Measurement:
-    """The mean of measurements in the same bins."""
-    poles, scale = np.mean([mock.poles for mock in mocks], axis=0), np.mean([mock.scale for mock in mocks], axis=0)
+    """Return the mean of measurements in the same bins."""
+    poles = np.mean([mock.poles for mock in mocks], axis=0)
+    scale = np.mean([mock.scale for mock in mocks], axis=0)
     return replace(mocks[0], poles=poles, scale=scale, shot_noise=float(np.mean([mock.shot_noise for mock in mocks])))

@@ -19,6 +19,7 @@ from hpclss.likelihood.block import Block, marginalisable
 from hpclss.likelihood.dataset import DataSet, of_quantities
 from hpclss.numerics.surface import Surface
 from hpclss.parameters import Prior, own_name
+from hpclss.pipeline.declared import distance_cosmology
 from hpclss.pipeline.external import read_external
 from hpclss.pipeline.inputs import TracerInputs
 from hpclss.theory.basis import REAL_SPACE, Sample
@@ -109,7 +110,7 @@ def _spectrum(analysis: Analysis, name: str, given: TracerInputs) -> tuple[Spect
                 raise ValueError(f"{key} is sampled, so needs a uniform or normal prior in 'nuisance', not a flat one")
         if len(free) >= data.poles.size:
             raise ValueError(f"range: {data.poles.size} values are too few for {len(free)} nuisance parameters")
-    references = () if shapefit else (tracer.fiducial or analysis.cosmology.fiducial,)
+    references = () if shapefit else (given.fiducial or analysis.cosmology.fiducial,)
     part = Spectrum(
         model,
         tracer.z,
@@ -163,7 +164,7 @@ def _shapefit_problem(
 def shapefit_cosmologies(analysis: Analysis, name: str) -> list[CosmologyParameters]:
     """The fiducial cosmology, that of the tracer's distances, and the template's."""
     fiducial = analysis.cosmology.fiducial
-    return [fiducial, analysis.tracers[name].fiducial or fiducial, analysis.shapefit.template or fiducial]
+    return [fiducial, distance_cosmology(analysis, analysis.tracers[name]), analysis.shapefit.template or fiducial]
 
 
 def converts(analysis: Analysis) -> bool:

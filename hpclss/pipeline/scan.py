@@ -125,8 +125,7 @@ def _check_truth(analysis: Analysis) -> None:
     for name in filter(None, (tracer.data.suite for tracer in analysis.tracers.values())):
         if (analysis.suites[name].cosmology or fiducial).model_dump() != fiducial.model_dump():
             raise InputError(
-                f"suites.{name}.cosmology: scan mock takes cosmology.fiducial for the truth, so they must agree. A "
-                "tracer's own 'fiducial' gives the cosmology of its distances"
+                f"suites.{name}.cosmology: scan mock takes cosmology.fiducial for the truth, so they must agree"
             )
 
 

@@ -9,17 +9,18 @@ from hpclss.config.suites import MOST_BINS
 from hpclss.core import Measurement
 from hpclss.cosmology import LinearTheory, solve_once
 from hpclss.formats.binning import rows_inside
+from hpclss.pipeline.declared import distance_cosmology
 from hpclss.theory.basis import REAL_SPACE
 from hpclss.theory.model import box_bands, model_of
 
 
 def linear_theory(analysis: Analysis, cosmology: CosmologyParameters) -> LinearTheory:
-    """`cosmology` at the redshifts of all tracers, so that they share one CLASS run."""
+    """Solve `cosmology` at the redshifts of all tracers, so that they share one CLASS run."""
     return solve_once(cosmology, tuple(sorted({tracer.z for tracer in analysis.tracers.values()})))
 
 
 def synthesise(analysis: Analysis, tracer: Tracer, source: Synthetic) -> Measurement:
-    """The noiseless model over the tracer's range, distorted as a survey would see it."""
+    """Return the noiseless model over the tracer's range, distorted as a survey would see it."""
     if (count := np.ceil(tracer.range[1] / source.bin_width) + 1) > MOST_BINS:
         raise ValueError(f"bin_width gives more than {MOST_BINS} bins")
     bins = source.bin_width * (np.arange(count)[:, None] + [0, 1])
@@ -27,7 +28,7 @@ def synthesise(analysis: Analysis, tracer: Tracer, source: Synthetic) -> Measure
         raise ValueError(f"no bin has its centre in {list(tracer.range)}")
     model = model_of(analysis.model, source.observable, (0, 2, 4), box_bands(source.observable, (0, 2, 4), bins))
     truth = linear_theory(analysis, analysis.cosmology.fiducial.replacing(source.cosmology))
-    fiducial = linear_theory(analysis, tracer.fiducial or analysis.cosmology.fiducial)
+    fiducial = linear_theory(analysis, distance_cosmology(analysis, tracer))
     distortion = () if source.observable in REAL_SPACE else truth.distortion(fiducial, tracer.z)
     mean_scale = 0.75 * np.diff(bins**4)[:, 0] / np.diff(bins**3)[:, 0]
     return Measurement(

@@ -1,0 +1,153 @@
+"""Refuse information that the likelihood would count twice."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from hpclss.config.analysis import Analysis
+from hpclss.config.inputs import DataSource
+from hpclss.consistency.repeats import originals, repeated_rows
+from hpclss.core import Array, Measurement
+from hpclss.errors import InputError
+from hpclss.pipeline.external import read_external
+from hpclss.pipeline.mock_sets import MockSet, mean_of
+
+_TWICE = "Tracers are fitted as independent, so they would count twice"
+_SHARED_REDSHIFTS = 3
+
+
+def _files(analysis: Analysis, name: str, mock_set: MockSet) -> dict[int, str]:
+    """Return the file of each mock, for a suite that has one file a mock."""
+    return {} if analysis.suites[name].generate or mock_set.tabulated else dict(mock_set.origins)
+
+
+def check_suite_files(analysis: Analysis, sets: Mapping[str, MockSet]) -> None:
+    """Refuse a suite among whose files are copies of, or links to, each other."""
+    for name, mock_set in sets.items():
+        first_of = originals(_files(analysis, name, mock_set).values())
+        copies = [path for path, original in first_of.items() if path != original]
+        if copies:
+            raise InputError(
+                f"suites.{name}: {copies[0]} is a duplicate of {first_of[copies[0]]}, and {len(copies)} of its "
+                f"{len(first_of)} files are duplicates. Does the pattern match backup copies or links?"
+            )
+
+
+def _identities(
+    analysis: Analysis, sets: Mapping[str, MockSet], sources: Mapping[str, DataSource]
+) -> dict[str, dict[Hashable, str]]:
+    """For each tracer, map what identifies each of its files or mocks to a description of it."""
+    paths: dict[str, list[str]] = {}
+    identities: dict[str, dict[Hashable, str]] = {}
+    for name, source in sources.items():
+        if source.suite is None:
+            paths[name] = [str(source.file)] if source.file else []
+            identities[name] = {}
+        else:
+            numbers = sets[source.suite].numbers(source)
+            files = _files(analysis, source.suite, sets[source.suite])
+            paths[name] = [files[number] for number in numbers if files]
+            identities[name] = {(source.suite, each): f"mock {each} of the suite '{source.suite}'" for each in numbers}
+    first_of = originals(path for own in paths.values() for path in own)
+    for name, source in sources.items():
+        suite = None if source.suite is None else analysis.suites[source.suite]
+        layout = (suite.catalogues or suite.spectra) if suite else source
+        part = repr([getattr(layout, key, None) for key in ("columns", "dataset")])  # one file may hold two samples
+        identities[name] |= {(first_of[path], part): path for path in paths[name]}
+    return identities
+
+
+def _share_scales(first: Measurement, second: Measurement) -> bool:
+    """Say whether two cuts of one catalogue's statistics hold some of the same information."""
+    if first.observable != second.observable:
+        return True
+    overlap = min(first.bins.max(), second.bins.max()) - max(first.bins.min(), second.bins.min())
+    return bool(set(first.ells) & set(second.ells)) and overlap > 0.01 * np.ptp(first.bins[0])
+
+
+def _values(members: Sequence[Measurement], ell: int, rows: Array) -> Array:
+    return np.array([each.poles[each.ells.index(ell), rows] for each in [*members, mean_of(members)]])
+
+
+def share_values(first: Sequence[Measurement], second: Sequence[Measurement]) -> bool:
+    """Say whether two sets have a member or a mean in common, in the bins and the first multipole that both hold."""
+    ells = sorted(set(first[0].ells) & set(second[0].ells))
+    same_bin = np.isclose(first[0].bins.mean(axis=1)[:, None], second[0].bins.mean(axis=1), rtol=1e-3)
+    rows, other_rows = np.nonzero(same_bin)
+    if not ells or not rows.size:
+        return False
+    return repeated_rows(_values(first, ells[0], rows), _values(second, ells[0], other_rows)) is not None
+
+
+def check_tracers(
+    analysis: Analysis,
+    sets: Mapping[str, MockSet],
+    fitted: Mapping[str, Measurement],
+    members: Mapping[str, Sequence[Measurement]],
+) -> None:
+    """Refuse two tracers that fit the same file, the same mocks or the same numbers.
+
+    Args:
+        fitted: Each tracer's data.
+        members: The measurements that those are the mean of, for the tracers whose values are known yet.
+    """
+    sources = {name: tracer.data for name, tracer in analysis.tracers.items() if not tracer.data.synthetic}
+    if len(sources) < 2:
+        return
+    identities = _identities(analysis, sets, sources)
+    for first, second in combinations(sources, 2):
+        if not _share_scales(fitted[first], fitted[second]):
+            continue
+        shared = [text for identity, text in identities[second].items() if identity in identities[first]]
+        if shared:
+            raise InputError(f"tracers.{second}.data: {shared[0]} is the same as the data of {first}. {_TWICE}")
+        if first in members and second in members and share_values(members[first], members[second]):
+            origin = sources[second].origin or f"the suite '{sources[second].suite}'"
+            raise InputError(f"tracers.{second}.data: {origin} has the same numbers as the data of {first}. {_TWICE}")
+
+
+@dataclass(frozen=True)
+class _Constraint:
+    """One Gaussian measurement, and the setting that gives it. `z` is 0 for a quantity that has no redshift."""
+
+    key: str
+    quantity: str
+    z: float
+    value: float
+    error: float
+
+    def repeats(self, other: "_Constraint") -> bool:
+        """Say whether the two are one measurement, to the digits that papers quote."""
+        same_quantity = self.quantity == other.quantity and abs(self.z - other.z) < 0.01
+        same_value = abs(self.value - other.value) < 0.05 * self.error
+        return same_quantity and same_value and abs(other.error / self.error - 1) < 0.05
+
+
+def check_external(analysis: Analysis) -> None:
+    """Refuse an external measurement that is given twice, or also as a prior, and two releases of one survey."""
+    constraints = [
+        _Constraint(f"cosmology.vary.{name}", name, 0.0, *prior.normal)
+        for name, prior in analysis.cosmology.vary.items()
+        if prior.normal
+    ]
+    redshifts = {}
+    for name, (part, data) in read_external(analysis).items():
+        errors = np.sqrt(np.diag(data.covariance))
+        for (quantity, z), value, error in zip(part.entries, data.values, errors, strict=True):
+            constraints.append(_Constraint(f"external.{name}", quantity, z or 0.0, value, error))
+        # Independent forecasts share round redshifts, but effective redshifts are a survey's own.
+        redshifts[name] = {round(z, 3) for _, z in part.entries if z and round(1000 * z) % 50}
+
+    for first, second in combinations(constraints, 2):
+        if second.repeats(first):
+            quantity = f"{second.quantity} at z = {second.z:g}" if second.z else second.quantity
+            raise InputError(f"{second.key}: {quantity} has the same value and error in {first.key}, so counts twice")
+    for one, other in combinations(redshifts, 2):
+        shared = sorted(redshifts[one] & redshifts[other])
+        if len(shared) >= _SHARED_REDSHIFTS:
+            raise InputError(
+                f"external.{other}: it has the same effective redshifts as external.{one}, {shared}. Two results of "
+                "one survey share their galaxies, which would count twice"
+            )

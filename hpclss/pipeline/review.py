@@ -1,0 +1,226 @@
+"""Check one tracer's inputs against each other, in an order that names the likeliest cause."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from hpclss.cautions import Caution
+from hpclss.config.analysis import Analysis, Tracer
+from hpclss.config.inputs import CovarianceSource, DataSource
+from hpclss.consistency import amplitudes, covariances
+from hpclss.consistency.amplitudes import Observed
+from hpclss.core import Array, Measurement
+from hpclss.errors import error_context
+from hpclss.pipeline import declared, plausibility
+from hpclss.pipeline.plausibility import Expectation
+
+# The largest factors between the monopoles of the data and of mocks.
+_TUNED_MOCKS = 1.3  # which stand for the data in a calibration
+_ROUGH_MOCKS = 1.7  # which give a covariance, or which hpclss makes for data from elsewhere
+_SMALL_SURVEY = 1e8  # (Mpc/h)³, for the errors that mocks of unknown volume will give
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """What one of a tracer's `data`, `covariance` and `calibration` names.
+
+    Attributes:
+        whole: The mean, in all its multipoles and bins.
+        members: The file, or each mock. Those of data and calibration are cut to the fitted multipoles and bins.
+        known: Whether they hold values, and are not stand-ins for mocks that are not measured yet.
+        count: How many mocks they are the mean of, where that is said.
+        volume: That of one of those mocks, (Mpc/h)³, where known.
+    """
+
+    source: DataSource | CovarianceSource
+    whole: Measurement
+    members: list[Measurement]
+    known: bool
+    count: int | None
+    volume: float | None
+
+
+@dataclass(frozen=True, eq=False)
+class Review:
+    """The inputs of the tracer `name`, and the cautions that their checks have given so far.
+
+    Attributes:
+        mocks: Those of the covariance, if it is a suite's.
+        covariance: That of the fitted values, scaled.
+        rescaling: The factor that `scale` and `volume` have put on it.
+        volume: What it is the covariance of after that, (Mpc/h)³, where known.
+    """
+
+    name: str
+    analysis: Analysis
+    data: Selection
+    mocks: Selection | None
+    calibration: Selection | None
+    covariance: Array
+    rescaling: float
+    volume: float | None
+    cautions: list[Caution] = field(default_factory=list)
+
+    def run(self, mock_count: int | None, calibration_covariance: Array) -> tuple[Caution, ...]:
+        """Make every check, and return the cautions. `mock_count` is the number of mocks behind the covariance."""
+        settings = self.analysis.theory_error if self._fitted.observable != "xi" else None
+        calibration = self.calibration if settings and not settings.file else None
+        for role, selection in {"data": self.data, "covariance": self.mocks, "calibration": calibration}.items():
+            if selection:
+                self._check_declared(role, selection)
+        self._check_covariance_settings(mock_count)
+        observed = self._observed()
+        if observed is None:
+            return tuple(self.cautions)
+
+        # Data and covariance are each judged by the other, so what shows without that is looked for first.
+        self._check_not_multiplied("data", self.data, observed)
+        if not self.mocks and not self._tracer.covariance.gaussian:
+            self._check_matrix(observed)
+        self._check_measurement("data", self.data, observed)
+        if self.mocks and self.mocks.known:
+            self._check_covariance_mocks(self.mocks, observed)
+        if calibration and calibration.known:
+            self._check_calibration(calibration, observed, calibration_covariance)
+        if settings and settings.file:
+            self._check_stored_calibration(observed)
+        return tuple(self.cautions)
+
+    @property
+    def _tracer(self) -> Tracer:
+        return self.analysis.tracers[self.name]
+
+    @property
+    def _fitted(self) -> Measurement:
+        """A measurement with the fitted multipoles and bins."""
+        return self.data.members[0]
+
+    @cached_property
+    def _expected(self) -> Expectation:
+        return Expectation(self.analysis, self._tracer)
+
+    @property
+    def _shot_noise(self) -> float | None:
+        return self.data.whole.shot_noise or (1 / self._tracer.nbar if self._tracer.nbar else None)
+
+    @contextmanager
+    def _about(self, role: str, source: DataSource | CovarianceSource) -> Iterator[list[Caution]]:
+        """Name the setting and its file or suite in an error, and in each caution added to the list that is yielded."""
+        key = f"tracers.{self.name}.{role}"
+        if source.origin or source.suite:
+            key += f": {source.origin}" if source.origin else f": the suite '{source.suite}'"
+        cautions: list[Caution] = []
+        with error_context(key):
+            yield cautions
+        self.cautions.extend(replace(each, message=f"{key}: {each.message}") for each in cautions)
+
+    def _made_here(self, selection: Selection) -> bool:
+        """Say whether hpclss makes these measurements itself, so that their units and order are right."""
+        suite = declared.suite_of(self.analysis, selection.source)
+        return bool(suite.generate if suite else getattr(selection.source, "synthetic", None))
+
+    def _said_to_differ(self, mocks: Selection) -> bool:
+        """Say whether the data and `mocks` are declared to be of different cosmologies."""
+        synthetic = self._tracer.data.synthetic
+        own, other = (declared.box_cosmology(self.analysis, each.source) for each in (self.data, mocks))
+        return bool(synthetic and synthetic.cosmology) or bool(own and other and own != other)
+
+    def _check_declared(self, role: str, selection: Selection) -> None:
+        source = selection.source
+        with self._about(role, source) as cautions:
+            cautions += declared.check_redshift(self.analysis, self._tracer, source, selection.members)
+            cautions += declared.check_density(self.analysis, self._tracer, source, selection.whole)
+            if isinstance(source, DataSource) and selection.whole.observable in ("multipoles", "xi"):
+                declared.check_distances(self.analysis, self._tracer, source)
+
+    def _check_covariance_settings(self, mock_count: int | None) -> None:
+        source = self._tracer.covariance
+        with error_context(f"tracers.{self.name}"):
+            parameters = plausibility.parameter_count(self.analysis, self._tracer, self._fitted)
+        boxes = [each.volume for each in (self.data, self.mocks, self.calibration) if each]
+        with self._about("covariance", source) as cautions:
+            declared.check_volume_units(source, self._fitted, boxes)
+            if self.volume and self.data.volume:
+                cautions += declared.check_volume(source, self.volume, self.data.volume, self.data.count or 1)
+            if mock_count:
+                cautions += covariances.check_mock_count(mock_count, self._fitted.poles.size, parameters)
+            if not self.mocks and not source.gaussian:
+                covariances.check_layout(self.covariance, self._fitted)
+
+    def _observed(self) -> Observed | None:
+        """Return the data's first multipoles with their covariance, or None if there is nothing to judge them by."""
+        observed = plausibility.first_multipoles(self.data.whole, self._fitted, self.covariance)
+        if observed is None or not self.data.known:
+            return None
+        if not self.mocks or self.mocks.known:
+            return observed
+        if self._made_here(self.data) or len(observed.data.scale) < 2:
+            return None
+        volume = self.volume * min(1, self.rescaling) if self.volume else _SMALL_SURVEY
+        rough = covariances.rough_covariance(observed.data, self._expected.linear, self._shot_noise or 0, volume)
+        return replace(observed, covariance=rough)
+
+    def _check_not_multiplied(self, role: str, selection: Selection, observed: Observed) -> None:
+        if not self._made_here(selection):
+            with self._about(role, selection.source):
+                amplitudes.check_not_multiplied(observed.data, self._expected.linear, self._expected.flattest)
+
+    def _check_measurement(self, role: str, selection: Selection, observed: Observed) -> None:
+        if not self._made_here(selection):
+            with self._about(role, selection.source) as cautions:
+                cautions += plausibility.check_measurement(observed, self._expected, selection.whole.shot_noise > 0)
+
+    def _check_matrix(self, observed: Observed) -> None:
+        """Compare a covariance from a file with the Gaussian one."""
+        unscaled = replace(observed, covariance=observed.covariance / self.rescaling)
+        with self._about("covariance", self._tracer.covariance) as cautions:
+            match = covariances.match_gaussian(unscaled, self._expected.linear, self._shot_noise)
+            covariances.check_multipole_variances(self.covariance, self._fitted)
+            if match:
+                cautions += covariances.check_match(match, self._fitted, 1 / self.rescaling)
+            if match and self.data.volume and self.rescaling == 1:
+                cautions += plausibility.check_implied_volume(match, self.data.volume, self.data.count)
+
+    def _check_covariance_mocks(self, mocks: Selection, observed: Observed) -> None:
+        """Compare the mocks' mean with the data. Their small scales and their shot noise are free to differ."""
+        simulated = plausibility.first_multipoles(mocks.whole, self._fitted, self.covariance)
+        if simulated is None or mocks.source.suite == self.data.source.suite or self._said_to_differ(mocks):
+            return
+        self._check_not_multiplied("covariance", mocks, simulated)
+        # A covariance that is rescaled to a larger volume may understate the noise of the data.
+        observed = replace(observed, covariance=observed.covariance / min(1, self.rescaling))
+        with self._about("covariance", mocks.source) as cautions:
+            covariances.check_multipole_variances(self.covariance, self._fitted)
+            cautions += amplitudes.check_same_tracer(
+                observed, simulated.data, self._expected.linear, _ROUGH_MOCKS, damped=True
+            )
+
+    def _check_calibration(self, calibration: Selection, observed: Observed, of_mean: Array) -> None:
+        """Check the calibration as the data are, and against them. `of_mean` is the covariance of its values."""
+        simulated = plausibility.first_multipoles(calibration.whole, self._fitted, self.covariance)
+        if simulated is None or np.array_equal(simulated.data.poles, observed.data.poles):
+            return
+        variance_ratio = np.trace(of_mean) / np.trace(self.covariance)
+        if simulated.data.ells == observed.data.ells:
+            simulated = replace(simulated, covariance=observed.covariance * max(1, variance_ratio))
+        self._check_not_multiplied("calibration", calibration, simulated)
+        self._check_measurement("calibration", calibration, simulated)
+        if self._said_to_differ(calibration):
+            return
+        difference = replace(observed, covariance=observed.covariance * (1 + variance_ratio))
+        tolerance = _TUNED_MOCKS if self._made_here(calibration) == self._made_here(self.data) else _ROUGH_MOCKS
+        with self._about("calibration", calibration.source) as cautions:
+            cautions += amplitudes.check_same_tracer(difference, simulated.data, self._expected.linear, tolerance)
+
+    def _check_stored_calibration(self, observed: Observed) -> None:
+        """Compare the mocks behind `theory_error.file` with the data."""
+        assert self.analysis.theory_error
+        stored = plausibility.stored_calibration(self.analysis, self.name, observed.data)
+        if stored is None or self._said_to_differ(self.data):
+            return
+        role = f"data, against the mocks of theory_error.file {self.analysis.theory_error.file}"
+        with self._about(role, self.data.source) as cautions:
+            cautions += amplitudes.check_same_tracer(observed, stored, self._expected.linear, _TUNED_MOCKS)
