@@ -107,6 +107,7 @@ SETTLED = {
     "a name a line": text(
         WITH_MASS, "\n".join(f"# column {n + 1}: {c}" for n, c in enumerate(["x", "y", "z", "M", "vx", "vy", "vz"]))
     ),
+    "settings beside names": text(WITH_MASS, "# x y z log M vx vy vz | seed=3 z=0.8"),
     "a title": text(POINTS, "# Galaxies of the first test box"),
     "EZmock": text(POINTS, "# BOX_SIZE=200 , NUM_GRID=64\n# x(1) y(2) z(3) vx(4) vy(5) vz(6)"),
     "kpc/h and m/s": text(1e3 * POINTS, "# x[kpc/h] y[kpc/h] z[kpc/h] vx[m/s] vy[m/s] vz[m/s]"),
@@ -171,12 +172,14 @@ REFUSED = {
     "a mass among unnamed columns": (text(WITH_MASS), "do not look like velocities"),
     "two columns for z": (text(WITH_MASS, "# x y z z_rsd vx vy vz"), "could be"),
     "displaced twice": (text(POINTS, "# x y z_rsd vx vy vz"), "redshift space already"),
-    "degrees": (text(POINTS, "# x(deg) y(deg) z vx vy vz"), "not one of length"),
+    "degrees": (text(POINTS, "# x(deg) y(deg) z vx vy vz"), "one of length"),
     "velocities as lengths": (text(POINTS, "# x y z vx vy vz[Mpc/h]"), "not km/s"),
     "unlabelled m/s": (text(POINTS * [1, 1, 1, 1e3, 1e3, 1e3]), "other units"),
     "unlabelled displacements": (text(POINTS * [1, 1, 1, 0.01, 0.01, 0.01]), "other units"),
     "FITS in Mpc": (astropy("fits", units=["Mpc"] * 3 + ["km/s"] * 3), "length_unit"),
     "EZmock's box": (text(POINTS, "# BOX_SIZE=201 , NUM_GRID=64"), "box size of 201"),
+    "a box in Mpc": (text(POINTS, "# BoxSize: 200 Mpc"), "length_unit"),
+    "a unit with a factor": (text(POINTS, "# x y z vx vy vz[100 km/s]"), "not km/s"),
     "FITS box": (astropy("fits", BOX_SIZE=250.0), "box size of 250"),
     "ECSV redshift": (astropy("ascii.ecsv", Redshift=0.5), "redshift of 0.5"),
     "HDF5 redshift": (hdf5(VECTORS, Redshift=1.1), "redshift of 1.1"),

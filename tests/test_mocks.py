@@ -9,7 +9,7 @@ import pytest
 from hpclss import InputError, LinearSpectrum, measure_power
 from hpclss.measure.catalogue import to_redshift_space
 from hpclss.mocks import Recipe, generate, generate_matter
-from hpclss.mocks.bias import solve_bias
+from hpclss.mocks.bias import excess_power, solve_bias
 from hpclss.mocks.fields import build_lattice, realise_fields
 
 K = np.geomspace(1e-3, 3, 300)
@@ -75,6 +75,15 @@ def test_galaxies_trace_the_matter_of_their_seed():
     cross = measure_power(galaxies.positions, 500.0, [0, 0.08], (0,), other=matter)
     auto = measure_power(matter.positions, 500.0, [0, 0.08], (0,))
     assert cross.poles / auto.poles == pytest.approx(RECIPE.b1, rel=0.04)
+
+
+def test_the_noise_of_clipping_is_as_estimated():
+    """The galaxies' power that the matter does not explain, just below the highest bias that is accepted."""
+    recipe = Recipe(500.0, 4e-3, 2.9)
+    galaxies, matter = generate(LINEAR, recipe, 7), generate_matter(LINEAR, recipe, 7, nbar=1e-2)
+    pairs = ((galaxies, None), (galaxies, matter), (matter, None))
+    auto, cross, of_matter = (measure_power(a.positions, 500.0, [0, 0.1], (0,), other=b).poles for a, b in pairs)
+    assert auto - cross**2 / of_matter == pytest.approx(excess_power(LINEAR, 2.9, 500 / recipe.lattice), rel=0.3)
 
 
 def test_fingers_of_god_add_their_dispersion():

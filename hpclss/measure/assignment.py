@@ -41,14 +41,14 @@ class Assignment:
     offsets: Array
 
     def window(self, phase: Array) -> Array:
-        """The kernel's Fourier transform along one axis, at `phase` = k × cell size."""
+        """Return the kernel's Fourier transform along one axis, at `phase` = k × cell size."""
         rows = slice(4, None, 8)  # the kernel is smooth, so a coarser sum gives the same integral
         waves = np.cos(np.multiply.outer(phase, self.offsets[rows]))
         return (waves * self.table[rows, : self.width]).sum(axis=2).mean(axis=1)
 
 
 def reach(name: AssignmentName, interlaced: bool) -> float:
-    """The fraction of the Nyquist wavenumber up to which the kernel keeps aliasing under 0.1%."""
+    """Return the fraction of the Nyquist wavenumber up to which the kernel keeps aliasing under 0.1%."""
     if name not in _KERNELS:
         raise InputError(f"assignment must be one of {', '.join(_KERNELS)}; got {name!r}")
     return _KERNELS[name][2 if interlaced else 1]
@@ -56,7 +56,7 @@ def reach(name: AssignmentName, interlaced: bool) -> float:
 
 @cache
 def tabulate(name: AssignmentName) -> Assignment:
-    """The kernel called `name`.
+    """Tabulate the weights of the kernel called `name`.
 
     The B-splines are those of Sefusatti et al. 2016 (arXiv:1512.07295). The Kaiser-Bessel kernel I0(β √(1 - x²)) has
     its transform's main lobe end just short of the first alias of the highest mode, at phase π (2 - reach).

@@ -13,7 +13,7 @@ _MARGIN = 0.25  # of the box's side: room for redshift-space displacements that 
 
 
 def axis_index(los: str) -> int:
-    """The column of the positions that the line of sight `los` names."""
+    """Return the column of the positions that the line of sight `los` names."""
     if los not in ("x", "y", "z"):
         raise InputError(f"the line of sight must be 'x', 'y' or 'z'; got {los!r}")
     return "xyz".index(los)
@@ -67,19 +67,19 @@ def to_redshift_space(catalogue: Catalogue, los: Axis, velocity_to_distance: flo
 
 
 def total_weight(catalogue: Catalogue) -> float:
-    """Σw, which is the number of points where they have no weights."""
+    """Return Σw, which is the number of points where they have no weights."""
     return float(len(catalogue.positions) if catalogue.weights is None else catalogue.weights.sum(dtype=float))
 
 
 def self_pair_fraction(catalogue: Catalogue) -> float:
-    """Σw² / (Σw)²: the weight of the pairs of a point with itself. Times the volume, it is the shot noise."""
+    """Return Σw² / (Σw)², the weight of the pairs of a point with itself. Times the volume, it is the shot noise."""
     if catalogue.weights is None:
         return 1 / len(catalogue.positions)
     return float(np.square(catalogue.weights, dtype=float).sum()) / total_weight(catalogue) ** 2
 
 
 def _as_floats(values: Array, name: str) -> Array:
-    """`values` as contiguous native floats. Single precision is kept, so that a large catalogue is not copied."""
+    """Return `values` as contiguous native floats. Single precision is kept, to spare a large catalogue a copy."""
     values = np.asarray(values)
     if values.dtype.kind not in "fiub":
         raise InputError(f"{name} must be real numbers; got {values.dtype}")

@@ -55,7 +55,12 @@ class CorrelationPlan:
 
 
 def plan_correlation(box_size: float, edges: ArrayLike, points: int, exact: bool = False) -> CorrelationPlan:
-    """What `measure_correlation` does with these settings, or the InputError that it raises. Nothing is allocated."""
+    """Return what `measure_correlation` does with these settings, or raise its InputError. Nothing is allocated.
+
+    Args:
+        box_size, edges, exact: As for `measure_correlation`.
+        points: The size of the catalogue.
+    """
     edges = check_edges(edges)
     if not edges[-1] < box_size / 2:
         raise InputError(f"the last bin edge, {edges[-1]:g} Mpc/h, must be under half of box_size, {box_size:g}")
@@ -103,9 +108,13 @@ def measure_correlation(
         The multipoles at each bin's volume-averaged s. `modes` holds the ordered pairs, with weights scaled to a mean
         of one; in the bins that come from the mesh it is the number that ξ0 implies.
     """
-    edges, ells, axis, threads = check_edges(edges), check_ells(ells), axis_index(los), thread_count(threads)
+    edges = check_edges(edges)
+    ells = check_ells(ells)
+    axis = axis_index(los)
+    threads = thread_count(threads)
     catalogue = check_catalogue(Catalogue(positions, weights=weights), box_size)
-    points, distinct = len(catalogue.positions), 1 - self_pair_fraction(catalogue)
+    points = len(catalogue.positions)
+    distinct = 1 - self_pair_fraction(catalogue)
     if not distinct > 0:
         raise InputError("a correlation function needs two or more points with weight")
     bins = bin_bounds(edges)
@@ -126,20 +135,25 @@ def measure_correlation(
 def _estimate_wide_bins(
     catalogue: Catalogue, box_size: float, edges: Array, los: Axis, k_limits: tuple[float, ...], threads: int
 ) -> tuple[Array, int]:
-    """ξ_ℓ from the mesh, shape (3, bins), and how many of the first bins are left to pair counts."""
-    points, bins = len(catalogue.positions), bin_bounds(edges)
-    poles, counted = np.zeros((3, len(bins))), len(bins)
-    errors, k_tried = np.zeros_like(poles), 0.0
+    """Return ξ_ℓ from the mesh, shape (3, bins), and how many of the first bins are left to pair counts."""
+    points = len(catalogue.positions)
+    bins = bin_bounds(edges)
+    poles = np.zeros((3, len(bins)))
+    errors = np.zeros_like(poles)
+    counted = len(bins)
+    k_tried = 0.0
     for k_max in k_limits:
         first = int(np.searchsorted(edges, _RINGING / k_max))
         hoped = max(first, _bins_to_count(errors * (k_tried / k_max) ** _ERROR_SLOPE, edges))
         saving = _pair_cost(box_size, points, edges[counted]) - _pair_cost(box_size, points, edges[hoped])
         if saving < _mesh_cost(box_size, points, k_max):
             continue
-        errors[:, :first], k_tried = np.inf, k_max
+        k_tried = k_max
+        errors[:, :first] = np.inf
         wide, errors[:, first:] = _transform_spectrum(catalogue, box_size, bins[first:], los, k_max, threads)
         if (needed := _bins_to_count(errors, edges)) < counted:
-            poles[:, first:], counted = wide, needed
+            poles[:, first:] = wide
+            counted = needed
     return poles, counted
 
 
@@ -152,7 +166,7 @@ def _mesh_cost(box_size: float, points: int, k_max: Array | float) -> Array | fl
 
 
 def _bins_to_count(errors: Array, edges: Array) -> int:
-    """How many of the first bins must be exact for the mesh's `errors`, shape (3, bins), to be within tolerance."""
+    """Count the first bins that must be exact for the mesh's `errors`, shape (3, bins), to be within tolerance."""
     judged = max(np.count_nonzero(edges[:-1] >= _SMALL_SCALES), 1)
     rms_from = np.sqrt(np.cumsum(errors[:, ::-1] ** 2, axis=1)[:, ::-1] / judged)
     too_large = ~((rms_from <= _RMS_TOLERANCE) & (errors <= _BIN_TOLERANCE)).all(axis=0)
@@ -166,7 +180,7 @@ def _mesh(box_size: float, k_max: float) -> int:
 def _transform_spectrum(
     catalogue: Catalogue, box_size: float, bins: Array, los: Axis, k_max: float, threads: int
 ) -> tuple[Array, Array]:
-    """ξ_ℓ = Σ_k P_ℓ i^ℓ j_ℓ(ks) / V over the modes below `k_max`, and its expected error over σ; both (3, bins).
+    """Return ξ_ℓ = Σ_k P_ℓ i^ℓ j_ℓ(ks) / V below `k_max`, and its expected error over σ, each of shape (3, bins).
 
     A mode adds (P j_ℓ)² to the Gaussian variance σ², shot noise included. The error is the share of that sum which the
     taper leaves out. Beyond `k_max` P is taken as constant, and Σ j_ℓ² / V over all modes is 1 / V_bin.

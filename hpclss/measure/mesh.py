@@ -46,7 +46,7 @@ class _SortedPoints:
 
 
 def mode_starts(highest: int) -> Array:
-    """Where each n_y from -`highest` up starts among a plane's kept modes: n_z ≥ 0 with |n| < `highest` + 1."""
+    """Return where each n_y from -`highest` up starts among a plane's kept modes: n_z ≥ 0 with |n| < `highest` + 1."""
     n_y = np.arange(-highest, highest + 1)
     return np.concatenate([[0], np.cumsum(np.ceil(np.sqrt((highest + 1) ** 2 - n_y**2)), dtype=int)])
 
@@ -58,7 +58,8 @@ def transform_planes(catalogue: Catalogue, plan: MeshPlan, shift: float = 0.0) -
         For each x, the modes of `mode_starts`. Weights are scaled to a mean of one. Every mode carries a phase that
         depends on the kernel alone, and cancels in a spectrum.
     """
-    mesh, count = plan.mesh, len(catalogue.positions)
+    mesh = plan.mesh
+    count = len(catalogue.positions)
     modes = np.zeros((mesh, mode_starts(plan.highest_mode)[-1]), np.complex64)
     weight_scale = count / total_weight(catalogue)
     for start in range(0, count, batch_size(mesh)):
@@ -70,7 +71,9 @@ def transform_planes(catalogue: Catalogue, plan: MeshPlan, shift: float = 0.0) -
 
 def _add_planes(points: _SortedPoints, plan: MeshPlan, modes: Array) -> None:
     assignment = tabulate(plan.assignment)
-    mesh, width, starts = plan.mesh, assignment.width, mode_starts(plan.highest_mode)
+    mesh = plan.mesh
+    width = assignment.width
+    starts = mode_starts(plan.highest_mode)
     tables = np.array([np.roll(assignment.table, lane, axis=1) for lane in range(LANES)], np.float32)
     stencil = tuple(range(width))
 
@@ -91,7 +94,7 @@ def _add_planes(points: _SortedPoints, plan: MeshPlan, modes: Array) -> None:
 
 
 def _sort(positions: Array, weights: Array | None, weight_scale: float, plan: MeshPlan, shift: float) -> _SortedPoints:
-    """A stable counting sort, so that the order is the same for any number of threads."""
+    """Sort the points by counting. The sort is stable, so the order is the same for any number of threads."""
     count = len(positions)
     strips = ((plan.mesh - 1) >> _STRIP_BITS) + 1
     grid = (plan.mesh, strips, 1 / plan.box_size, shift / plan.mesh)
@@ -106,8 +109,8 @@ def _sort(positions: Array, weights: Array | None, weight_scale: float, plan: Me
     sorted_weights = None if weights is None else np.empty(count, np.float32)
 
     def scatter(index: int) -> None:
-        given = None if weights is None else weights[chunks[index]]
-        _scatter(positions[chunks[index]], given, weight_scale, grid, cursors[index], packed, sorted_weights)
+        chunk_weights = None if weights is None else weights[chunks[index]]
+        _scatter(positions[chunks[index]], chunk_weights, weight_scale, grid, cursors[index], packed, sorted_weights)
 
     thread_map(scatter, range(len(chunks)), plan.threads)
     return _SortedPoints(packed, sorted_weights, sliding_window_view(starts, strips + 1)[::strips].copy())
@@ -115,7 +118,7 @@ def _sort(positions: Array, weights: Array | None, weight_scale: float, plan: Me
 
 @kernel
 def _fixed_point(coordinate: float, grid: _Grid) -> np.int64:
-    """A coordinate wrapped into the box, in units of 1/1024 of a cell."""
+    """Wrap a coordinate into the box, and return it in units of 1/1024 of a cell."""
     mesh, _, inverse_box, shift = grid
     turns = np.int64((coordinate * inverse_box + (shift + 1.0)) * 2.0**32) & (2**32 - 1)
     return (turns * mesh) >> (32 - FRACTION_BITS)
@@ -170,7 +173,8 @@ def _finish_plane(
     """Add one plane's points to `ring`, and move its `lane` to `plane` strip by strip, while that is in the cache."""
     strips = len(starts) - 1
     for strip in range(strips):
-        start, stop, top = starts[strip], starts[strip + 1], strip * _STRIP
+        start, stop = starts[strip], starts[strip + 1]
+        top = strip * _STRIP
         rows = ring[top : top + _STRIP + len(stencil)]
         if stop - start < _CROWDED:
             _assign(packed, weights, start, stop, tables[lane], tables[0], stencil, rows)
@@ -223,7 +227,8 @@ def _drain(source: Array, target: Array) -> None:
 def _take_lane(nodes: Array, lane: int, taken: Array) -> None:
     for node in range(len(taken)):
         at = np.uint64(node * LANES + lane)
-        taken[node], nodes[at] = nodes[at], 0
+        taken[node] = nodes[at]
+        nodes[at] = 0
 
 
 @kernel

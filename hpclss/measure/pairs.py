@@ -21,11 +21,12 @@ _COPIES = 8  # of the sums, so that successive pairs in one bin do not wait for 
 
 
 def count_pairs(catalogue: Catalogue, box_size: float, edges: Array, axis: int, threads: int) -> Array:
-    """Σ w_i w_j (1, μ², μ⁴) over ordered pairs i ≠ j in each bin [lo, hi) of separation, shape (3, bins).
+    """Sum w_i w_j (1, μ², μ⁴) over the ordered pairs i ≠ j in each bin [lo, hi) of separation, with shape (3, bins).
 
     Separations are in double precision, the last edge is under half the box, and weights are scaled to a mean of one.
     """
-    count, s_max = len(catalogue.positions), edges[-1]
+    count = len(catalogue.positions)
+    s_max = edges[-1]
     column_width = np.sqrt(_RUN * box_size**3 / count / s_max)
     columns = ceil(box_size / column_width)
     layers = ceil(min(16 * box_size / s_max, max(count / columns**2, 2)))  # cuts of a column, within the box
@@ -90,11 +91,16 @@ def _count_slab(
     sums: Array,
 ) -> None:
     """Add the pairs between the columns at `x_column` and half of their neighbours, so that each is met once."""
-    columns, last_layer = len(starts), starts.shape[2] - 1
-    margin, width, per_layer = (last_layer - layers) // 2, box_size / columns, layers / box_size
+    columns = len(starts)
+    last_layer = starts.shape[2] - 1
+    margin = (last_layer - layers) // 2
+    width = box_size / columns
+    per_layer = layers / box_size
     reach_squared = edges_squared[-1] * (1 + 1e-9)  # so that rounding loses no pair at the last edge
     span = int(np.sqrt(reach_squared) / width) + 1
-    batch, steps, filled = np.empty((3, _BATCH)), np.empty(_BATCH, np.uint32), 0
+    batch = np.empty((3, _BATCH))
+    steps = np.empty(_BATCH, np.uint32)
+    filled = 0
     for y_column in range(columns):
         own = starts[x_column, y_column]
         for dx in range(span + 1):
@@ -113,7 +119,8 @@ def _count_slab(
                     while first < stop:
                         length = min(stop - first, _BATCH - filled)
                         _separate(points, weights, i, (x, y, z), first, length, batch, filled)
-                        first, filled = first + length, filled + length
+                        first += length
+                        filled += length
                         if filled == _BATCH:
                             _bin_batch(batch, weights, filled, edges_squared, lookup, steps, sums)
                             filled = 0
@@ -133,7 +140,8 @@ def _separate(
 ) -> None:
     """Append s², its part along z, and the weight of the pairs of point `i` with a run of neighbours."""
     for step in range(length):
-        j, slot = np.uint64(first + step), np.uint64(filled + step)
+        j = np.uint64(first + step)
+        slot = np.uint64(filled + step)
         x, y, z = (points[0, j] - centre[0]) ** 2, (points[1, j] - centre[1]) ** 2, (points[2, j] - centre[2]) ** 2
         batch[0, slot] = x + y + z
         batch[1, slot] = z
@@ -157,5 +165,6 @@ def _bin_batch(
         bins = to_registers(steps[np.uint64(group) :], _COPIES)  # read first, so that no load waits on a store
         for copy in range(_COPIES):
             slot = np.uint64(group + copy)
-            mu_squared, weight = batch[1, slot], 1.0 if weights is None else batch[2, slot]
+            mu_squared = batch[1, slot]
+            weight = 1.0 if weights is None else batch[2, slot]
             add_product(sums, (bins[copy] * _COPIES + copy) * 4, (1.0, mu_squared, mu_squared**2, 0.0), (weight,))

@@ -38,7 +38,8 @@ class MeshPlan:
     memory: int
 
     def __str__(self) -> str:
-        return f"{self.mesh}³ {'interlaced ' * self.interlaced}{self.assignment} mesh, {self.memory / 1e9:.3g} GB"
+        kind = f"interlaced {self.assignment}" if self.interlaced else self.assignment
+        return f"{self.mesh}³ {kind} mesh, {self.memory / 1e9:.3g} GB"
 
     def require_memory(self, available: float | None = None) -> None:
         """Raise InputError unless the plan fits in `available` bytes: by default, what the machine has free."""
@@ -57,12 +58,12 @@ def require_memory(needed: float, what: str, remedy: str, available: float | Non
 
 
 def batch_size(mesh: int) -> int:
-    """The most points that are sorted at once. Each batch repeats the FFT, so it is large enough to outweigh that."""
+    """Return the most points that are sorted at once. Each batch repeats the FFT, so it must outweigh that."""
     return max(2**24, mesh**3 // 2)
 
 
 def fast_mesh(fewest_nodes: float) -> int:
-    """The smallest mesh with that many nodes an axis whose FFT is fast."""
+    """Return the smallest mesh with that many nodes an axis whose FFT is fast."""
     return max(_SMALLEST_MESH, 4 * int(ducc0.fft.good_size(ceil(fewest_nodes / 4), True)))
 
 
@@ -77,7 +78,7 @@ def plan_mesh(
     interlaced: bool = False,
     threads: int | None = None,
 ) -> MeshPlan:
-    """The mesh that `measure_power` uses with these settings. Nothing is allocated.
+    """Return the mesh that `measure_power` uses with these settings. Nothing is allocated.
 
     Args:
         box_size: Mpc/h.
@@ -104,7 +105,8 @@ def plan_mesh(
         )
     mesh = int(mesh)
     highest = min(int(modes), (mesh - 1) // 2)
-    transforms = 8 * mesh * ceil(np.pi / 2 * (highest + 2) ** 2) * (1 + cross) * (1 + interlaced)
+    fields = (2 if cross else 1) * (2 if interlaced else 1)
+    transforms = 8 * mesh * ceil(np.pi / 2 * (highest + 2) ** 2) * fields
     planes = threads * (4 * LANES + 16) * (mesh + 2 * LANES) ** 2  # each thread's ring and sorting counts
     sums = 8 * 4 * (highest + 1) ** 2 * (SHELL_GROUPS + 6)
     memory = transforms + planes + sums + 12 * min(points, batch_size(mesh))

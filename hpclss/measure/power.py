@@ -52,9 +52,12 @@ def measure_power(
     Raises:
         InputError: For a bad catalogue or setting, or a mesh too large for the free memory.
     """
-    edges, ells, axis = check_edges(edges), check_ells(ells), axis_index(los)
-    given = [Catalogue(positions, weights=weights)] + ([] if other is None else [other])
-    catalogues = [check_catalogue(catalogue, box_size) for catalogue in given]
+    edges = check_edges(edges)
+    ells = check_ells(ells)
+    axis = axis_index(los)
+    catalogues = [check_catalogue(Catalogue(positions, weights=weights), box_size)]
+    if other is not None:
+        catalogues.append(check_catalogue(other, box_size))
     plan = plan_mesh(
         box_size,
         edges[-1],

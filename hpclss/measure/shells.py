@@ -23,15 +23,17 @@ def sum_shells(catalogues: list[Catalogue], plan: MeshPlan, axis: int) -> Array:
         For each n² below (`plan.highest_mode` + 1)², the number of modes, then ΣP, ΣP μ² and ΣP μ⁴ about `axis` in
         (Mpc/h)³, shot noise included; shape (shells, 4). Both ±k count, and k = 0 does not.
     """
-    mesh, highest = plan.mesh, plan.highest_mode
+    mesh = plan.mesh
+    highest = plan.highest_mode
     shifts = (0.0, 0.5) if plan.interlaced else (0.0,)
     fields = [[transform_planes(catalogue, plan, shift) for shift in shifts] for catalogue in catalogues]
     inverse_window = tabulate(plan.assignment).window(2 * np.pi / mesh * np.arange(highest + 1)) ** -2
-    shells, starts = (highest + 1) ** 2, mode_starts(highest)
+    shells = (highest + 1) ** 2
+    starts = mode_starts(highest)
     half_cell = np.exp(1j * np.pi * np.fft.fftfreq(mesh)).astype(np.complex64)  # undoes the shift along one axis
 
     def finish_transform(meshes: list[Array], n_y: int) -> Array:
-        """The modes (k_x, k_z) at one k_y, summed over the interlaced meshes."""
+        """Return the modes (k_x, k_z) at one k_y, summed over the interlaced meshes."""
         start, stop = starts[highest + n_y], starts[highest + n_y + 1]
         modes = [ducc0.fft.c2c(planes[:, start:stop], axes=(0,)) for planes in meshes]
         if plan.interlaced:

@@ -15,7 +15,7 @@ _CACHE_LINE = 64  # bytes
 
 
 def _add_product(typing_context: Any, target: Any, at: Any, row: Any, factors: Any) -> Any:
-    """In a kernel, `target.flat[at : at + len(row)] += row * factors[0] * factors[1] ...`, with no check of bounds.
+    """In a kernel, do `target.flat[at : at + len(row)] += row * factors[0] * factors[1] ...`, checking no bounds.
 
     `row` and `factors` are tuples of the contiguous `target`'s own float type, and so live in registers.
     """
@@ -46,7 +46,7 @@ to_registers: Any = to_fixed_tuple  # in a kernel, (array, constant length) -> t
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:
-    """Zeros that start on a cache line, so that no row straddles two."""
+    """Return zeros that start on a cache line, so that no row straddles two."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
     memory = np.zeros(size + _CACHE_LINE, np.uint8)
     return memory[-memory.ctypes.data % _CACHE_LINE :][:size].view(dtype).reshape(shape)

@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 
 
 def thread_count(threads: int | None) -> int:
-    """`threads`, or for None the number of cores that this process may run on."""
+    """Return `threads`, or for None the number of cores that this process may run on."""
     if threads is None:
         return int(ducc0.misc.available_hardware_threads())
     if threads < 1:
@@ -23,7 +23,7 @@ def thread_count(threads: int | None) -> int:
 
 
 def thread_map(function: Callable[[Task], Result], tasks: Iterable[Task], threads: int) -> list[Result]:
-    """`function` of each task, in the order of the tasks."""
+    """Return `function` of each task, in the order of the tasks."""
     with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(function, tasks))
 

@@ -13,7 +13,7 @@ from hpclss.errors import InputError
 
 @dataclass(frozen=True, eq=False)
 class Lattice:
-    """What every seed shares. Arrays broadcast against the modes of a real FFT, shape (size, size, size // 2 + 1).
+    """These tables serve all seeds. They broadcast against the modes of a real FFT, shape (size, size, size // 2 + 1).
 
     Attributes:
         size: Nodes along each axis.
@@ -79,7 +79,8 @@ def realise_fields(lattice: Lattice, rng: np.random.Generator) -> LagrangianFiel
 
     This is second-order Lagrangian perturbation theory (Scoccimarro 1998, astro-ph/9711187, appendix D).
     """
-    k, size = lattice.k, lattice.size
+    k = lattice.k
+    size = lattice.size
     delta = _draw_modes(lattice, rng)
     potential = delta * lattice.inverse_k_squared
 
@@ -112,5 +113,5 @@ def _draw_modes(lattice: Lattice, rng: np.random.Generator) -> Array:
 
 
 def _to_nodes(modes: Array, out: Array | None = None) -> Array:
-    """The real field with these modes, which are overwritten."""
+    """Return the real field with these modes, which are overwritten."""
     return ducc0.fft.c2r(modes, lastsize=len(modes), forward=False, out=out, allow_overwriting_input=True)

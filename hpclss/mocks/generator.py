@@ -52,7 +52,8 @@ def _populate(linear: LinearSpectrum, recipe: Recipe, seed: Seed, stream: int) -
     check_bias(linear, recipe)
     intercept, slope = solve_bias(recipe.b1, lattice.variance)
     streams = np.random.default_rng(seed).spawn(3)
-    fields, rng = realise_fields(lattice, streams[_FIELD]), streams[stream]
+    fields = realise_fields(lattice, streams[_FIELD])
+    rng = streams[stream]
 
     expected = np.maximum(intercept + slope * fields.density.ravel(), 0)
     cells = _sample_cells(expected, recipe.points / expected.size, rng)
@@ -66,7 +67,7 @@ def _populate(linear: LinearSpectrum, recipe: Recipe, seed: Seed, stream: int) -
 
 
 def _sample_cells(density: Array, points_per_cell: float, rng: np.random.Generator) -> Array:
-    """The cell of each point of a Poisson process, in increasing order.
+    """Return the cell of each point of a Poisson process, in increasing order.
 
     Laid end to end, the cells' expected counts form a line on which the points are uniform. Sorted uniform numbers are
     cumulative sums of exponential ones, so this takes one random number a point and none a cell.
@@ -81,7 +82,8 @@ def _sample_cells(density: Array, points_per_cell: float, rng: np.random.Generat
 @kernel
 def _find_cells(density: Array, arrivals: Array) -> Array:
     cells = np.empty(len(arrivals), np.int64)
-    cell, end = 0, np.float64(density[0])
+    cell = 0
+    end = np.float64(density[0])
     for i in range(len(arrivals)):
         while end < arrivals[i] and cell + 1 < len(density):
             cell += 1
@@ -92,7 +94,7 @@ def _find_cells(density: Array, arrivals: Array) -> Array:
 
 @kernel
 def _neighbours(node: int, offset: float, size: int) -> tuple[np.uint64, float]:
-    """The other node next to a point `offset` cells from `node`, and its share in a linear interpolation."""
+    """Return the other node next to a point `offset` cells from `node`, and its share in a linear interpolation."""
     other = node + (1 if offset > 0 else -1)
     return np.uint64(size - 1 if other < 0 else 0 if other == size else other), abs(offset)
 

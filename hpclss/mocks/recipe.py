@@ -51,10 +51,10 @@ class Recipe:
 
     @property
     def lattice(self) -> int:
-        """Lattice nodes along each axis."""
+        """The number of lattice nodes along each axis."""
         return int(2 * ducc0.fft.good_size(ceil(self.box_size / self.cell_size / 2), True))
 
     @property
     def memory(self) -> int:
-        """Bytes needed at the peak to make one mock."""
+        """The bytes that making one mock needs at its peak."""
         return int(56 * self.lattice**3 + 48 * self.points)

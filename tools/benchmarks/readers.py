@@ -37,9 +37,9 @@ def seconds(call, rounds=3):
     return min(times)
 
 
-def write_ezmock(path, table):
+def write_text(path, table, form):
     block = io.BytesIO()
-    np.savetxt(block, table[: POINTS // REPEATS], "%.8g")
+    np.savetxt(block, table[: POINTS // REPEATS], form)
     path.write_bytes(block.getvalue() * REPEATS)
 
 
@@ -72,7 +72,8 @@ def main():
     table = np.c_[rng.uniform(0, BOX_SIZE, (POINTS, 3)), rng.normal(0, 300, (POINTS, 3))].astype(np.float32)
     records = np.rec.fromarrays(table.T, names=NAMES)
     cases = {
-        "ezmock.txt": (partial(write_ezmock, table=table), partial(np.loadtxt, usecols=(0, 1, 2, 5))),
+        "ezmock.txt": (partial(write_text, table=table, form="%.8g"), partial(np.loadtxt, usecols=(0, 1, 2, 5))),
+        "aligned.txt": (partial(write_text, table=table, form="%14.6f"), partial(np.loadtxt, usecols=(0, 1, 2, 5))),
         "abacus_hod.ecsv": (partial(write_abacus_hod, table=table), load_ecsv),
         "array.npy": (partial(np.save, arr=table), np.load),
         "compound.h5": (partial(write_hdf5, datasets={"galaxies": records}), load_hdf5),

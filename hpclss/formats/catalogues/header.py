@@ -3,6 +3,7 @@
 import csv
 import re
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 from hpclss.formats.catalogues.columns import Column
@@ -11,7 +12,9 @@ from hpclss.formats.catalogues.units import is_unit
 _BRACKETS = r"\((?:[^()]|\([^()]*\))*\)|\[[^][]*\]"
 _WORD = re.compile(rf'(?:"[^"]*"|[^\s,;|"(\[]+)(?:\s*(?:{_BRACKETS}))*')  # with the brackets that follow it
 _COMMENT_MARK = re.compile(r"^\s*(?:[#%!]+|//)?")
-_INTRODUCTION = re.compile(r"^\s*[a-z][a-z ]+(?::|(?<=columns)\s*=?)\s", re.IGNORECASE)  # "Columns:"
+_INTRODUCTION = re.compile(r"^\s*(?:(?:columns|cols|fields|names)\s*[=:]?|[a-z][a-z ]+:\s)\s*", re.IGNORECASE)
+_SETTING = re.compile(r"[\w/]+\s*=\s*\S*(?:\s+[kMG]pc\S*)?|\s#\s.*")  # or a remark after the names
+_LIST = re.compile(r"^\s*[(\[]\s*(['\"].*['\"])\s*[)\]]$")  # as Python prints one
 _COLUMN_NUMBER = re.compile(r"^\s*(?:col(?:umn)?\s*)?[(\[]?(\d+)(?:[)\]:.=]|\s)[\s:=-]*(?=[^\W\d])", re.IGNORECASE)
 _NUMBER_BEFORE_NAME = re.compile(r"(?<![^\s,])(?:\d+[:.)]\s*|[(\[]\d+[)\]]\s*)(?=[^\W\d])")
 _UNIT_AFTER_NAME = re.compile(r"(?<=.)(?:[_/\s]|\sin\s)")
@@ -59,7 +62,8 @@ def _as_column(label: str) -> Column:
 
 def _split_words(line: str) -> list[Column]:
     """Read a line whose labels are single words, each perhaps followed by its unit."""
-    line = re.sub(r"\s+in\s.*", "", line)  # "x y z in Mpc/h"
+    line = re.sub(r"\sin\s+(\S+?)[,;]?(?:\s+and)?(?=\s|$)", r" (\1)", line)  # "x y z in Mpc/h"
+    line = re.sub(r"\b(log|log10|ln)\s+(?=\w)", r"\1_", line)
     if _NUMBER_BEFORE_NAME.match(line.strip()):
         line = _NUMBER_BEFORE_NAME.sub("", line)
     columns: list[Column] = []
@@ -74,21 +78,30 @@ def _split_words(line: str) -> list[Column]:
 def _readings(line: str, separator: str) -> list[list[Column]]:
     """Return the ways to read a line as labels: split as the rows are, at other separators, and word by word."""
     marks = [mark for mark in dict.fromkeys([separator, ",", "\t"]) if mark != " " and mark in line]
-    return [[_as_column(label) for label in split_row(line, mark)] for mark in marks] + [_split_words(line)]
+    readings = [[_as_column(label) for label in split_row(line, mark)] for mark in marks]
+    words = _split_words(line)
+    if _lists_coordinates(words):  # "positions x y z and velocities vx vy vz"
+        readings.append([word for word in words if word.name.lower() not in ("positions", "velocities", "and")])
+    return [*readings, words]
 
 
 def _are_names(columns: list[Column]) -> bool:
     """Whether these are names, and not a title, settings or units."""
     names = [column.name for column in columns if column.name]
-    if not names or any("=" in name or is_unit(name) for name in names):
+    if not names or any(map(is_unit, names)):
         return False
-    if _count_coordinates(columns) >= 3:
+    if _lists_coordinates(columns):
         return True
     return all(re.match(r"[^\W\d]", name) and name.lower() not in _PROSE for name in names)
 
 
 def _count_coordinates(columns: list[Column]) -> int:
     return sum(bool(_COORDINATE.fullmatch(column.name)) for column in columns)
+
+
+def _lists_coordinates(columns: list[Column]) -> bool:
+    """Whether two coordinates are named in a row, as they are in a list of columns and not in a sentence."""
+    return any(_count_coordinates(list(pair)) == 2 for pair in pairwise(columns))
 
 
 def _fit_to_rows(columns: list[Column], numeric: list[bool]) -> list[Column] | None:
@@ -131,7 +144,7 @@ def read_labels(header: list[str], separator: str, numeric: list[bool]) -> tuple
         The columns, and any line that seems to name them but does not match the rows. Such a line must not be ignored.
     """
     lines = [_COMMENT_MARK.sub("", line).rstrip("\r\n") for line in header]
-    labelled = [_INTRODUCTION.sub("", line) for line in lines]
+    labelled = [_LIST.sub(r"\1", _SETTING.sub("", _INTRODUCTION.sub("", line))) for line in lines]
     readings = [(line, columns) for line in labelled for columns in _readings(line, separator) if _are_names(columns)]
     fitting = [fitted for _, columns in readings if (fitted := _fit_to_rows(columns, numeric))]
     if listed := _one_name_a_line(lines, len(numeric)):
@@ -141,7 +154,7 @@ def read_labels(header: list[str], separator: str, numeric: list[bool]) -> tuple
         columns = [replace(column, unit=unit or column.unit) for column, unit in zip(columns, units, strict=True)]
     unmatched = None
     if not fitting:
-        doubtful = [line for line in labelled if "=" not in line and _count_coordinates(_split_words(line)) >= 2]
+        doubtful = [line for line in labelled if _lists_coordinates(_split_words(line))]
         doubtful += [line for line, labels in readings if len(labels) >= 3 and _has_triple(labels)]
         unmatched = next((line.strip() for line in doubtful), None)
     return [replace(column, numeric=flag) for column, flag in zip(columns, numeric, strict=True)], unmatched

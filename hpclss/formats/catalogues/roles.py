@@ -13,7 +13,6 @@ _POSITIONS = "pos|positions?|coords?|coordinates?"
 _VELOCITIES = "v|vel|velocity|velocities|vpec|pecvel"
 _REDSHIFT_SPACE = re.compile(r"[xyz]_?rsd|(pos|positions?)_?rsd\[[0-2]\]", re.IGNORECASE)
 _FEWEST_ROWS = 30  # that can show whether values lie on both sides of zero
-_SLOWEST = 1.0  # rms; columns of either sign below it are shapes, spins or the like
 
 Roles = dict[str, int]  # the index of the column that holds each of x, y, z, vx, vy, vz and weight
 
@@ -137,7 +136,7 @@ def _of_either_sign(file: StoredColumns, indices: list[int]) -> list[int]:
     except ValueError:  # an HDF5 group may hold other arrays beside the catalogue's
         samples = [file.sample([index])[:, 0] for index in indices]
     for index, values in zip(indices, samples, strict=True):
-        if len(values) >= _FEWEST_ROWS and min(np.mean(values > _SLOWEST), np.mean(values < -_SLOWEST)) > 0.1:
+        if len(values) >= _FEWEST_ROWS and min(np.mean(values > 0), np.mean(values < 0)) > 0.1:
             scattered.append(index)
     return scattered
 

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from math import isclose
 
 from hpclss.formats.catalogues.columns import Column
-from hpclss.formats.catalogues.units import LengthUnit, is_unit, length_unit, speed_unit
+from hpclss.formats.catalogues.units import LengthUnit, has_factor, is_unit, length_unit, speed_unit
 
 _NUMBER = r"(\d+\.?\d*(?:e[-+]?\d+)?)(?![\d.]|\s*(?:-|to)\s*\d)"  # but not the start of a range
-_BOX_KEY = r"box[ _-]?(?:size|length|side)(?:_?h_?mpc|_?mpc_?h)?|l_?box|(?:box|l)(?=\s*[=:])"
-_REDSHIFT_KEY = r"redshift|z_?(?:snap|snapshot|box|mock|sim)|z(?=\s*=)"
+_BOX_KEY = (
+    r"box[ _-]?(?:size|length|side)(?:_?h_?mpc|_?mpc_?h)?|l_?box|(?:box|l)(?=\s*[=:]\s*(?:\d{3}|[\d.]+\s*[kmg]pc))"
+)
+_REDSHIFT_KEY = r"redshift|z_?(?:snap|snapshot|box|mock|sim)"
 _BOX_TOLERANCE = 1e-3
 _REDSHIFT_TOLERANCE = 0.01  # in ln(1 + z); snapshots are known by round numbers
 _PLAUSIBLE_H = (0.5, 0.9)
@@ -18,7 +20,7 @@ _NO_UNIT = ("", "comoving", "peculiar", "float", "double", "none", "-")
 
 def _stated_numbers(header: Sequence[str], key: str) -> list[tuple[float, str]]:
     """Return each number that the header gives for the pattern `key`, with the text that may hold its unit."""
-    pattern = rf"(?<![\w/-])(?:{key})\s*([(\[][^)\]]*[)\]])?\s*[=:]?\s*{_NUMBER}([^,;=]{{0,12}})"
+    pattern = rf"(?<![\w/-])(?:{key})\s*([(\[][^)\]]*[)\]])?\s*[=:]?\s*[(\[]?{_NUMBER}([^,;=]{{0,12}})"
     matches = [match for line in header for match in re.finditer(pattern, line, re.IGNORECASE)]
     return [(float(match[2]), match[1] or match[3]) for match in matches]
 
@@ -33,14 +35,19 @@ def _remarks(header: Sequence[str], subject: str) -> list[str]:
 def _stated_length_unit(columns: Sequence[Column], header: Sequence[str]) -> LengthUnit | None:
     units = set()
     for column in columns:
-        if unit := length_unit(column.unit):
+        if (unit := length_unit(column.unit)) and not has_factor(column.unit):
             units.add(unit)
         elif column.unit.lower() not in _NO_UNIT:
-            raise ValueError(f"the unit of '{column.name}', '{column.unit}', is not one of length: set 'length_unit'")
+            raise ValueError(
+                f"the unit of '{column.name}', '{column.unit}', is not a known one of length: set 'length_unit'"
+            )
     if len(units) > 1:
         raise ValueError(f"its positions differ in their units: {', '.join(column.unit for column in columns)}")
     remarks = _remarks(header, r"position|coordinate|length_?units?|unit_?length|pos_?units?|\bx[\s,]+y[\s,]+z\b")
-    remarks += [line for line in header if is_unit(line)]
+    remarks += _remarks(header, "lengths|distances") + [line for line in header if is_unit(line)]
+    of_box = [length_unit(text) for _, text in _stated_numbers(header, _BOX_KEY)]
+    if any(unit and not unit.over_h for unit in of_box):
+        remarks.append("Mpc")
     return next(filter(None, [*units, *map(length_unit, remarks)]), None)
 
 
@@ -52,7 +59,8 @@ def position_scale(columns: Sequence[Column], header: Sequence[str], setting: fl
         header: The file's header.
         setting: The user's `length_unit`, which is needed where the file's unit is unknown or lacks h.
     """
-    if setting is not None and not all(length_unit(column.unit) or not column.unit for column in columns):
+    unknown = any(column.unit and (has_factor(column.unit) or not length_unit(column.unit)) for column in columns)
+    if setting is not None and unknown:
         return setting
     unit = _stated_length_unit(columns, header)
     if unit is None:
@@ -74,7 +82,7 @@ def position_scale(columns: Sequence[Column], header: Sequence[str], setting: fl
 
 def velocity_scale(used: Column, columns: Sequence[Column], header: Sequence[str]) -> float:
     """Return the unit in km/s of the velocity column `used`. One label may stand for all the velocity `columns`."""
-    if used.unit.lower() not in _NO_UNIT and not speed_unit(used.unit):
+    if used.unit.lower() not in _NO_UNIT and (has_factor(used.unit) or not speed_unit(used.unit)):
         raise ValueError(f"the unit of '{used.name}', '{used.unit}', is not km/s, m/s or cm/s")
     texts = [column.unit for column in (used, *columns)] + _remarks(header, r"veloc|vel_?unit|\bv_?[xz]\b")
     return next(filter(None, map(speed_unit, texts)), 1.0)
@@ -95,6 +103,8 @@ def match_box_size(header: Sequence[str], box_size: float, scale: float) -> None
 def stated_redshift(header: Sequence[str]) -> float | None:
     """Return the redshift that the header states, as such or as a scale factor."""
     redshifts = [value for value, _ in _stated_numbers(header, _REDSHIFT_KEY)]
+    if not _stated_numbers(header, r"x(?=\s*[=:])"):  # beside x, z is a coordinate
+        redshifts += [value for value, _ in _stated_numbers(header, r"z(?=\s*[=:])")]
     redshifts += [1 / value - 1 for value, _ in _stated_numbers(header, "scale[ _-]?factor") if 0 < value <= 1]
     return next(iter(redshifts), None)
 

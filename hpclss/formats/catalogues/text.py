@@ -79,10 +79,10 @@ def _separator(lines: list[str]) -> str:
 def _is_row(line: str) -> bool:
     """Whether a line is the first row, even a damaged one, and not a title or the columns' names."""
     fields = [field for field in _fields(line, _separator([line])) if field]
-    numbers = sum(bool(_LIKE_A_NUMBER.fullmatch(field)) for field in fields)
     if line.lstrip().startswith(("%", "!", "//")) or "=" in line.partition("#")[0]:
         return False
-    return numbers >= 3 or 2 * numbers > len(fields)
+    kinds = "".join("n" if _LIKE_A_NUMBER.fullmatch(field) else "t" for field in fields)
+    return "nnn" in kinds or kinds.count("n") > kinds.count("t")
 
 
 @contextmanager

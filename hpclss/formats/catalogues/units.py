@@ -10,7 +10,7 @@ _INVERSE = r"\s*(?:\^|\*\*)?[{(]?(?:[-−]1|⁻¹)[})]?"
 _H = r"(?:little)?h"
 # Mpc, ckpc, Mpc/h, Mpc_h, h^-1 Mpc, Mpc h-1 and Mpc / littleh
 LENGTH = (
-    rf"(?<![a-z])(?P<h_before>{_H}{_INVERSE}[\s.*]*|1/h\s*)?c?(?P<parsecs>[kmg]?pc)"
+    rf"(?<![a-z])(?P<h_before>{_H}{_INVERSE}[\s.*$]*|1/h\s*)?c?(?P<parsecs>[kmg]?pc)"
     rf"(?P<h_after>\s*(?:/|_per_|_over_|_)?\s*{_H}(?![a-z])(?!\s*=)(?:{_INVERSE})?)?(?![a-z])"
 )
 # km/s, km s-1, km_s and kms
@@ -37,6 +37,11 @@ def speed_unit(text: str) -> float | None:
     """Return the first unit of speed that `text` mentions, in km/s, if any."""
     match = re.search(SPEED, text, re.IGNORECASE)
     return _IN_KILOMETRES[match["metres"].lower()] if match else None
+
+
+def has_factor(text: str) -> bool:
+    """Whether a unit starts with a number, as `100 km/s` does."""
+    return bool(re.match(r"\s*(?!1/h)\d", text))
 
 
 def is_unit(text: str) -> bool:
