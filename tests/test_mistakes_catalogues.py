@@ -165,6 +165,7 @@ def test_velocities_of_any_name_need_add_rsd(tmp_path, contents, layout):
 
 SORTED = POINTS[np.argsort(POINTS[:, 0])]
 CENTRED = POINTS - [100, 100, 100, 0, 0, 0]
+BALL = (cube := RNG.uniform(-100, 100, (30_000, 3)))[np.linalg.norm(cube, axis=1) < 100]
 REFUSED = {
     "too few names": (text(WITH_MASS, "# x y z vx vy vz"), "does not match"),
     "vectors as names": (text(WITH_MASS, "# pos mass vel"), "does not match"),
@@ -191,6 +192,7 @@ REFUSED = {
     "a lost end": (text(SORTED[:2550]), "truncated"),
     "a short lost end": (text(SORTED[:2910]), "truncated"),
     "a lost slab": (text(POINTS[abs(POINTS[:, 2] - 80) > 5]), "along z"),
+    "a sphere": (npy(np.c_[BALL, RNG.normal(0, 300, BALL.shape)]), "no periodic box"),
     "a lost octant": (text(POINTS[POINTS[:, :3].max(axis=1) > 100]), "hole"),
 }
 

@@ -79,11 +79,11 @@ def test_galaxies_trace_the_matter_of_their_seed():
 
 def test_the_noise_of_clipping_is_as_estimated():
     """The galaxies' power that the matter does not explain, just below the highest bias that is accepted."""
-    recipe = Recipe(500.0, 4e-3, 2.9)
+    recipe = Recipe(500.0, 4e-3, 3.4)
     galaxies, matter = generate(LINEAR, recipe, 7), generate_matter(LINEAR, recipe, 7, nbar=1e-2)
     pairs = ((galaxies, None), (galaxies, matter), (matter, None))
     auto, cross, of_matter = (measure_power(a.positions, 500.0, [0, 0.1], (0,), other=b).poles for a, b in pairs)
-    assert auto - cross**2 / of_matter == pytest.approx(excess_power(LINEAR, 2.9, 500 / recipe.lattice), rel=0.3)
+    assert auto - cross**2 / of_matter == pytest.approx(excess_power(LINEAR, 3.4, 500 / recipe.lattice), rel=0.3)
 
 
 def test_fingers_of_god_add_their_dispersion():

@@ -160,11 +160,11 @@ def _check_holes(wrapped: Array) -> None:
         cubes = cells
         for axis in range(3):
             cubes = np.sum([np.roll(cubes, -step, axis) for step in range(width)], axis=0)
-        median, upper = np.quantile(cubes, [0.5, 0.84])
-        if cubes.min() < 0.1 * median and median > _HOLE_SIGMAS * max(upper - median, np.sqrt(median)):
+        full, upper = np.quantile(cubes, [0.75, 0.95])  # one σ apart, and blind to a hole of half the box
+        if cubes.min() < 0.1 * full and full > _HOLE_SIGMAS * max(upper - full, np.sqrt(full)):
             corner = np.unravel_index(cubes.argmin(), cubes.shape)
             where = ", ".join(f"{(index + width / 2) / _CELLS % 1:.0%}" for index in corner)
             raise InputError(
                 f"the points do not fill the box: there is a hole at {where} of the way along x, y and z; is a part of "
-                "the box missing?"
+                "the box missing, or is this no periodic box?"
             )
