@@ -115,9 +115,19 @@ def test_our_mean_is_read_back_with_its_mocks_volume_and_shot_noise():
     mean.write_text(mean.read_text().replace("shot_noise = 0.0", "shot_noise = 987.0"))
     measurement = read_measurement(mean, Layout())
     assert (measurement.mocks, measurement.volume, measurement.shot_noise) == (90, VOLUME, 987)
+    inputs = check_inputs(load_analysis(settings(calibration={"file": mean})))["A"]
+    np.testing.assert_allclose(inputs.calibration_covariance, inputs.covariance / 90)
     refused(settings(calibration={"file": str(mean), "mocks": 25}), "mean.txt", "mean of 90 mocks")
     swapped = {"k": "k.txt", "P0": "saved/suites/S/P2.txt", "P2": "saved/suites/S/P0.txt"}
     refused(settings({"suites": {"S": {"spectra": {"tables": swapped}}}}, data={"suite": "S"}), "holds P2, not P0")
+
+
+def test_our_covariance_knows_the_volume_of_its_box():
+    export_suite()
+    source = {"file": "saved/suites/S/covariance.txt"}
+    one_box = fitted(settings(covariance=source))[1]
+    np.testing.assert_allclose(fitted(settings(covariance=source | {"volume": 2 * VOLUME}))[1], one_box / 2)
+    refused(settings(covariance=source | {"volume": 2 * VOLUME, "mock_volume": 8 * VOLUME}), "'mock_volume'")
 
 
 def write_lsstypes_covariance(path, first_bin, count, ells=(0, 2), **options):

@@ -133,7 +133,8 @@ class CovarianceSource(Section):
     volume: PositiveFloat | None = None
     """Rescale the covariance from `mock_volume` to this volume, (Mpc/h)³."""
     mock_volume: PositiveFloat | None = None
-    """The volume of one mock, which the file times `scale` describes, (Mpc/h)³. A suite's is that of its box."""
+    """The volume of one mock, which the file times `scale` describes, (Mpc/h)³. Left out: that of a suite's box,
+    or what the file says."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -146,8 +147,6 @@ class CovarianceSource(Section):
             "array": of_file,
         }
         check_one_kind(self, kinds)
-        if self.suite is None and self.volume and not self.mock_volume:
-            raise ValueError("to rescale a file to 'volume', give the 'mock_volume' that it describes")
         return self
 
     @property

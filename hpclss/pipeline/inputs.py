@@ -112,11 +112,12 @@ def _tracer_inputs(name: str, analysis: Analysis, sources: Sources, data: Select
         matrix, count = unscaled_covariance(analysis, tracer, data.whole, mean, sources)
         mocks = None if source.suite is None else _selection(source, None, sources)
         volume = source.gaussian.volume if source.gaussian else mocks.volume if mocks else source.mock_volume
-        described = unscaled_volume(source, volume, needed=bool(data.volume))
+        described = unscaled_volume(source, volume, needed=bool(data.volume or source.volume))
         covariance = matrix * source.scale
         if source.volume:
-            if not volume:
-                raise ValueError(f"rescaling to 'volume' needs the 'box_size' of the suite '{source.suite}'")
+            if not (volume := volume or described):
+                missing = f"'box_size' of the suite '{source.suite}'" if mocks else "'mock_volume' that it describes"
+                raise ValueError(f"rescaling to 'volume' needs the {missing}")
             covariance *= volume / source.volume
 
     if tracer.data.synthetic and tracer.data.synthetic.seed is not None:

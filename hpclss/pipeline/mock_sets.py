@@ -245,4 +245,6 @@ def mean_of(mocks: Sequence[Measurement]) -> Measurement:
     """Return the mean of measurements in the same bins."""
     poles = np.mean([mock.poles for mock in mocks], axis=0)
     scale = np.mean([mock.scale for mock in mocks], axis=0)
-    return replace(mocks[0], poles=poles, scale=scale, shot_noise=float(np.mean([mock.shot_noise for mock in mocks])))
+    shot_noise = float(np.mean([mock.shot_noise for mock in mocks]))
+    errors = mocks[0].errors if len(mocks) == 1 else None
+    return replace(mocks[0], poles=poles, scale=scale, shot_noise=shot_noise, errors=errors)

@@ -67,7 +67,8 @@ def export_covariances(analysis: Analysis, workspace: Workspace) -> None:
                 _write(path, covariance_text(matrix, members[0], len(members), sets[name].volume or members[0].volume))
         for name, inputs in tracer_inputs(analysis, sets, measured).items():
             folder = _folder(workspace, "tracers", name)
-            _write(folder / "data.txt", measurement_text(inputs.data))
+            # The covariance beside it may be scaled to the mean already, so the data do not state their mocks.
+            _write(folder / "data.txt", measurement_text(replace(inputs.data, mocks=None)))
             _write(folder / "covariance.txt", covariance_text(inputs.covariance, inputs.data, inputs.covariance_mocks))
 
     on_root(write)
