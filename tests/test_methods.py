@@ -194,6 +194,7 @@ def test_a_scan_of_mocks_needs_their_cosmology_as_the_fiducial(folder):
         "suites.boxes={generate: {count: 2, seed: 1, b1: 2}, box_size: 500, bin_width: 0.01, k_max: 0.2}",
         "suites.boxes.cosmology={h: 0.7, omega_b: 0.022, omega_cdm: 0.12, ln10As: 3.0, n_s: 0.96}",
         "tracers.LRG.data={suite: boxes}",
+        "tracers.LRG.covariance.gaussian.volume=1.25e8",
     )
     assert "for the truth" in command(folder, "scan", "mock", "1-2", settings=settings, status=2).stderr
 

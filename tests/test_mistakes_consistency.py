@@ -240,6 +240,7 @@ def test_external_data_given_twice():
         (POLES * K**3 / (2 * np.pi**2), BINS, ("P0", "P2"), "power of k"),
         (POLES * [[1], [0.01]], BINS, ("P0", "P2"), "real space"),
         (POLES * [[1], [-1]], BINS, ("P0", "P2"), "sign"),
+        (POLES / (2 * np.pi) ** 3, BINS, ("P0", "P2"), "(2π)³"),
         (POLES * 1e9, BINS, ("P0", "P2"), "units"),
         (MATTER / H**3, BINS, ("Pmm",), "P in Mpc³"),
         (4 * MATTER, BINS * H, ("Pgg",), "k in 1/Mpc"),
@@ -308,6 +309,18 @@ def test_volumes_in_other_units():
 def test_a_file_with_the_covariance_of_a_larger_box():
     suite = tables("small", draws(1, covariance=8 * COVARIANCE), box_size=1000)
     refused(["covariance.txt", "another volume"], tracer(data={"suite": "small"}), suites={"small": suite})
+
+
+def test_errors_far_smaller_than_the_noise_of_the_mocks():
+    settings = tracer(data={"suite": "ten"}, covariance=matrix(COVARIANCE, scale=0.01))
+    refused(["covariance.txt", "scatter"], settings, suites={"ten": tables("ten", draws(10))})
+    settings = tracer(data={"suite": "one"}, covariance={"gaussian": {"volume": 8e9}})
+    refused(["A.covariance", "8e+09", "2.16e+08"], settings, suites={"one": generated(count=1)})
+
+
+def test_the_shot_noise_of_another_tracer():
+    assert kinds(tracer(covariance=matrix(spectrum(nbar=5e-5)[1]))) == ["covariance_shape"]
+    refused(["nbar is 2000", "1/nbar"], tracer(nbar=2000))
 
 
 def test_an_exported_covariance_and_mean_remember_their_boxes():

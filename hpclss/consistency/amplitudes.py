@@ -97,8 +97,16 @@ def matter_amplitude(observed: Observed, linear: LinearSpectrum, shift: float = 
     return _kaiser_amplitude(monopole, factors[1] + shift * np.sqrt(gradient @ covariance @ gradient), linear.f)
 
 
+def _check_boost(boost: float) -> None:
+    if not _BOOSTS[0] < boost < _BOOSTS[1]:
+        raise ValueError(
+            f"the monopole is {boost:.2g} times the linear one of matter, as no tracer's is: check its units, and its "
+            "normalisation by the volume and (2π)³"
+        )
+
+
 def check_not_multiplied(data: Measurement, linear: LinearSpectrum, flattest: LinearSpectrum) -> None:
-    """Refuse a monopole that was multiplied by a power of k or s, as for a plot.
+    """Refuse a monopole that was multiplied by a power of k or s, as for a plot, or by a huge or tiny number.
 
     The evidence is a slope that no cosmology in the priors has, with an amplitude that no tracer has. The errors come
     from the data's own scatter, since the covariance may or may not have been multiplied too.
@@ -130,6 +138,9 @@ def check_not_multiplied(data: Measurement, linear: LinearSpectrum, flattest: Li
             f"the monopole over linear theory's rises as {scale}^{slope:.1f}: is it {value} times a power of {scale}, "
             f"such as {scale}{value} or {scale}²{value}? Give {value} itself"
         )
+    smooth = (data.poles[0] > 0).mean() > 0.9 and np.sqrt(covariance[1, 1]) < 0.1
+    if smooth and abs(slope) < 0.5:
+        _check_boost(float(np.median(monopole.poles[0] / shape)))
 
 
 def check_order(observed: Observed, references: Sequence[LinearSpectrum]) -> list[Caution]:
@@ -174,11 +185,7 @@ def check_amplitude(
     factors, covariance = fit_amplitudes(large, references[0])
     if factors[0] < SIGNIFICANT * np.sqrt(covariance[0, 0]):
         return [Caution("amplitude", "no clustering is detected on large scales: check the units, and the covariance")]
-    if not _BOOSTS[0] < factors[0] < _BOOSTS[1]:
-        raise ValueError(
-            f"the monopole is {factors[0]:.2g} times the linear one of matter, as no tracer's is: check its units "
-            "and its normalisation"
-        )
+    _check_boost(factors[0])
     if len(factors) == 1 and large.data.observable != "Pmm":
         return []
 

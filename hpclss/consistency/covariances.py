@@ -16,6 +16,8 @@ _GAUSSIAN_S = 25.0  # Mpc/h
 _FEWEST_BINS = 4
 _USUAL_VOLUMES = (3e7, 1e13)  # (Mpc/h)³, from a small box to the mean of a thousand large ones
 _LARGEST_VOLUME = 1e15  # a million boxes of 1 Gpc/h
+_MOST_SCATTER = 3.0
+_FEWEST_DEVIATIONS = 100  # from which a scatter is known well enough, even in the correlated bins of ξ
 _MOST_INFLATION = 5.0
 _NOTABLE_INFLATION = 1.3
 
@@ -169,6 +171,28 @@ def check_match(match: GaussianMatch, data: Measurement, rescaling: float) -> li
         message = f"its variances depart from the Gaussian shape by a factor of {factor:.1f}: is it of these data?"
         return [Caution("covariance_shape", message)]
     return []
+
+
+def check_noise_level(observed: Observed, linear: LinearSpectrum, match: GaussianMatch) -> list[Caution]:
+    """Give a caution if some other shot noise explains the variances far better than that of `match` does."""
+    if match.misfit < 0.25:
+        return []
+    free = match_gaussian(observed, linear, None)
+    if free is None or 2 * free.misfit > match.misfit:
+        return []
+    return [Caution("covariance_shape", "its variances have another shot noise than the data: is it another tracer's?")]
+
+
+def check_scatter(members: Array, covariance: Array) -> None:
+    """Refuse a covariance far smaller than that of the mean of `members`, which have shape (mocks, n)."""
+    if len(members) < 3 or (len(members) - 1) * members.shape[1] < _FEWEST_DEVIATIONS:
+        return
+    ratio = np.median(members.var(axis=0, ddof=1) / len(members) / np.diag(covariance))
+    if ratio > _MOST_SCATTER:
+        raise ValueError(
+            f"the {len(members)} mocks of the data scatter so much that their mean has {ratio:.2g} times this "
+            "variance: is it for a larger volume or for more mocks?"
+        )
 
 
 def _inflation(mocks: int, size: int, parameters: int) -> float:

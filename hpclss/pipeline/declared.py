@@ -17,6 +17,7 @@ from hpclss.formats.matrix import read_covariance
 _SAME_DISTANCE = 1e-3
 _SAME_VOLUME = 0.05
 _SAME_DENSITY = 1.25
+_HIGHEST_DENSITY = 100.0  # (h/Mpc)³, beyond the particles of any box that holds linear scales
 # The differences in ln(1 + z) that give a caution and a refusal. A covariance needs only the data's clustering.
 _REDSHIFT_LIMITS = (0.003, 0.01)
 _COVARIANCE_REDSHIFT_LIMITS = (0.06, 0.17)
@@ -85,6 +86,8 @@ def check_density(
     nbar = tracer.nbar or (data_suite.nbar if data_suite else None)
     if not nbar:
         return []
+    if nbar > _HIGHEST_DENSITY and mean.observable != "Pmm":
+        raise ValueError(f"the tracer's nbar is {nbar:g} (h/Mpc)³: is that the shot noise 1/nbar, or a count?")
     if suite and suite.nbar and not 1 / _SAME_DENSITY <= suite.nbar / nbar <= _SAME_DENSITY:
         raise ValueError(f"it has nbar = {suite.nbar:g}, and the tracer {nbar:g}")
     if not mean.shot_noise > 0 or mean.observable not in ("multipoles", "Pgg"):
@@ -140,13 +143,14 @@ def unscaled_volume(source: CovarianceSource, suite_volume: float | None, needed
     return stated if stated and not source.volume else source.mock_volume * source.scale
 
 
-def check_volume(source: CovarianceSource, effective: float, box: float, count: int) -> list[Caution]:
+def check_volume(source: CovarianceSource, effective: float, box: float, count: int, generated: bool) -> list[Caution]:
     """Refuse a covariance of another box than the data's that is not rescaled.
 
     Args:
         effective: The volume whose covariance `source` gives, after any `scale` and `volume`, (Mpc/h)³.
         box: The volume of one box of the data.
         count: How many boxes the data are the mean of.
+        generated: Whether hpclss makes them. Other boxes may be quieter than their volume, by fixed amplitudes.
     """
     if same_volume(effective, box) or same_volume(effective, count * box):
         return []
@@ -156,4 +160,6 @@ def check_volume(source: CovarianceSource, effective: float, box: float, count: 
     if unscaled and not source.volume and not source.gaussian:
         also = "" if source.suite or source.mock_volume else f", 'mock_volume: {effective * source.scale:.4g}'"
         raise ValueError(f"{message}. To rescale it, give 'volume: {count * box:.4g}'{also} and no 'scale'")
+    if generated and effective > 2 * count * box:
+        raise ValueError(f"{message}, so the errors would be far smaller than the noise")
     return [] if box < effective < count * box else [Caution("volume", message)]

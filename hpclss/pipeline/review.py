@@ -83,6 +83,9 @@ class Review:
         self._check_measurement("data", self.data, observed)
         if self.mocks and self.mocks.known:
             self._check_covariance_mocks(self.mocks, observed)
+        if not self.mocks or self.mocks.known:
+            with self._about("covariance", self._tracer.covariance):
+                covariances.check_scatter(np.array([each.poles.ravel() for each in self.data.members]), self.covariance)
         if calibration and calibration.known:
             self._check_calibration(calibration, observed, calibration_covariance)
         if settings and settings.file:
@@ -144,7 +147,10 @@ class Review:
         with self._about("covariance", source) as cautions:
             declared.check_volume_units(source, self._fitted, boxes)
             if self.volume and self.data.volume:
-                cautions += declared.check_volume(source, self.volume, self.data.volume, self.data.count or 1)
+                count = self.data.count or 1
+                cautions += declared.check_volume(
+                    source, self.volume, self.data.volume, count, self._made_here(self.data)
+                )
             if mock_count:
                 cautions += covariances.check_mock_count(mock_count, self._fitted.poles.size, parameters)
             if not self.mocks and not source.gaussian:
@@ -181,6 +187,7 @@ class Review:
             covariances.check_multipole_variances(self.covariance, self._fitted)
             if match:
                 cautions += covariances.check_match(match, self._fitted, 1 / self.rescaling)
+                cautions += covariances.check_noise_level(unscaled, self._expected.linear, match)
             if match and self.data.volume and self.rescaling == 1:
                 cautions += plausibility.check_implied_volume(match, self.data.volume, self.data.count)
 
