@@ -154,7 +154,8 @@ def check_order(observed: Observed, references: Sequence[LinearSpectrum]) -> lis
         return []
     factors, covariance = fit_amplitudes(large, references[0])
     names = "xi0 and xi2" if observed.data.observable == "xi" else "P0 and P2"
-    if factors[0] < -SIGNIFICANT * np.sqrt(covariance[0, 0]):
+    may_be_negative = observed.data.observable == "Pgm"  # as that of voids is
+    if factors[0] < -SIGNIFICANT * np.sqrt(covariance[0, 0]) and not may_be_negative:
         raise ValueError(f"the monopole is negative on large scales: are {names} swapped, or is its sign wrong?")
     if len(factors) == 1 or observed.data.observable == "xi":
         return []

@@ -40,7 +40,7 @@ def check_layout(covariance: Array, data: Measurement) -> None:
     ln_variances = np.log(np.diag(covariance)).reshape(data.poles.shape)
     if ln_variances.size >= _FEWEST_BINS and np.ptp(ln_variances) < 1e-3:
         raise ValueError("every variance is the same: is it a correlation matrix? Give the covariance")
-    if ln_variances.shape[1] < _FEWEST_BINS:
+    if len(data.scale) < _FEWEST_BINS:
         return
     # A multipole's variance is about 2ℓ + 1 times the monopole's, so interleaved multipoles make a saw.
     curvature = np.diff(ln_variances, 2)

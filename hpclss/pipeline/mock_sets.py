@@ -100,7 +100,7 @@ def _as_measurement(record: Record) -> Measurement:
     """Return a task's result as a measurement."""
     ells = tuple(int(ell) for ell in record["ells"])
     binned = record["bins"], record["scale"], record["poles"], record.get("modes")
-    described = {key: record.get(key) for key in ("mocks", "volume", "z")}
+    described: Record = {key: record.get(key) for key in ("mocks", "volume", "z")}
     return Measurement(record["observable"], ells, *binned, record["shot_noise"], **described)
 
 
