@@ -67,29 +67,29 @@ def inputs(analysis, tmp_path):
 
 
 def test_data_and_covariance_are_cut_alike(inputs):
-    given = inputs(ells=[2], covariance={"file": "covariance.txt", "scale": 3, "mocks": 30})
-    np.testing.assert_allclose(given.data.poles, FITTED[0, 1:])
-    np.testing.assert_allclose(given.covariance, 3 * COVARIANCE[4:, 4:])
-    assert given.covariance_mocks == 30
+    tracer = inputs(ells=[2], covariance={"file": "covariance.txt", "scale": 3, "mocks": 30})
+    np.testing.assert_allclose(tracer.data.poles, FITTED[0, 1:])
+    np.testing.assert_allclose(tracer.covariance, 3 * COVARIANCE[4:, 4:])
+    assert tracer.covariance_mocks == 30
     np.testing.assert_allclose(inputs(covariance={"file": "cut.txt", "range": [0.02, 0.06]}).covariance, COVARIANCE)
 
 
 @pytest.mark.parametrize("suite", ["boxes", "files"])
 def test_any_subset_of_a_suite(inputs, suite):
-    given = inputs(data={"suite": suite, "select": "9-16"}, covariance={"suite": suite, "select": [1, "11-30"]})
-    np.testing.assert_allclose(given.data.poles, FITTED[8:16].mean(axis=0))
-    np.testing.assert_allclose(given.covariance, np.cov(FITTED[[0, *range(10, 30)]].reshape(21, -1).T))
-    assert given.covariance_mocks == 21
+    tracer = inputs(data={"suite": suite, "select": "9-16"}, covariance={"suite": suite, "select": [1, "11-30"]})
+    np.testing.assert_allclose(tracer.data.poles, FITTED[8:16].mean(axis=0))
+    np.testing.assert_allclose(tracer.covariance, np.cov(FITTED[[0, *range(10, 30)]].reshape(21, -1).T))
+    assert tracer.covariance_mocks == 21
 
 
 def test_volumes_rescale_the_covariance_and_that_of_the_calibration(inputs):
-    given = inputs(covariance={"suite": "boxes", "volume": 4e9}, calibration={"suite": "files", "select": "2-11"})
-    np.testing.assert_allclose(given.covariance, COVARIANCE / 4)
-    np.testing.assert_allclose(given.calibration_covariance, COVARIANCE * 8 / 10)
+    tracer = inputs(covariance={"suite": "boxes", "volume": 4e9}, calibration={"suite": "files", "select": "2-11"})
+    np.testing.assert_allclose(tracer.covariance, COVARIANCE / 4)
+    np.testing.assert_allclose(tracer.calibration_covariance, COVARIANCE * 8 / 10)
     mean = {"file": "mock2.txt", "columns": ["k", "P0", "P2"], "bin_width": 0.01, "mocks": 25}
-    given = inputs(covariance={"file": "covariance.txt", "scale": 5, "mock_volume": 1, "volume": 2}, calibration=mean)
-    np.testing.assert_allclose(given.covariance, COVARIANCE * 5 / 2)
-    np.testing.assert_allclose(given.calibration_covariance, COVARIANCE * 5 / 25)
+    tracer = inputs(covariance={"file": "covariance.txt", "scale": 5, "mock_volume": 1, "volume": 2}, calibration=mean)
+    np.testing.assert_allclose(tracer.covariance, COVARIANCE * 5 / 2)
+    np.testing.assert_allclose(tracer.calibration_covariance, COVARIANCE * 5 / 25)
 
 
 @pytest.mark.parametrize(("select", "overlap"), [("1-8", True), (1, True), ("2-30", False)])
@@ -101,9 +101,9 @@ def test_a_gaussian_covariance_of_a_real_space_spectrum(inputs, tmp_path):
     power = 30_000 - 2.5e5 * K  # a line, which the neighbours of a bin give exactly
     np.savetxt(tmp_path / "real.txt", np.c_[K, power])
     data = {"file": "real.txt", "columns": ["k", "Pgg"], "bin_width": 0.01}
-    given = inputs(data=data, nbar=1e-3, covariance={"gaussian": {"volume": 1e9}})
-    modes = 1e9 * 4 * np.pi * given.data.bins.mean(axis=1) ** 2 * 0.01 / (2 * np.pi) ** 3
-    np.testing.assert_allclose(given.covariance, np.diag(2 * (power[2:6] + 1000) ** 2 / modes), rtol=0.05)
+    tracer = inputs(data=data, nbar=1e-3, covariance={"gaussian": {"volume": 1e9}})
+    modes = 1e9 * 4 * np.pi * tracer.data.bins.mean(axis=1) ** 2 * 0.01 / (2 * np.pi) ** 3
+    np.testing.assert_allclose(tracer.covariance, np.diag(2 * (power[2:6] + 1000) ** 2 / modes), rtol=0.05)
 
 
 @pytest.mark.parametrize(
@@ -159,6 +159,6 @@ def test_exported_files_read_back(analysis, inputs, tmp_path):
     export_covariances(analysis(), Workspace(tmp_path / "out"))
     np.testing.assert_array_equal(np.loadtxt(tmp_path / "out/suites/files/P2.txt"), MOCKS[:, 1].T)
     np.testing.assert_allclose(np.loadtxt(tmp_path / "out/tracers/A/covariance.txt"), COVARIANCE)
-    given = inputs(data={"file": "out/suites/files/mean.txt"}, covariance={"file": "out/suites/files/covariance.txt"})
-    np.testing.assert_allclose(given.data.poles, FITTED.mean(axis=0))
-    np.testing.assert_allclose(given.covariance, COVARIANCE)
+    tracer = inputs(data={"file": "out/suites/files/mean.txt"}, covariance={"file": "out/suites/files/covariance.txt"})
+    np.testing.assert_allclose(tracer.data.poles, FITTED.mean(axis=0))
+    np.testing.assert_allclose(tracer.covariance, COVARIANCE)

@@ -190,8 +190,10 @@ def test_results_are_identical_on_any_number_of_ranks(analysis, tmp_path):
 def test_a_suite_of_correlation_functions_gives_its_mean_and_a_gaussian_covariance(analysis, workspace):
     xi = "suites.boxes={catalogues: {files: box*.txt}, box_size: 200, observable: xi, bin_width: 10, s_max: 60}"
     tracer = (f"tracers.A={TRACER}", "tracers.A.range=[20, 60]", "tracers.A.covariance.gaussian.b1=2")
-    given = load_inputs(analysis(xi, *tracer), workspace)["A"]
+    inputs = load_inputs(analysis(xi, *tracer), workspace)["A"]
     direct = [measure_correlation(points(seed), 200, np.linspace(20, 60, 5), (0, 2)).poles for seed in (1, 2, 3)]
-    np.testing.assert_allclose(given.data.poles, np.mean(direct, axis=0), atol=1e-3)
+    np.testing.assert_allclose(inputs.data.poles, np.mean(direct, axis=0), atol=1e-3)
     linear = Cosmology(**analysis().cosmology.fiducial.model_dump()).linear(1)
-    np.testing.assert_allclose(given.covariance, correlation_covariance((0, 2), given.data.bins, linear, 2, 1000, 8e6))
+    np.testing.assert_allclose(
+        inputs.covariance, correlation_covariance((0, 2), inputs.data.bins, linear, 2, 1000, 8e6)
+    )

@@ -9,7 +9,7 @@ _SMALLEST_EIGENVALUE = 1e-12  # of the correlation matrix; below it, rounding de
 
 
 def checked_covariance(matrix: Array) -> Array:
-    """`matrix` made exactly symmetric, if it is a covariance."""
+    """Return `matrix` made exactly symmetric, or raise ValueError if it is not a covariance."""
     if not np.isfinite(matrix).all():
         raise ValueError("the covariance holds NaN or infinity in the fitted bins")
     if np.diag(matrix).min() <= 0:

@@ -15,12 +15,12 @@ _LARGE_SCALES = {"xi": (30.0, 80.0), "Pgm": (0.0, 0.08)}  # where linear theory 
 
 
 def mode_counts(bins: Array, volume: float) -> Array:
-    """N_k = V V_k / (2π)³, which counts both ±k."""
+    """Return N_k = V V_k / (2π)³, which counts both ±k."""
     return volume * shell_volumes(bins) / (2 * np.pi) ** 3
 
 
 def _mode_covariance(ells: Sequence[int], power_ells: Sequence[int], power: Array) -> Array:
-    """2 (2ℓ+1)(2ℓ′+1) ∫₀¹ dμ L_ℓ L_ℓ′ P(k, μ)², from the multipoles of P; shape (ells, ells, k)."""
+    """Return 2 (2ℓ+1)(2ℓ′+1) ∫₀¹ dμ L_ℓ L_ℓ′ P(k, μ)², from the multipoles of P; shape (ells, ells, k)."""
     mu, weights = leggauss(max(ells) + max(power_ells) + 1)  # exact for the integrand's degree
     projections = (2 * np.array(ells)[:, None] + 1) * legendre(ells, mu)
     return np.einsum("m,am,bm,km->abk", weights, projections, projections, (power.T @ legendre(power_ells, mu)) ** 2)
@@ -32,7 +32,7 @@ def diagonal_blocks(blocks: Array) -> Array:
 
 
 def power_covariance(ells: Sequence[int], bins: Array, power_ells: Sequence[int], power: Array, volume: float) -> Array:
-    """The Gaussian covariance of an auto spectrum's multipoles (Chudaykin, Ivanov & Simonović 2021, eqs. 3.3-3.4).
+    """Return the Gaussian covariance of auto multipoles (Chudaykin, Ivanov & Simonović 2021, eqs. 3.3-3.4).
 
     Args:
         ells: The multipoles whose covariance is wanted.
@@ -45,7 +45,7 @@ def power_covariance(ells: Sequence[int], bins: Array, power_ells: Sequence[int]
 
 
 def cross_covariance(bins: Array, galaxies: Array, matter: Array, cross: Array, volume: float) -> Array:
-    """(P_gg P_mm + P_gm²) / N_k, where the auto spectra hold their shot noise.
+    """Return (P_gg P_mm + P_gm²) / N_k, where the auto spectra hold their shot noise.
 
     Eq. 3.3 of Chudaykin, Ivanov & Simonović (2021) is this for P_gm² = P_gg P_mm without shot noise.
     """
@@ -53,13 +53,14 @@ def cross_covariance(bins: Array, galaxies: Array, matter: Array, cross: Array, 
 
 
 def expected_power(measurement: Measurement, shot_noise: float) -> Array:
-    """The multipoles with shot noise, each bin's monopole from the cubic through its four neighbours.
+    """Return the multipoles with shot noise, each bin's monopole from the cubic through its four neighbours.
 
     An error taken from a bin's own value gives low fluctuations more weight, which biases the amplitude by 4/N_k.
     The two bins at each end keep their own values, as do bins too wide to follow the acoustic wiggles.
     """
     total = measurement.poles + shot_noise * (np.array(measurement.ells) == 0)[:, None]
-    k, inner = measurement.k, np.arange(2, len(measurement.k) - 2)
+    k = measurement.k
+    inner = np.arange(2, len(k) - 2)
     neighbours = [inner + offset for offset in (-2, -1, 1, 2)]
     interpolated = sum(
         total[0, node] * np.prod([(k[inner] - k[j]) / (k[node] - k[j]) for j in neighbours if j is not node], axis=0)
@@ -71,12 +72,12 @@ def expected_power(measurement: Measurement, shot_noise: float) -> Array:
 
 
 def kaiser_multipoles(power: Array, b1: float, f: float) -> Array:
-    """P0, P2 and P4 of (b1 + f μ²)² P, shape (3, k)."""
+    """Return P0, P2 and P4 of (b1 + f μ²)² P, shape (3, k)."""
     return np.outer([b1**2 + 2 / 3 * b1 * f + f**2 / 5, 4 / 3 * b1 * f + 4 / 7 * f**2, 8 / 35 * f**2], power)
 
 
 def _hankel(ells: Sequence[int], bins: Array, linear: LinearSpectrum) -> tuple[Array, Array, Array]:
-    """For integrals over k: P_lin, the measure k² dk / 2π², and i^ℓ j_ℓ(ks) averaged over shells (ells, bins, k)."""
+    """Return P_lin, the measure k² dk / 2π², and i^ℓ j_ℓ(ks) averaged over shells, shape (ells, bins, k)."""
     step = 0.5 / bins.max()
     k = np.arange(step / 2, linear.k[-1], step)
     return log_interpolate(linear.k, linear.p, k), k**2 * step / (2 * np.pi**2), shell_bessels(ells, bins, k)
@@ -85,7 +86,7 @@ def _hankel(ells: Sequence[int], bins: Array, linear: LinearSpectrum) -> tuple[A
 def correlation_covariance(
     ells: Sequence[int], bins: Array, linear: LinearSpectrum, b1: float, shot_noise: float, volume: float
 ) -> Array:
-    """The Gaussian covariance of ξ_ℓ in shells `bins`, for the Kaiser spectrum with shot noise.
+    """Return the Gaussian covariance of ξ_ℓ in shells `bins`, for the Kaiser spectrum with shot noise.
 
     It is the Hankel transform of `power_covariance` on both sides. The square of the shot noise, whose integral
     converges slowly, is the Poisson error of the pair counts and is added in closed form.
@@ -101,12 +102,13 @@ def correlation_covariance(
 
 
 def linear_bias(measurement: Measurement, linear: LinearSpectrum) -> float:
-    """The b1 with which linear theory fits the large scales of ξ0 or P_gm."""
+    """Return the b1 with which linear theory fits the large scales of ξ0 or P_gm."""
     lower, upper = _LARGE_SCALES[measurement.observable]
     usable = (measurement.scale > lower) & (measurement.scale < upper) & np.isfinite(measurement.poles[0])
     if measurement.ells[0] != 0 or not usable.any():
         raise ValueError(f"give 'b1': the data have no monopole between {lower:g} and {upper:g} to fit it to")
-    bins, measured = measurement.bins[usable], measurement.poles[0, usable]
+    bins = measurement.bins[usable]
+    measured = measurement.poles[0, usable]
     if measurement.observable == "Pgm":
         b1 = np.average(
             measured / log_interpolate(linear.k, linear.p, measurement.k[usable]), weights=shell_volumes(bins)
@@ -130,7 +132,7 @@ def gaussian_covariance(
     b1: float | None = None,
     kaiser: bool = False,
 ) -> Array:
-    """The Gaussian covariance of the multipoles `ells` of `measurement`, in its bins `rows`.
+    """Return the Gaussian covariance of the multipoles `ells` of `measurement`, in its bins `rows`.
 
     An auto spectrum supplies its own power. P_gm supplies P_gg = b1 P_gm and P_mm = P_gm / b1, and ξ takes Kaiser's.
 
@@ -148,7 +150,8 @@ def gaussian_covariance(
             ells, bins, spectrum, b1 or linear_bias(measurement, spectrum), shot_noise, volume
         )
     if measurement.observable == "Pgm":
-        b1, cross = b1 or linear_bias(measurement, linear()), expected_power(measurement, 0.0)[0, rows]
+        b1 = b1 or linear_bias(measurement, linear())
+        cross = expected_power(measurement, 0.0)[0, rows]
         return cross_covariance(bins, b1 * cross + shot_noise, cross / b1, cross, volume)
     if kaiser:
         spectrum = linear()

@@ -140,7 +140,7 @@ def _plan(name: str, suite: Suite, threads: int) -> MockSet:
 
 
 def _check_independent(analysis: Analysis) -> None:
-    """The likelihood multiplies those of the tracers, so their data may not share their phases."""
+    """Refuse generated data of two tracers that share their phases, since they are fitted as independent."""
     seeded: dict[int, str] = {}
     for name in filter(None, (tracer.data.suite for tracer in analysis.tracers.values())):
         if (generate := analysis.suites[name].generate) and seeded.setdefault(generate.seed, name) != name:
@@ -176,7 +176,8 @@ def plan_suites(analysis: Analysis, threads: int = 1) -> dict[str, MockSet]:
         if source.suite not in sets:
             choices = nearest(source.suite, list(sets)) if sets else "the file has no 'suites'"
             raise InputError(f"{key}.suite: there is no suite '{source.suite}'; {choices}")
-        numbers, count = sets[source.suite].numbers(source), len(sets[source.suite].origins)
+        numbers = sets[source.suite].numbers(source)
+        count = len(sets[source.suite].origins)
         if max(numbers) > count:
             raise InputError(f"{key}.select: there is no mock {max(numbers)}; the suite '{source.suite}' has {count}")
         wanted.setdefault(source.suite, set()).update(numbers)
