@@ -330,7 +330,7 @@ def test_an_exported_covariance_and_mean_remember_their_boxes():
     data = {"file": "out/suites/large/mean.txt"}
     covariance = {"file": "out/suites/small/covariance.txt"}
     refused(["covariance.txt", "volume: 8e+10"], tracer(data=data, covariance=covariance))
-    assert kinds(tracer(data=data, covariance=covariance | {"volume": 8e10, "mock_volume": 1e9})) == ["few_mocks"]
+    assert kinds(tracer(data=data, covariance=covariance | {"volume": 8e10})) == ["few_mocks"]
 
 
 def test_mocks_of_another_tracer():

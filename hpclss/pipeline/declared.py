@@ -158,8 +158,7 @@ def check_volume(source: CovarianceSource, effective: float, box: float, count: 
     message = f"it is for a volume of {effective:.4g} (Mpc/h)³, and the data are {of_data}"
     unscaled = source.scale == 1 or same_volume(source.scale * count, 1)
     if unscaled and not source.volume and not source.gaussian:
-        also = "" if source.suite or source.mock_volume else f", 'mock_volume: {effective * source.scale:.4g}'"
-        raise ValueError(f"{message}. To rescale it, give 'volume: {count * box:.4g}'{also} and no 'scale'")
+        raise ValueError(f"{message}. To rescale it, give 'volume: {count * box:.4g}' and no 'scale'")
     if generated and effective > 2 * count * box:
         raise ValueError(f"{message}, so the errors would be far smaller than the noise")
     return [] if box < effective < count * box else [Caution("volume", message)]
