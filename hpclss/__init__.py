@@ -9,7 +9,10 @@ _HOMES = {
     "InputError": "hpclss.errors",
     "LinearSpectrum": "hpclss.core",
     "Model": "hpclss.theory.model",
-    "load_likelihood": "hpclss.pipeline.stages",
+    "Result": "hpclss.result",
+    "load": "hpclss.api",
+    "load_likelihood": "hpclss.api",
+    "run": "hpclss.api",
     "measure_bispectrum": "hpclss.measure.bispectrum",
     "measure_power": "hpclss.measure.power",
 }

@@ -9,3 +9,7 @@ class Caution:
 
     kind: str
     message: str
+
+
+# The kinds of caution after which a result cannot be trusted, and the command line exits with status 3.
+UNTRUSTWORTHY = ("misfit", "held_by_prior")

@@ -1,7 +1,7 @@
 """The likelihood of a parameter file for Cobaya, on the linear theory of Cobaya's own `classy`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,19 +9,19 @@ import numpy as np
 from cobaya.likelihood import Likelihood
 from scipy.interpolate import CubicSpline
 
+from hpclss.api import with_executor
 from hpclss.config.analysis import Analysis
-from hpclss.config.cosmology import CosmologyParameters
 from hpclss.config.load import load_analysis
 from hpclss.cosmology.boltzmann import K_MAX, wavenumbers
 from hpclss.cosmology.linear import HUBBLE_DISTANCE, LinearTheory
-from hpclss.emulator.exact import ExactModel
+from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.errors import InputError
+from hpclss.names import identifiers, label
+from hpclss.observables.base import Theory
 from hpclss.parameters import Prior, tracer_of
 from hpclss.pipeline.checks import check_analysis
-from hpclss.pipeline.likelihoods import nuisance_likelihood
-from hpclss.pipeline.problems import Problem
-from hpclss.pipeline.stages import load_problem
-from hpclss.report.names import identifiers, label
+from hpclss.pipeline.stages import exact_likelihood_terms
+from hpclss.problem import DERIVED, Problem
 
 _CDM_AND_BARYONS = ("delta_nonu", "delta_nonu")
 
@@ -39,18 +39,6 @@ def _load(file: str | None, overrides: Sequence[str] | None) -> Analysis:
             f"{file}: give 'external' data to Cobaya itself, and drop them here: overrides: ['external={{}}']"
         )
     return analysis
-
-
-def _spectra_alone(problem: Problem) -> ExactModel:
-    """The exact model without its cosmological inputs, which are Cobaya's. Only damping scales remain."""
-    exact = problem.exact
-    own = np.array([bool(tracer_of(name)) for name in exact.names], bool)
-    return replace(
-        exact,
-        priors={name: prior for name, prior in exact.priors.items() if tracer_of(name)},
-        centre=exact.centre[own],
-        parts={name: exact.parts[name] for name in problem.tracers},
-    )
 
 
 def _sampled(problem: Problem) -> dict[str, Prior]:
@@ -118,9 +106,9 @@ class FullShape(Likelihood):
         }
 
     def initialize(self) -> None:
-        self._problem, self._datasets, self._references = load_problem(_load(self.file, self.overrides))
-        self._exact, self._names = _spectra_alone(self._problem), identifiers(_sampled(self._problem))
-        self._made_from: tuple[Any, list[float]] | None = None
+        self._terms = with_executor(None, partial(exact_likelihood_terms, _load(self.file, self.overrides)))
+        self._names = identifiers(_sampled(self._terms.problem))
+        self._made_from: tuple[Any, dict[str, float]] | None = None
 
     def initialize_with_params(self) -> None:
         if lost := [name for name in self._names.values() if name not in self.input_params]:
@@ -129,19 +117,31 @@ class FullShape(Likelihood):
             )
 
     def get_requirements(self) -> dict[str, Any]:
-        spectrum = {"z": [0.0, *self._exact.redshifts], "k_max": K_MAX, "nonlinear": False}
+        spectrum = {"z": [0.0, *self._terms.problem.exact.redshifts], "k_max": K_MAX, "nonlinear": False}
         return {
             "Pk_interpolator": spectrum | {"vars_pairs": [_CDM_AND_BARYONS]},
             "CLASS_background": None,
             "rs_drag": None,
         }
 
-    def logp(self, **given: Any) -> float:
-        values, exact = {name: given[valid] for name, valid in self._names.items()}, self._exact
+    def _nuisance_likelihood(self, inputs: Mapping[str, float]) -> Any:
+        """Return the likelihood of the nuisance parameters at Cobaya's cosmology, and the tracers' own `inputs`."""
+        problem = self._terms.problem
+        linear = _linear_theory(self.provider, problem.exact.cosmology.fiducial, problem.exact.redshifts)
+        theory = Theory(linear, self._terms.references, inputs)
+        terms = {
+            name: observable.terms(theory).reshape(-1, observable.size)
+            for name, observable in problem.exact.observables.items()
+            if name != DERIVED
+        }
+        return problem.nuisance_likelihood(self._terms.data, terms)
+
+    def logp(self, **by_identifier: Any) -> float:
+        values = {name: by_identifier[identifier] for name, identifier in self._names.items()}
+        inputs = {name: value for name, value in values.items() if name in self._terms.problem.exact.names}
         # Cobaya makes one interpolator a cosmology, so a step in the biases alone needs no new loops.
-        inputs = self.provider.get_Pk_interpolator(_CDM_AND_BARYONS, nonlinear=False), [values[n] for n in exact.names]
-        if inputs != self._made_from:
-            theory = _linear_theory(self.provider, exact.base, exact.redshifts)
-            terms = exact.split(exact.vector(np.array(inputs[1]), theory, self._references))
-            self._likelihood, self._made_from = nuisance_likelihood(self._problem, self._datasets, terms), inputs
+        made_from = self.provider.get_Pk_interpolator(_CDM_AND_BARYONS, nonlinear=False), inputs
+        if made_from != self._made_from:
+            self._likelihood = self._nuisance_likelihood(inputs)
+            self._made_from = made_from
         return float(self._likelihood([values[name] for name in self._likelihood.names]))

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from hpclss.errors import InputError
-from hpclss.parallel.job import run_job
+from hpclss.runner.job import run_job
 
 MODE, COUNT = sys.argv[1], 60
 
@@ -50,7 +50,9 @@ def compute(number, rank):
 
 def work():
     from hpclss.parallel import stopping, world
-    from hpclss.pipeline.workspace import Task, open_workspace
+    from hpclss.pipeline.workspace import open_workspace
+
+    from hpclss.runner.tasks import Task
 
     if MODE == "stuck":
         stopping.GRACE = 0.1

@@ -7,12 +7,12 @@ import pytest
 import yaml
 from cobaya.log import LoggedError
 from cobaya.model import get_model
+from hpclss.pipeline.likelihoods import nuisance_likelihood
 from launch import run
 from small_analyses import AMPLITUDE, AWKWARD, FIDUCIAL, tracer, write_analysis
 
 import hpclss
 from hpclss.config.load import load_analysis
-from hpclss.pipeline.likelihoods import nuisance_likelihood
 from hpclss.pipeline.stages import load_problem
 
 

@@ -7,10 +7,10 @@ from scipy.special import eval_legendre
 from test_model import K, toy_spectrum
 
 from hpclss import InputError, LinearSpectrum, Model
-from hpclss.config.fitting import ModelSettings
 from hpclss.parameters import Prior
 from hpclss.theory.basis import Sample
 from hpclss.theory.priors import nuisance_rules
+from hpclss.theory.settings import ModelSettings
 
 # Each reference spectrum's observable, and the power of b1 in the yardstick b1ⁿ P_lin.
 KINDS = {

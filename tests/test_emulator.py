@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
+from hpclss.numerics.chart import AFTER_EPOCHS, extend_rows, make_chart
 
 from hpclss import Cosmology
 from hpclss.emulator.regression import regression_design
 from hpclss.emulator.taylor import taylor_design
-from hpclss.numerics.chart import AFTER_EPOCHS, extend_rows, make_chart
 
 
 def emulate(design, function):

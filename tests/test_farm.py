@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hpclss.store.shelf import open_shelf
 from launch import finish, run, start
 
 from hpclss.errors import InputError
-from hpclss.parallel.walltime import given_seconds
-from hpclss.store.shelf import open_shelf
+from hpclss.runner.walltime import given_seconds
 
 JOB = (sys.executable, Path(__file__).with_name("farm_job.py"))
 

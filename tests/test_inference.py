@@ -5,13 +5,13 @@ import launch
 import numpy as np
 import pytest
 
-from hpclss.config.analysis import SamplerSettings
 from hpclss.inference.chain import Chain, merge
 from hpclss.inference.evidence import importance_evidence
-from hpclss.inference.optimiser import best_fit
-from hpclss.inference.pilot import explore
 from hpclss.inference.samplers import SAMPLERS
-from hpclss.inference.target import Target
+from hpclss.inference.settings import SamplerSettings
+from hpclss.inference.smc import run_smc
+from hpclss.likelihood.optimiser import best_fit
+from hpclss.likelihood.posterior import Posterior
 from hpclss.parameters import Prior
 
 PRIORS = {
@@ -31,7 +31,7 @@ def log_likelihood(x):
     return -(a**2 + (b - 0.3 * a**2) ** 2 + c**2 + d**2) / 2 - 2 * np.log(2 * np.pi)
 
 
-TARGET = Target(log_likelihood, PRIORS)
+TARGET = Posterior(log_likelihood, PRIORS)
 
 
 def run(name, target, pilot, seed, state=None, step=0):
@@ -42,7 +42,7 @@ def run(name, target, pilot, seed, state=None, step=0):
 
 @pytest.fixture(scope="module")
 def pilot():
-    return explore(TARGET, seed=1)
+    return run_smc(TARGET, seed=1)
 
 
 @pytest.mark.parametrize("name", [pytest.param("multinest", marks=pytest.mark.multinest), "emcee"])
@@ -62,8 +62,8 @@ def test_the_pilot_finds_separate_modes():
     def two_peaks(x):
         return np.logaddexp(-np.sum((x - 5) ** 2, axis=-1) / 0.02, -np.sum((x + 5) ** 2, axis=-1) / 0.02)
 
-    target = Target(two_peaks, dict.fromkeys("abc", Prior(uniform=(-10, 10))))
-    shares = [np.mean(target.points(explore(target, seed).z)[:, 0] > 0) for seed in range(6)]
+    target = Posterior(two_peaks, dict.fromkeys("abc", Prior(uniform=(-10, 10))))
+    shares = [np.mean(target.points(run_smc(target, seed).z)[:, 0] > 0) for seed in range(6)]
     assert 0.3 < np.mean(shares) < 0.7
     assert 0 < min(shares) <= max(shares) < 1
 
@@ -79,7 +79,7 @@ def test_multinest_does_not_swallow_a_failing_likelihood(pilot, failure):
         return 1 // 0 if failure is ZeroDivisionError else np.nan
 
     with pytest.raises(failure):
-        run("multinest", Target(failing, PRIORS), pilot, seed=1)
+        run("multinest", Posterior(failing, PRIORS), pilot, seed=1)
 
 
 @pytest.mark.multinest
@@ -87,7 +87,7 @@ def test_multinest_does_not_end_the_process_with_status_zero():
     """It does so by itself when the number of live points changes on a resume."""
     script = """
 from test_inference import *
-pilot = explore(TARGET, 1)
+pilot = run_smc(TARGET, 1)
 state = SAMPLERS["multinest"].advance(TARGET, pilot, SamplerSettings(), 1, None)
 SAMPLERS["multinest"].advance(TARGET, pilot, SamplerSettings(live_points=60), 2, state)
 """
@@ -97,7 +97,7 @@ SAMPLERS["multinest"].advance(TARGET, pilot, SamplerSettings(live_points=60), 2,
 
 
 def test_the_best_fit_respects_bounds_and_gaussian_priors():
-    target = Target(lambda x: log_likelihood(x + np.array([-2, 0, 0, 1])), PRIORS)
+    target = Posterior(lambda x: log_likelihood(x + np.array([-2, 0, 0, 1])), PRIORS)
     best = best_fit(target, np.array([[5.0, 5, 5, 5]]), scales=np.ones(4))
     np.testing.assert_allclose(best, [2, 0, 0.5, 0], atol=1e-4)
 

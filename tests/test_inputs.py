@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 import yaml
+from hpclss.pipeline.published import analysis_key
+from hpclss.pipeline.suites import export_covariances
+from hpclss.pipeline.workspace import Workspace
 
 from hpclss.config.load import load_analysis
 from hpclss.errors import InputError
 from hpclss.pipeline.inputs import check_inputs
 from hpclss.pipeline.measuring import load_inputs
-from hpclss.pipeline.published import analysis_key
-from hpclss.pipeline.suites import export_covariances
-from hpclss.pipeline.workspace import Workspace
 
 SETTINGS = """
 output: out

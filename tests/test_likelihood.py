@@ -2,14 +2,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hpclss.likelihood.dataset import DataSet
 from scipy.stats import multivariate_normal
 
+from hpclss.data import apply_hartlap_percival
+from hpclss.emulator.polynomial import Emulator, monomial_factors
 from hpclss.likelihood.block import Block, marginalisable
-from hpclss.likelihood.dataset import DataSet, apply_hartlap_percival
 from hpclss.likelihood.gaussian import Likelihood
-from hpclss.likelihood.theory_error import smooth_curve, smooth_residual, two_loop_scale, with_theory_error
-from hpclss.numerics.surface import Surface, monomial_factors
 from hpclss.parameters import Prior
+from hpclss.theory_error.covariance import smooth_curve, smooth_residual, two_loop_scale, with_theory_error
 
 SHARED = {"h": Prior(uniform=(0, 1)), "A": Prior(normal=(1, 1))}
 
@@ -25,7 +26,7 @@ def random_block(random, tracer, size, linear):
     monomials = ((), ("b1",), ("b1", "b1"), *((name,) for name in linear), *(("b1", name) for name in linear[:1]))
     factors = monomial_factors(2, 2)
     coefficients = random.normal(size=(len(factors), len(monomials), 7)) @ random.normal(size=(7, size))
-    terms = Surface(random.normal(size=2), random.normal(size=(2, 2)), factors, coefficients)
+    terms = Emulator(random.normal(size=2), random.normal(size=(2, 2)), factors, coefficients)
     priors = {"b1": Prior(normal=(2, 1))} | {
         name: Prior(normal=(random.normal(), random.uniform(0.5, 2))) for name in linear
     }

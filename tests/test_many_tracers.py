@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from hpclss.config.analysis import SamplerSettings
 from hpclss.inference.chain import Chain
 from hpclss.inference.evidence import importance_evidence
-from hpclss.inference.pilot import explore
 from hpclss.inference.samplers import multinest
-from hpclss.inference.target import Structure, Target
+from hpclss.inference.settings import SamplerSettings
+from hpclss.inference.smc import run_smc
+from hpclss.likelihood.posterior import BlockStructure, Posterior
 from hpclss.parameters import Prior
 
 TRACERS = 12
@@ -25,7 +25,7 @@ def shares(x):
     return np.hstack([-((u - 1) ** 2 / 0.25 + (v - u) ** 2) / 2 - np.log(np.pi), own])
 
 
-TARGET = Target(lambda x: shares(x).sum(axis=1), PRIORS, Structure(shares, OWNERS, lambda x: np.zeros(len(x))))
+TARGET = Posterior(lambda x: shares(x).sum(axis=1), PRIORS, BlockStructure(shares, OWNERS, lambda x: np.zeros(len(x))))
 LOG_EVIDENCE = -len(PRIORS) * np.log(40)
 
 
@@ -43,7 +43,7 @@ def check_posterior(chain, allowed):
 
 @pytest.fixture(scope="module")
 def pilot():
-    return explore(TARGET, seed=1)
+    return run_smc(TARGET, seed=1)
 
 
 def test_the_pilot_weighs_every_tracers_modes(pilot):

@@ -10,11 +10,11 @@ import yaml
 from typer.testing import CliRunner
 
 from hpclss.cli import app
-from hpclss.config.cosmology import CosmologyParameters
 from hpclss.config.load import load_analysis
 from hpclss.consistency.linear import distances, power_at, rough_spectrum, templates
 from hpclss.core import Measurement
 from hpclss.cosmology import solve_once
+from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.covariance.gaussian import correlation_covariance, kaiser_multipoles, power_covariance
 from hpclss.errors import InputError
 from hpclss.pipeline.checks import check_analysis

@@ -13,18 +13,19 @@ import anesthetic
 import getdist
 import numpy as np
 import pytest
+from hpclss.report.findings import findings
+from hpclss.report.names import identifiers, label, latex_text
+from hpclss.report.run import read_run
 from launch import HPCLSS, run
 from matplotlib.mathtext import MathTextParser
 from small_analyses import AMPLITUDE, AWKWARD, tracer, write_analysis
 
 from hpclss.config.load import load_analysis
-from hpclss.pipeline.published import read_summary, set_aside
+from hpclss.pipeline.outputs import set_aside
 from hpclss.pipeline.stages import run_fit
 from hpclss.report import data_figures, posterior_figures
-from hpclss.report.findings import findings
-from hpclss.report.names import identifiers, label, latex_text
 from hpclss.report.page import draw_figures, report_files
-from hpclss.report.run import read_run
+from hpclss.result import read_summary
 
 S8 = {"lensing": {"quantities": ["S8"], "mean": [0.8], "sigma": [0.03]}}
 

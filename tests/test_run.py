@@ -11,7 +11,7 @@ import pytest
 from launch import HPCLSS, finish, run, start
 
 import hpclss
-from hpclss.store.lock import take_lock
+from hpclss.runner.lock import take_lock
 from hpclss.theory.geometry import in_bins
 
 FIDUCIAL = {"h": 0.68, "omega_b": 0.022, "omega_cdm": 0.12, "ln10As": 3.0, "n_s": 0.96}

@@ -8,16 +8,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hpclss.pipeline.workspace import Workspace
 from launch import run
 
-from hpclss.config.analysis import SamplerSettings
 from hpclss.errors import StopRequested
-from hpclss.inference.pilot import explore, outgrew
 from hpclss.inference.samplers import SAMPLERS, multinest
-from hpclss.inference.target import Target
+from hpclss.inference.settings import SamplerSettings
+from hpclss.inference.smc import outgrew, run_smc
+from hpclss.likelihood.posterior import Posterior
 from hpclss.parameters import Prior
 from hpclss.pipeline import sampling
-from hpclss.pipeline.workspace import Workspace
 
 SETTINGS = SamplerSettings(name="multinest", live_points=100, runs=1)
 LOG_EVIDENCE = 3 * np.log(2 * np.pi / 200**2)
@@ -27,12 +27,12 @@ def gaussian(x):
     return -(x * x).sum(axis=-1) / 2
 
 
-TARGET = Target(gaussian, dict.fromkeys("abcdef", Prior(uniform=(-100, 100))))
+TARGET = Posterior(gaussian, dict.fromkeys("abcdef", Prior(uniform=(-100, 100))))
 
 
 @pytest.fixture(scope="module")
 def pilot():
-    return explore(TARGET, seed=1)
+    return run_smc(TARGET, seed=1)
 
 
 def sample(folder, pilot, settings=SETTINGS, target=TARGET, key="key"):
@@ -110,7 +110,7 @@ def test_long_paths_and_three_digit_exponents_do_no_harm(tmp_path, monkeypatch, 
 CTRL_C = """
 import os, signal, threading, time
 from test_sampling import *
-pilot, calls, start = explore(TARGET, 1), [], threading.Thread.start
+pilot, calls, start = run_smc(TARGET, 1), [], threading.Thread.start
 threading.Thread.start = lambda thread: start(thread) or time.sleep(float(sys.argv[1]))
 seen = threading.Event()
 signal.signal(signal.SIGINT, lambda *arguments: seen.set() or signal.default_int_handler(*arguments))
@@ -143,7 +143,7 @@ def test_files_that_multinest_could_not_write_do_not_pass_for_convergence():
     script = f"""
 import resource
 from test_sampling import *
-pilot = explore(TARGET, 1)
+pilot = run_smc(TARGET, 1)
 multinest.advance(TARGET, pilot, SETTINGS, 1, None)
 resource.setrlimit({resource.RLIMIT_FSIZE}, (20_000, 20_000))
 multinest.advance(TARGET, pilot, SETTINGS, 1, None)
@@ -161,7 +161,7 @@ with open_workspace(Path(sys.argv[1])) as workspace:
     rows = []
     target = replace(TARGET, likelihood=lambda x: rows.append(len(x)) or gaussian(x))
     for _ in range(2):  # the second finds it stored
-        found = sampling.compute_together(workspace, "pilot", "key", target, lambda shared: vars(explore(shared, 1)))
+        found = sampling.compute_together(workspace, "pilot", "key", target, lambda shared: vars(run_smc(shared, 1)))
     np.savez(Path(sys.argv[1], f"{os.getpid()}.npz"), z=found["z"], rows=sum(rows))
 """
 
@@ -170,14 +170,14 @@ def test_ranks_share_the_pilot_and_get_the_same_bits(tmp_path):
     result = run(sys.executable, "-c", SHARED, tmp_path, ranks=2, cwd=Path(__file__).parent)
     assert result.returncode == 0, result.stderr
     rows, (first, second) = [], map(np.load, tmp_path.glob("*.npz"))
-    alone = explore(replace(TARGET, likelihood=lambda x: rows.append(len(x)) or gaussian(x)), seed=1)
+    alone = run_smc(replace(TARGET, likelihood=lambda x: rows.append(len(x)) or gaussian(x)), seed=1)
     np.testing.assert_array_equal([first["z"], second["z"]], [alone.z] * 2)
     assert first["rows"] + second["rows"] == sum(rows)
     assert 0.4 < first["rows"] / sum(rows) < 0.6
 
 
 def test_a_chain_outgrows_a_pilot_that_is_narrow_or_off_centre(pilot):
-    chain = explore(TARGET, seed=2)
+    chain = run_smc(TARGET, seed=2)
     assert not outgrew(TARGET, chain, pilot)
     assert outgrew(TARGET, chain, replace(pilot, z=pilot.z * [1, 1, 0.7, 1, 1, 1]))
     assert outgrew(TARGET, chain, replace(pilot, z=pilot.z + pilot.z.std() * np.eye(6)[4]))

@@ -58,13 +58,13 @@ def read(path):
         "inference/samplers",
         "emcee",
         """
-from hpclss.inference.pilot import explore
+from hpclss.inference.smc import run_smc
 
 def why_missing():
     return None
 
 def advance(target, pilot, settings, seed, state):
-    return explore(target, seed)
+    return run_smc(target, seed)
 """,
     ),
 }

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import h5py
 import numpy as np
 import pytest
+from hpclss.pipeline.accuracy import _test_points
 from scipy.stats import gamma, norm
 from test_cosmology import PLANCK
 from test_model import GALAXY, K, linear_of, toy_spectrum
@@ -12,13 +13,12 @@ from test_model import GALAXY, K, linear_of, toy_spectrum
 from hpclss import Cosmology, LinearSpectrum, Model
 from hpclss.config.load import load_analysis
 from hpclss.emulator.exact import ExactModel
+from hpclss.emulator.polynomial import Emulator
 from hpclss.inference.evidence import importance_evidence
-from hpclss.inference.pilot import explore
 from hpclss.inference.region import confined
-from hpclss.likelihood.mixture import fit_mixture
-from hpclss.numerics.surface import Surface
+from hpclss.inference.smc import run_smc
+from hpclss.numerics.mixture import fit_mixture
 from hpclss.parameters import Prior
-from hpclss.pipeline.accuracy import _test_points
 from hpclss.pipeline.external import read_external
 from hpclss.theory.quantities import today
 from hpclss.theory.shapefit import compress, tilt
@@ -102,10 +102,10 @@ def test_a_mixture_follows_a_skewed_density():
 
 def test_the_cut_on_dark_energy_leaves_the_prior_normalised():
     priors = {"w0": Prior(uniform=(-2, 0)), "wa": Prior(uniform=(-1, 3))}
-    everywhere = Surface(np.zeros(2), np.eye(2) / 100, np.zeros(0), np.zeros(0))
+    everywhere = Emulator(np.zeros(2), np.eye(2) / 100, np.zeros(0), np.zeros(0))
     flat = SimpleNamespace(priors=priors, owners=np.zeros(2, int), shares=lambda x: 0 * x[:, :1])
     target = confined(flat, FIDUCIAL, everywhere)
-    chain = explore(target, seed=1)
+    chain = run_smc(target, seed=1)
     assert target.points(chain.z).sum(axis=1).max() < 0
     exact = ExactModel(FIDUCIAL, priors, np.array([-1.0, 0.0]), {}, (0.5,))
     against_the_cut = target.points(chain.z)[np.argsort(target.points(chain.z).sum(axis=1))[-600:]]

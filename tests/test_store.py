@@ -5,16 +5,16 @@ import time
 
 import numpy as np
 import pytest
+from hpclss.store.shelf import add_to_shelf, open_shelf
 from launch import finish, start
 
-from hpclss.store.checkpoints import latest_checkpoint, save_checkpoint
-from hpclss.store.files import read_record
-from hpclss.store.lock import is_locked, take_lock
-from hpclss.store.shelf import add_to_shelf, open_shelf
+from hpclss.runner.checkpoints import latest_checkpoint, save_checkpoint
+from hpclss.runner.lock import is_locked, take_lock
+from hpclss.storage import read_record
 
 REWRITE_FOR_EVER = """
 import itertools, pathlib, numpy as np
-from hpclss.store.files import to_hdf5, write_atomically
+from hpclss.storage import to_hdf5, write_atomically
 for number in itertools.count():
     write_atomically(pathlib.Path("file.h5"), to_hdf5({"number": number, "values": np.full(100_000, number)}))
 """

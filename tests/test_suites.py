@@ -7,6 +7,8 @@ import sys
 
 import numpy as np
 import pytest
+from hpclss.pipeline.suites import export_covariances, export_measurements
+from hpclss.pipeline.workspace import Workspace
 
 from hpclss import measure_power
 from hpclss.config.load import load_analysis
@@ -17,8 +19,6 @@ from hpclss.measure.correlation import measure_correlation
 from hpclss.pipeline.inputs import check_inputs
 from hpclss.pipeline.measuring import load_inputs
 from hpclss.pipeline.mock_sets import plan_suites, tasks_of
-from hpclss.pipeline.suites import export_covariances, export_measurements
-from hpclss.pipeline.workspace import Workspace
 
 SETTINGS = """
 output: out

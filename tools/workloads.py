@@ -9,7 +9,7 @@ import time
 
 import numpy as np
 
-from hpclss.parallel.job import STOPPED
+from hpclss.runner.job import STOPPED
 
 ONE_CORE_A_RANK = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 FIDUCIAL = {"h": 0.6736, "omega_b": 0.02237, "omega_cdm": 0.12, "ln10As": 3.0364, "n_s": 0.9649, "m_nu": 0.06}

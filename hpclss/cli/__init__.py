@@ -4,14 +4,19 @@ import os
 import sys
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hpclss.parallel.job import run_job
+from hpclss.runner.job import exit_status, run_job
+from hpclss.runner.launcher import launched_as
+
+if TYPE_CHECKING:
+    from hpclss.runner.tasks import Executor
 
 app = typer.Typer(
-    help="Full-shape galaxy clustering under MPI. Exit status: 0 finished, 2 bad input, 75 stopped with work left.",
+    help="Full-shape galaxy clustering under MPI. Exit status: 0 finished, 2 bad input, 3 finished but not to be "
+    "trusted, 75 stopped with work left.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -31,20 +36,32 @@ TimeLimit = Annotated[
 def _on_all_ranks(
     command: str, file: Path, output: Path | None, overrides: list[str] | None, time_limit: str | None, *more: object
 ) -> None:
-    """Call one of `commands` with the checked parameter file and any `more` arguments, on every rank."""
+    """Start MPI, and call one of `commands` with the checked parameter file, the ranks, and any `more` arguments."""
+
+    def work(executor: "Executor") -> int | None:
+        from hpclss.cli import commands
+        from hpclss.config.load import load_analysis
+        from hpclss.pipeline.outputs import output_of
+
+        analysis = load_analysis(file, overrides or (), output)
+        output_of(analysis)
+        return getattr(commands, command)(analysis, executor, *more)
+
+    run_job(work, time_limit)
+
+
+def _without_mpi(command: str, file: Path, output: Path | None, overrides: list[str] | None) -> None:
+    """Call one of `commands` that a login node must be able to run. Under a launcher, only rank 0 does."""
+    rank, ranks = launched_as()
 
     def work() -> None:
         from hpclss.cli import commands
         from hpclss.config.load import load_analysis
-        from hpclss.errors import InputError
-        from hpclss.parallel.world import on_root
 
-        analysis = on_root(lambda: load_analysis(file, overrides or (), output))
-        if analysis.output is None:
-            raise InputError(f"{file}: output: this key is required, unless --output is given")
-        getattr(commands, command)(analysis, *more)
+        getattr(commands, command)(load_analysis(file, overrides or (), output), ranks)
 
-    run_job(work, time_limit)
+    if rank == 0:
+        raise typer.Exit(exit_status(work))
 
 
 def _add_stage(name: str, description: str) -> None:
@@ -86,7 +103,7 @@ def scan(
     overrides: Overrides = None,
     time_limit: TimeLimit = None,
 ) -> None:
-    """Fit once for each value of a setting, through the farm; tabulate and plot the results."""
+    """Fit once for each value of a setting; tabulate and plot the results."""
     if mistyped := [value for value in (setting, *values) if value.startswith("--")]:  # negative numbers are values
         raise typer.BadParameter(f"no such option: {mistyped[0]}")
     _on_all_ranks("scan", file, output, overrides, time_limit, file, overrides or (), setting, values)
@@ -101,13 +118,13 @@ def stability(file: File, output: Output = None, overrides: Overrides = None, ti
 @app.command()
 def check(file: File, output: Output = None, overrides: Overrides = None) -> None:
     """Validate the inputs, and print the plan with its task counts and memory."""
-    _on_all_ranks("check", file, output, overrides, None)
+    _without_mpi("check", file, output, overrides)
 
 
 @app.command()
 def status(file: File, output: Output = None, overrides: Overrides = None) -> None:
     """Say what is done, running, stale or left."""
-    _on_all_ranks("status", file, output, overrides, None)
+    _without_mpi("status", file, output, overrides)
 
 
 @app.command()
@@ -116,8 +133,8 @@ def compare(
 ) -> None:
     """Compare the parameters of two finished runs, in standard deviations."""
     from hpclss.errors import InputError
-    from hpclss.pipeline.published import read_summary
-    from hpclss.pipeline.tables import comparison_table
+    from hpclss.report.tables import comparison_table
+    from hpclss.result import read_summary
 
     try:
         print(comparison_table(read_summary(first), read_summary(second)))

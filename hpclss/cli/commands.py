@@ -1,122 +1,131 @@
-"""What each command does, on every rank. A command imports the model or Matplotlib only if it comes to need them."""
+"""What each command does. A command imports the model or Matplotlib only if it comes to need them."""
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from hpclss import api
 from hpclss.config.analysis import Analysis
 from hpclss.core import Record
 from hpclss.errors import InputError
-from hpclss.parallel.progress import say
-from hpclss.parallel.world import SIZE, on_root
-from hpclss.pipeline.published import CHAINS, POSTERIOR, REPORT, read_summary
-from hpclss.pipeline.status import fit_unless_current, stage_states
-from hpclss.pipeline.workspace import open_workspace
-from hpclss.report import folders
-from hpclss.report.run import Run, read_run
-
-_MOST_PAINTERS = 8  # ranks that draw the report's figures
-
-
-def _read_runs(outputs: Sequence[Path]) -> list[Run]:
-    """Finished runs, each named by as much of its path as tells it from the others."""
-    shared = os.path.commonpath([output.resolve().parent for output in outputs])
-    return [read_run(os.path.relpath(o.resolve(), shared), read_summary(o), o / POSTERIOR) for o in outputs]
+from hpclss.pipeline.outputs import output_of
+from hpclss.pipeline.released import load_result
+from hpclss.pipeline.status import stage_states
+from hpclss.report import folders, tables
+from hpclss.result import Result
+from hpclss.runner.job import FINISHED, UNTRUSTED
+from hpclss.runner.progress import say
+from hpclss.runner.tasks import Executor
 
 
-def _write_report(output: Path, overlays: Sequence[Path] = ()) -> None:
-    with open_workspace(output) as workspace:
-        run, *others = on_root(lambda: _read_runs([output, *overlays]))
-        painters = min(workspace.ranks, _MOST_PAINTERS)
-
-        def draw(rank: int) -> Record:
-            if rank >= painters:
-                return {}
-            from hpclss.report.page import draw_figures
-
-            return draw_figures(run, others, slice(rank, None, painters))
-
-        drawn = {stem: files for share in workspace.each(draw) for stem, files in share.items()}
-        on_root(lambda: folders.write_chains(output / CHAINS, run))
-        on_root(lambda: folders.write_report(output / REPORT, run, others, drawn))
-    say(f"\nThe report is {output / REPORT / folders.PAGE}, and the chains are in {output / CHAINS}")
+def _fit_and_show(analysis: Analysis, executor: Executor) -> Result:
+    result = api.fit(analysis, executor)
+    say(f"\n{tables.describe(result)}")
+    return result
 
 
-def _plot_scan(results: Record) -> None:
-    say(f"\nThe plot is {on_root(lambda: folders.write_scan_plot(Path(results['folder']) / 'scan', results))}")
+def _conclude(result: Result) -> int:
+    """Print the cautions, which come last of all, and return the exit status."""
+    if result.cautions:
+        say(f"\n{tables.caution_lines(result.cautions)}")
+    return FINISHED if result.trusted else UNTRUSTED
 
 
-def run(analysis: Analysis) -> None:
+def _show_scan(scan: Record) -> None:
+    say(f"\n{tables.describe_scan(scan)}")
+    say(f"\nThe plot is {folders.write_scan_plot(Path(scan['folder']) / 'scan', scan)}")
+
+
+def run(analysis: Analysis, executor: Executor) -> int:
     if analysis.only_measures:
-        return covariance(analysis)
-    fit(analysis)
-    output = analysis.output
-    if not on_root(lambda: all(folders.is_current(output / name, read_summary(output)) for name in (REPORT, CHAINS))):
-        _write_report(output)
+        covariance(analysis, executor)
+        return FINISHED
+    result = _fit_and_show(analysis, executor)
+    if not api.has_current_report(analysis, result):
+        api.report(analysis, result, executor)
+    return _conclude(result)
 
 
-def measure(analysis: Analysis) -> None:
+def fit(analysis: Analysis, executor: Executor) -> int:
+    return _conclude(_fit_and_show(analysis, executor))
+
+
+def measure(analysis: Analysis, executor: Executor, with_covariances: bool = False) -> None:
+    executor.preload("hpclss.pipeline.boxes")
     from hpclss.pipeline.stages import run_measure
 
-    run_measure(analysis)
+    run_measure(analysis, executor, with_covariances)
 
 
 mocks = measure  # no catalogue is kept, so making one is measuring it
-fit = fit_unless_current
 
 
-def covariance(analysis: Analysis) -> None:
-    from hpclss.pipeline.stages import run_covariance
-
-    run_covariance(analysis)
+def covariance(analysis: Analysis, executor: Executor) -> None:
+    measure(analysis, executor, with_covariances=True)
 
 
-def grid(analysis: Analysis) -> None:
+def grid(analysis: Analysis, executor: Executor) -> None:
+    executor.preload(api.FIT_MODULE)
     from hpclss.pipeline.stages import run_grid
 
-    run_grid(analysis)
+    run_grid(analysis, executor)
 
 
-def calibrate(analysis: Analysis) -> None:
+def calibrate(analysis: Analysis, executor: Executor) -> None:
+    executor.preload(api.FIT_MODULE)
     from hpclss.pipeline.stages import run_calibrate
 
-    errors = run_calibrate(analysis)
-    say(f"\nThe plot is {on_root(lambda: folders.write_calibration_plot(analysis.output / 'theory_error', errors))}")
+    errors = run_calibrate(analysis, executor)
+    for name, error in errors.items():
+        say(f"\n{name}: k_fid = {error['k_fid']:g}\n{tables.calibration_table(error)}")
+    say(f"\nThe plot is {folders.write_calibration_plot(output_of(analysis) / 'theory_error', errors)}")
 
 
-def convert(analysis: Analysis) -> None:
+def convert(analysis: Analysis, executor: Executor) -> int:
     """The ShapeFit fits do not depend on what varies, so stored ones are used again."""
     if not analysis.cosmology.vary or (analysis.tracers and analysis.method != "shapefit"):
         raise InputError("convert needs parameters in cosmology.vary, and 'method: shapefit' or only 'external' data")
-    fit(analysis)
+    return fit(analysis, executor)
 
 
-def report(analysis: Analysis, overlays: Sequence[Path]) -> None:
-    if analysis.output.resolve() in map(Path.resolve, overlays):
+def report(analysis: Analysis, executor: Executor, overlays: Sequence[Path]) -> int:
+    """Each run is named by as much of its path as tells it from the others."""
+    output = output_of(analysis).resolve()
+    if output in map(Path.resolve, overlays):
         raise InputError(f"--overlay: {analysis.output} is this run's own folder; its earlier results go to previous/N")
-    if overlays:
-        on_root(lambda: len(_read_runs(overlays)))  # refuse a wrong folder before any fitting
-    fit(analysis)
-    _write_report(analysis.output, overlays)
+    shared = os.path.commonpath([folder.resolve().parent for folder in (output, *overlays)])
+    others = [load_result(folder, os.path.relpath(folder.resolve(), shared)) for folder in overlays]
+    result = replace(_fit_and_show(analysis, executor), name=os.path.relpath(output, shared))
+    api.report(analysis, result, executor, others)
+    return _conclude(result)
 
 
-def scan(analysis: Analysis, file: Path, overrides: Sequence[str], setting: str, values: Sequence[str]) -> None:
+def scan(
+    analysis: Analysis, executor: Executor, file: Path, overrides: Sequence[str], setting: str, values: Sequence[str]
+) -> None:
+    executor.preload("hpclss.pipeline.scan")
     from hpclss.pipeline.scan import run_scan
 
-    _plot_scan(run_scan(file, overrides, analysis, setting, values))
+    _show_scan(run_scan(file, overrides, analysis, executor, setting, values))
 
 
-def stability(analysis: Analysis, file: Path, overrides: Sequence[str]) -> None:
-    from hpclss.pipeline.stability import run_stability
+def stability(analysis: Analysis, executor: Executor, file: Path, overrides: Sequence[str]) -> None:
+    executor.preload("hpclss.pipeline.scan")
+    from hpclss.pipeline.stability import check_stability, run_stability
 
-    _plot_scan(run_stability(file, overrides, analysis))
+    check_stability(analysis)
+    _show_scan(run_stability(file, overrides, analysis, executor, _fit_and_show(analysis, executor)))
 
 
-def check(analysis: Analysis) -> None:
+def check(analysis: Analysis, ranks: int) -> None:
     from hpclss.pipeline.plan import plan
 
-    say(on_root(lambda: plan(analysis, SIZE)))
+    stages, cautions = plan(analysis, ranks)
+    say(f"The settings and inputs are valid.\n{tables.stage_lines(stages)}")
+    if cautions:
+        say(f"\n{tables.caution_lines(cautions)}")
 
 
-def status(analysis: Analysis) -> None:
-    say("\n".join(f"{stage:<11}{state}" for stage, state in stage_states(analysis).items()))
+def status(analysis: Analysis, _ranks: int) -> None:
+    say(tables.stage_lines(stage_states(analysis)))

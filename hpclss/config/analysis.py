@@ -5,19 +5,17 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, field_validator, model_validator
 
-from hpclss.config.cosmology import CosmologyParameters, CosmologySettings
-from hpclss.config.fitting import (
-    External,
-    GridSettings,
-    ModelSettings,
-    PriorOrValue,
-    ShapeFitSettings,
-    TheoryErrorSettings,
-)
+from hpclss.config.cosmology import CosmologySettings
+from hpclss.config.fitting import External, ShapeFitSettings, TheoryErrorSettings
 from hpclss.config.inputs import CovarianceSource, DataSource, WindowSource
 from hpclss.config.paths import expand_variables
 from hpclss.config.suites import Suite
+from hpclss.cosmology.parameters import CosmologyParameters
+from hpclss.emulator.settings import GridSettings
+from hpclss.inference.settings import SamplerSettings
+from hpclss.parameters import PriorOrValue
 from hpclss.schema import Section
+from hpclss.theory.settings import ModelSettings
 
 MOST_TRACERS = 64
 
@@ -59,21 +57,6 @@ class Tracer(Section):
         if self.range[0] >= self.range[1]:
             raise ValueError(f"range: the lower end {self.range[0]} must be below the upper end {self.range[1]}")
         return self
-
-
-class SamplerSettings(Section):
-    """How the posterior is sampled."""
-
-    name: str | None = None
-    """multinest or emcee. Left out: MultiNest where its library loads, and emcee elsewhere."""
-    seed: int = Field(default=1, ge=0)
-    """Seeds every random number of the fit."""
-    runs: int | None = Field(default=None, ge=1, le=4096)
-    """Independent runs, which are merged. Left out: one a rank, from 4 to 64."""
-    live_points: int = Field(default=400, ge=50, le=20_000)
-    """MultiNest's live points in each run."""
-    efficiency: float = Field(default=0.05, gt=0, le=1)
-    """MultiNest's sampling efficiency. Higher values bias the evidence."""
 
 
 class Analysis(Section):

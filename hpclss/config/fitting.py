@@ -3,57 +3,19 @@
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import BeforeValidator, Discriminator, Field, PositiveFloat, Tag, field_validator, model_validator
+from pydantic import Discriminator, Field, PositiveFloat, Tag, field_validator, model_validator
 
-from hpclss.config.cosmology import CosmologyParameters
 from hpclss.config.paths import InputPath, PathOrArray
+from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.errors import check_choice
 from hpclss.parameters import Prior
 from hpclss.schema import Section
+from hpclss.theory.settings import SHAPEFIT_PRIORS
 
-PriorOrValue = Annotated[
-    Annotated[Prior, Tag("prior")] | Annotated[float, Tag("value")],
-    Discriminator(lambda given: "prior" if isinstance(given, dict | Prior) else "value"),
-]
 _MatrixOrItsFile = Annotated[
     Annotated[tuple[tuple[float, ...], ...], Tag("rows")] | Annotated[PathOrArray, Tag("value")],
     Discriminator(lambda value: "rows" if isinstance(value, list | tuple) else "value"),
 ]
-SHAPEFIT_PRIORS = {
-    "alpha_par": Prior(uniform=(0.9, 1.1)),
-    "alpha_perp": Prior(uniform=(0.9, 1.1)),
-    "fsigma8": Prior(uniform=(0, 1)),
-    "m": Prior(uniform=(-0.4, 0.4)),
-}
-
-
-class ModelSettings(Section):
-    """The one-loop model and the priors on its nuisance parameters."""
-
-    basis: str = "westcoast"
-    """The bias basis: westcoast or eastcoast."""
-    resummation: Annotated[str | None, BeforeValidator(lambda name: None if name in ("none", "None") else name)] = (
-        "auto"
-    )
-    """lagrangian, wiggle, or null for none. `auto` is lagrangian for westcoast and wiggle for eastcoast."""
-    priors: str | None = None
-    """A set of priors on the nuisance parameters. Left out: boss_maxf for westcoast, galaxies for eastcoast."""
-    nuisance: dict[str, PriorOrValue] = Field(default_factory=dict)
-    """A prior or a fixed value for any nuisance parameter, in place of the set's."""
-    km: float = Field(default=0.7, ge=1e-3, le=1e3)
-    """The scale k_M of c_ct and of the stochastic terms, h/Mpc."""
-    kr: float = Field(default=0.7, ge=1e-3, le=1e3)
-    """The scale k_r of c_r1 and c_r2, h/Mpc."""
-    marginalise: bool = True
-    """Integrate the linear parameters out analytically. false samples them."""
-    jeffreys: bool = False
-    """Multiply the linear parameters' priors by a Jeffreys prior, which cancels the marginalisation's determinant."""
-
-    @model_validator(mode="after")
-    def _jeffreys_needs_marginalising(self) -> Self:
-        if self.jeffreys and not self.marginalise:
-            raise ValueError("'jeffreys' is a prior on the marginalised parameters, so it needs 'marginalise: true'")
-        return self
 
 
 class ShapeFitSettings(Section):
@@ -129,13 +91,3 @@ class TheoryErrorSettings(Section):
 
     def k_fid_of(self, tracer: str) -> float | None:
         return self.k_fid.get(tracer) if isinstance(self.k_fid, dict) else self.k_fid
-
-
-class GridSettings(Section):
-    """The exact models from which the emulator is made."""
-
-    design: Literal["auto", "full", "none"] = "auto"
-    """`auto` computes only the points needed. `full` computes 9 a parameter and their third-order Taylor series.
-    `none` samples the exact model, and uses an emulator only to aim the sampler and to summarise its samples."""
-    steps: dict[str, PositiveFloat] = Field(default_factory=dict)
-    """Steps of the full grid by parameter, in place of those of Lai et al. (2024)."""

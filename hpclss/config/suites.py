@@ -4,10 +4,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, model_validator
 
-from hpclss.config.cosmology import CosmologyParameters
 from hpclss.config.inputs import MOST_MOCKS, Multipoles, check_one_kind
 from hpclss.config.paths import InputPath, PathOrArray
 from hpclss.core import Statistic
+from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.formats.arrays import InputArray
 from hpclss.formats.catalogues.layout import CatalogueLayout
 from hpclss.formats.layout import Layout, describe_one_measurement

@@ -9,7 +9,7 @@ from hpclss.consistency.amplitudes import Observed, fit_amplitudes
 from hpclss.consistency.linear import bias_from_monopole, power_at
 from hpclss.core import Array, LinearSpectrum, Measurement
 from hpclss.covariance.gaussian import correlation_covariance, cross_covariance, kaiser_multipoles, power_covariance
-from hpclss.likelihood.dataset import hartlap_factor, percival_factor
+from hpclss.data import hartlap_factor, percival_factor
 
 _GAUSSIAN_K = 0.2  # h/Mpc
 _GAUSSIAN_S = 25.0  # Mpc/h

@@ -10,7 +10,7 @@ from hpclss.measure.multipoles import shell_bessels
 from hpclss.theory.no_wiggle import eisenstein_hu
 
 if TYPE_CHECKING:
-    from hpclss.config.cosmology import CosmologyParameters
+    from hpclss.cosmology.parameters import CosmologyParameters
 
 _NEUTRINO_MASS = 93.14  # eV, for Ω_ν h² = 1
 _K = np.geomspace(1e-4, 2, 600)  # h/Mpc

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
-from hpclss.config.cosmology import CosmologyParameters
 from hpclss.core import Array, LinearSpectrum
 from hpclss.cosmology.linear import HUBBLE_DISTANCE, LinearTheory
+from hpclss.cosmology.parameters import TABLE, CosmologyParameters
 from hpclss.errors import InputError
 from hpclss.schema import describe_errors
 
 K_MAX = 3.0  # h/Mpc; the loop engine continues the spectrum beyond
-_N_EFF = 3.046
 _N_EFF_OF_MASSIVE_SPECIES = 1.0132  # at CLASS's default neutrino temperature
 
 # These halve the run time, and move P(k < 1 h/Mpc) by less than 2e-4.
@@ -26,26 +25,34 @@ PRECISION = {
 }
 
 
-def class_settings(cosmology: CosmologyParameters, z_max: float) -> dict[str, Any]:
-    """The input that CLASS is given."""
-    settings = {
-        "h": cosmology.h,
-        "omega_b": cosmology.omega_b,
-        "omega_cdm": cosmology.omega_cdm,
-        "ln_A_s_1e10": cosmology.ln10As,
-        "n_s": cosmology.n_s,
-        "Omega_k": cosmology.Omega_k,
-        "N_ur": _N_EFF,
-        "output": "mPk",
-        "P_k_max_h/Mpc": 1.02 * K_MAX,
-        "z_max_pk": max(2.0, z_max + 0.1),
-        **PRECISION,
-    }
+def class_settings(cosmology: CosmologyParameters, z_max: float | None) -> dict[str, Any]:
+    """Return CLASS's input for spectra up to the redshift `z_max`, or if that is None for the thermal history alone."""
+    settings: dict[str, Any] = {str(TABLE[name].class_name): value for name, value in cosmology} | PRECISION
+    if z_max is None:
+        del settings["ln_A_s_1e10"], settings["n_s"]
+    else:
+        settings |= {"output": "mPk", "P_k_max_h/Mpc": 1.02 * K_MAX, "z_max_pk": max(2.0, z_max + 0.1)}
     if cosmology.m_nu > 0:
-        settings |= {"N_ncdm": 1, "m_ncdm": cosmology.m_nu, "N_ur": _N_EFF - _N_EFF_OF_MASSIVE_SPECIES}
-    if (cosmology.w0, cosmology.wa) != (-1, 0):
-        settings |= {"Omega_Lambda": 0, "w0_fld": cosmology.w0, "wa_fld": cosmology.wa}
+        settings |= {"N_ncdm": 1, "N_ur": cosmology.N_eff - _N_EFF_OF_MASSIVE_SPECIES}
+    else:
+        del settings["m_ncdm"]
+    if (cosmology.w0, cosmology.wa) == (-1, 0):
+        del settings["w0_fld"], settings["wa_fld"]
+    else:
+        settings["Omega_Lambda"] = 0
     return settings
+
+
+def _computed(cosmology: CosmologyParameters, z_max: float | None) -> Any:
+    import classy
+
+    solver = classy.Class()
+    solver.set(class_settings(cosmology, z_max))
+    try:
+        solver.compute(["thermodynamics"]) if z_max is None else solver.compute()
+    except classy.CosmoError as error:
+        raise InputError(f"CLASS rejects the cosmology {cosmology}: {error.message.split('=>')[-1].strip()}") from None
+    return solver
 
 
 def wavenumbers(Omega_k: float) -> Array:
@@ -67,23 +74,23 @@ def _last_scattering(solver: Any) -> tuple[float, float]:
     return float(horizon), float(distance * (1 + z))
 
 
+def acoustic_angle(cosmology: CosmologyParameters) -> float:
+    """Return 100 θ*. It needs no perturbations, so takes a tenth of the time of `solve`."""
+    solver = _computed(cosmology, None)
+    horizon, distance = _last_scattering(solver)
+    solver.struct_cleanup()
+    return 100 * horizon / distance
+
+
 def solve(cosmology: CosmologyParameters, redshifts: Sequence[float]) -> LinearTheory:
     """Run CLASS once for all `redshifts`.
 
     Raises:
         InputError: If CLASS rejects the cosmology.
     """
-    import classy
-
     if not all(0 <= z <= 100 for z in redshifts):
         raise InputError(f"redshifts must lie between 0 and 100, not {list(redshifts)}")
-    solver = classy.Class()
-    solver.set(class_settings(cosmology, max(redshifts)))
-    try:
-        solver.compute()
-    except classy.CosmoError as error:
-        raise InputError(f"CLASS rejects the cosmology {cosmology}: {error.message.split('=>')[-1].strip()}") from None
-
+    solver = _computed(cosmology, max(redshifts))
     h = cosmology.h
     k = wavenumbers(cosmology.Omega_k)
 

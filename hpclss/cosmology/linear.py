@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hpclss.config.cosmology import CosmologyParameters
 from hpclss.core import Array, LinearSpectrum, Record
+from hpclss.cosmology.parameters import CosmologyParameters
 
 PIVOT = 0.05  # of the primordial spectrum, 1/Mpc
 HUBBLE_DISTANCE = 2997.92458  # c/H0, Mpc/h
+NEUTRINO_MASS_PER_DENSITY = 93.14  # m_ν / ω_ν, eV
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,44 +1,46 @@
-"""Which design a fit starts with, and which replaces it if that one fails its test."""
+"""Which training set a fit starts with, and which replaces it if its emulator fails the test."""
 
 import numpy as np
 
-from hpclss.config.fitting import GridSettings
 from hpclss.core import Array
+from hpclss.cosmology.parameters import TABLE
 from hpclss.emulator import taylor
-from hpclss.emulator.design import Design, by_kind, needs_class
 from hpclss.emulator.exact import ExactModel
-from hpclss.emulator.regression import first_cloud, regression_design, widened
+from hpclss.emulator.regression import first_samples, regression_set, widened
+from hpclss.emulator.settings import GridSettings
+from hpclss.emulator.training import TrainingSet
 from hpclss.errors import InputError, check_choice
+from hpclss.parameters import own_name
+from hpclss.theory.model import DAMPING
 
 HIGHEST_DEGREE = 6
 
 
 def _first_degree(exact: ExactModel) -> int:
     """Without CLASS runs to pay for, points are cheap."""
-    return 3 if needs_class(exact.names).any() or len(exact.names) > 5 else 5
+    return 3 if exact.needs_class.any() or len(exact.names) > 5 else 5
 
 
-def first_design(exact: ExactModel, settings: GridSettings) -> Design:
-    """The design that the settings ask for. It does not depend on the data, so many fits can share it."""
+def first_training_set(exact: ExactModel, settings: GridSettings) -> TrainingSet:
+    """Return the set that the settings ask for. It does not depend on the data, so many fits can share it."""
     for name in settings.steps:
-        check_choice("grid.steps", name, taylor.STEPS)
+        check_choice("grid.steps", name, [*TABLE, DAMPING])
     if settings.design != "full" or not exact.names:
-        return regression_design(
-            first_cloud(exact.centre, exact.priors, exact.chart), exact.names, _first_degree(exact), exact.chart
-        )
+        return regression_set(exact, first_samples(exact), _first_degree(exact))
     if len(exact.names) > taylor.MOST_PARAMETERS:
         raise InputError(f"grid.design: a full grid is limited to {taylor.MOST_PARAMETERS} parameters; use 'auto'")
-    return taylor.taylor_design(exact.centre, by_kind(taylor.STEPS | settings.steps, exact.names))
+    steps = [settings.steps.get(own_name(each.name), each.traits.step) for each in exact.inputs]
+    return taylor.taylor_set(exact.centre, np.array(steps))
 
 
-def better_design(exact: ExactModel, cloud: Array, inaccurate: int) -> Design:
-    """A design around the posterior samples `cloud`, of higher degree the more often one has proved `inaccurate`."""
-    return regression_design(cloud, exact.names, min(_first_degree(exact) + inaccurate, HIGHEST_DEGREE), exact.chart)
+def training_set_around(exact: ExactModel, samples: Array, failures: int) -> TrainingSet:
+    """Return a set over the posterior `samples`, of higher degree the more `failures` such sets have had."""
+    return regression_set(exact, samples, min(_first_degree(exact) + failures, HIGHEST_DEGREE))
 
 
-def further_design(exact: ExactModel, design: Design, cloud: Array) -> Design:
-    """The next design on the way to a posterior that `design` cannot reach.
+def training_set_towards(exact: ExactModel, training: TrainingSet, samples: Array) -> TrainingSet:
+    """Return the next set on the way to a posterior that `training` cannot reach.
 
-    The samples `cloud` are pressed against its edge, so their spread says nothing. That of its own points is used.
+    The `samples` are pressed against its edge, so their spread says nothing. That of its own points is used.
     """
-    return better_design(exact, widened(cloud, np.atleast_2d(np.cov(design.points.T)), exact.priors, exact.chart), 0)
+    return training_set_around(exact, widened(exact, samples, np.atleast_2d(np.cov(training.points.T))), 0)

@@ -1,79 +1,98 @@
 """The exact model of one fit, as a single vector-valued function of the emulator's inputs."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
-from hpclss.config.cosmology import CosmologyParameters
 from hpclss.core import Array
 from hpclss.cosmology import LinearTheory
-from hpclss.emulator.design import needs_class
-from hpclss.emulator.parts import Part, Shared
-from hpclss.numerics.chart import NO_CHART, make_chart
-from hpclss.parameters import Prior, own_name, tracer_of
+from hpclss.cosmology.parameters import CosmologyParameters
+from hpclss.cosmology.parametrisation import Coordinates, Parametrisation, with_primordial
+from hpclss.emulator.features import ExpansionHistory, history_of
+from hpclss.observables.base import Observable, Theory
+from hpclss.parameters import Parameter, Prior
+
+References = Mapping[CosmologyParameters, LinearTheory]
 
 
 @dataclass(frozen=True, eq=False)
 class ExactModel:
-    """From a point to every part's terms, end to end.
+    """The map from a point to every observable's terms, laid end to end.
 
     Attributes:
-        base: The cosmology, but for what varies.
-        priors: Those of the inputs, in the order of a point: cosmological parameters, and others such as `LRG.m`.
-        centre: The fiducial point.
-        redshifts: All those at which any part needs linear theory.
+        varied: The cosmological parameters that vary. They come first in a point, before the observables' own inputs.
+        redshifts: All those at which any observable needs linear theory.
     """
 
-    base: CosmologyParameters
-    priors: Mapping[str, Prior]
-    centre: Array
-    parts: Mapping[str, Part]
+    cosmology: Parametrisation
+    varied: tuple[Parameter, ...]
+    observables: Mapping[str, Observable]
     redshifts: tuple[float, ...]
+
+    @cached_property
+    def inputs(self) -> tuple[Parameter, ...]:
+        """The columns of a point."""
+        own = {each.name: each for observable in self.observables.values() for each in observable.inputs}
+        return (*self.varied, *own.values())
 
     @property
     def names(self) -> tuple[str, ...]:
-        return tuple(self.priors)
+        return tuple(each.name for each in self.inputs)
+
+    @property
+    def priors(self) -> dict[str, Prior]:
+        return {each.name: each.prior for each in self.inputs}
+
+    @property
+    def centre(self) -> Array:
+        """The fiducial point."""
+        return np.array([each.fiducial for each in self.inputs])
+
+    @property
+    def needs_class(self) -> Array:
+        """Which inputs change the transfer functions. Points that differ only in the others share one CLASS run."""
+        return np.array([each.traits.role == "boltzmann" for each in self.inputs], bool)
 
     @property
     def references(self) -> list[CosmologyParameters]:
-        return [cosmology for part in self.parts.values() for cosmology in part.references]
+        """The fixed cosmologies that the observables need."""
+        return list(dict.fromkeys(each for observable in self.observables.values() for each in observable.references))
 
     @property
-    def identity(self) -> Any:
+    def identity(self) -> object:
         """Everything but the point that the vector depends on."""
-        return self.base, self.names, [(name, part.identity, part.references) for name, part in self.parts.items()]
+        return self.cosmology, self.names, [(name, each.identity) for name, each in self.observables.items()]
 
-    @property
-    def chart(self) -> Array:
-        """Extra coordinates for a polynomial, where dark energy, curvature or the neutrino mass varies."""
-        if not {"w0", "wa", "Omega_k", "m_nu"} & set(self.names):
-            return NO_CHART
-        return make_chart(self.names, self.base.model_dump(), [z for z in self.redshifts if z > 0] or [1.0])
+    @cached_property
+    def history(self) -> ExpansionHistory | None:
+        """The features that its emulator needs, where dark energy, curvature or the neutrino mass varies."""
+        return history_of(self.names, self.cosmology, self.redshifts)
 
-    def class_runs(self, points: Array) -> dict[CosmologyParameters, list[int]]:
-        """The rows of `points` by the CLASS run that serves them, which has the base's primordial spectrum."""
-        costly, rows = needs_class(self.names), defaultdict(list)
-        for row, values in enumerate(points[:, costly].tolist()):
+    def early_equation_of_state(self, points: Array) -> Array:
+        """Return w0 + wa at each row of `points`. CLASS and the prior need it to be negative."""
+        values = self.cosmology.values(dict(zip(self.names, points.T, strict=False)))
+        return np.broadcast_to(values["w0"] + values["wa"], len(points))
+
+    def class_runs(self, points: Array) -> dict[Coordinates, list[int]]:
+        """Return the rows of `points` by the CLASS run that serves them."""
+        rows = defaultdict(list)
+        for row, values in enumerate(points[:, self.needs_class].tolist()):
             rows[tuple(values)].append(row)
-        names = np.array(self.names)[costly].tolist()
-        return {self.base.model_copy(update=dict(zip(names, values, strict=True))): rows[values] for values in rows}
+        names = np.array(self.names)[self.needs_class].tolist()
+        return {self.cosmology.class_run(dict(zip(names, values, strict=True))): rows[values] for values in rows}
 
-    def vector(self, point: Array, run: LinearTheory, references: Sequence[LinearTheory]) -> Array:
-        """The vector at `point`, from its CLASS run and the linear theory of `self.references`."""
-        values, remaining, terms = dict(zip(self.names, point.tolist(), strict=True)), iter(references), []
-        theory = run.with_primordial(values.get("ln10As", self.base.ln10As), values.get("n_s", self.base.n_s))
-        shared: Shared = {}
-        for name, part in self.parts.items():
-            own = {own_name(key): value for key, value in values.items() if tracer_of(key) == name}
-            terms.append(part.terms(theory, [next(remaining) for _ in part.references], own, shared).ravel())
-        return np.concatenate(terms)
+    def vector(self, point: Array, run: LinearTheory, references: References) -> Array:
+        """Return the vector at `point`, from its CLASS run and the linear theory of `self.references`."""
+        inputs = dict(zip(self.names, point.tolist(), strict=True))
+        theory = Theory(with_primordial(run, self.cosmology.values(inputs)), references, inputs)
+        return np.concatenate([observable.terms(theory).ravel() for observable in self.observables.values()])
 
     def split(self, vectors: Array) -> dict[str, Array]:
-        """Cut the last axis into each part's terms, of shape (…, monomials, size)."""
-        shapes = {name: (len(part.monomials), part.size) for name, part in self.parts.items()}
+        """Cut the last axis into each observable's terms, of shape (…, monomials, size)."""
+        shapes = {name: (len(each.monomials), each.size) for name, each in self.observables.items()}
         pieces = np.split(vectors, np.cumsum([rows * size for rows, size in shapes.values()])[:-1], axis=-1)
         return {
             name: piece.reshape(*piece.shape[:-1], *shapes[name]) for name, piece in zip(shapes, pieces, strict=True)

@@ -1,6 +1,6 @@
-"""The default design: a least-squares polynomial through the few points that pin it down best over a cloud."""
+"""The default design: a least-squares polynomial through the few points that pin it down best over some samples."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from math import comb
 
 import numpy as np
@@ -8,98 +8,96 @@ from scipy import linalg
 from scipy.special import ndtr, ndtri
 
 from hpclss.core import Array
-from hpclss.emulator.design import Design, by_kind, needs_class
-from hpclss.numerics.chart import (
-    AFTER_EPOCHS,
-    NO_CHART,
-    amplitude_chart,
-    early_equation_of_state,
-    extend_rows,
-    typical_changes,
-)
-from hpclss.numerics.surface import Surface, constant_surface, monomial_factors
-from hpclss.parameters import Prior
+from hpclss.cosmology.history import AFTER_EPOCHS
+from hpclss.emulator.exact import ExactModel
+from hpclss.emulator.features import NO_FEATURES, Amplitude, ExpansionHistory, amplitude_of, with_features
+from hpclss.emulator.polynomial import Emulator, constant_emulator, monomial_factors
+from hpclss.emulator.training import TrainingSet
+from hpclss.parameters import Parameter
 
-# Before any fit, the cloud is about as wide as the posterior of one survey-sized sample.
-FIRST_WIDTHS = {
-    "ln10As": 0.1,
-    "h": 0.013,
-    "omega_cdm": 0.005,
-    "omega_b": 0.0004,
-    "n_s": 0.03,
-    "m_nu": 0.1,
-    "w0": 0.05,
-    "wa": 0.15,
-    "Omega_k": 0.02,
-    "alpha_par": 0.025,
-    "alpha_perp": 0.015,
-    "fsigma8": 0.03,
-    "m": 0.04,
-    "n": 0.04,
-    "Sigma": 1.5,
-}
-# With a chart, it follows the degeneracies of dark energy and curvature: it starts this wide, and is cut down to the
-# points that a survey could not tell from the fiducial.
-_DEGENERATE_WIDTHS = {"ln10As": 0.3, "h": 0.1, "w0": 0.6, "wa": 1.5, "Omega_k": 0.08}
-_CLOUD_SIZE = 2000
+_SAMPLE_COUNT = 2000
+_OVERDRAW = 50  # where most draws are thrown away
 _PASSES = 2  # CLASS runs for each coefficient that depends on them alone
-_RIDGE = 5e-4  # a chart's coordinates are nearly dependent, so their coefficients need holding down
+_RIDGE = 5e-4  # a history's features are nearly dependent, so their coefficients need holding down
 
 
-def first_cloud(centre: Array, priors: Mapping[str, Prior], chart: Array = NO_CHART) -> Array:
-    """A Gaussian cloud about the fiducial values `centre`, cut to the priors. It does not depend on the data."""
-    lower, upper = np.array([prior.span for prior in priors.values()]).reshape(-1, 2).T
-    centre, random = np.clip(centre, lower, upper), np.random.default_rng(0)
-    widths = by_kind(FIRST_WIDTHS | (_DEGENERATE_WIDTHS if chart.size else {}), list(priors))
-    widths = np.minimum(
-        widths, [2 * prior.normal[1] if prior.normal else np.ptp(prior.span) for prior in priors.values()]
-    )
-    limits = ndtr((lower - centre) / widths), ndtr((upper - centre) / widths)
-    cloud = centre + widths * ndtri(random.uniform(*limits, (_CLOUD_SIZE * (50 if chart.size else 1), len(centre))))
-    if not chart.size:
-        return cloud
-    cloud = cloud[early_equation_of_state(cloud, chart) < 0]
-    changes = (extend_rows(cloud, chart) - extend_rows(centre[None], chart))[:, len(centre) :] / typical_changes(chart)
-    surprise = np.mean(changes[:, :-AFTER_EPOCHS] ** 2, axis=1) - random.gumbel(size=len(cloud))
-    return cloud[np.argsort(surprise)[:_CLOUD_SIZE]]
+def _bounds(exact: ExactModel) -> Array:
+    return np.array([each.prior.span for each in exact.inputs]).reshape(-1, 2).T
 
 
-def widened(cloud: Array, covariance: Array, priors: Mapping[str, Prior], chart: Array) -> Array:
-    """`cloud` with Gaussian offsets added, cut to the priors."""
-    lower, upper = np.array([prior.span for prior in priors.values()]).T
-    random, count = np.random.default_rng(0), 50 * _CLOUD_SIZE
-    moved = random.choice(cloud, count) + random.multivariate_normal(0 * lower, covariance, count, method="cholesky")
-    moved = moved[((lower < moved) & (moved < upper)).all(axis=1)]
-    return (moved[early_equation_of_state(moved, chart) < 0] if chart.size else moved)[:_CLOUD_SIZE]
+def _first_width(parameter: Parameter, with_history: bool) -> float:
+    traits, prior = parameter.traits, parameter.prior
+    width = (traits.degenerate_width if with_history else None) or traits.width
+    return min(width, 2 * prior.normal[1] if prior.normal else float(np.ptp(prior.span)))
 
 
-def _frame(cloud: Array, names: Sequence[str], degree: int, chart: Array = NO_CHART) -> Surface:
-    """Coordinates in which the cloud is round, and all but its furthest strays lie in the unit ball.
+def first_samples(exact: ExactModel) -> Array:
+    """Return samples of a typical posterior about the fiducial, cut to the priors. They do not depend on the data.
 
-    A chart adds two, and none is stretched beyond what a survey can detect. Without one, A_s stands in for ln10As.
+    Where there is an expansion history they start wide, and are cut down to the points that a survey could not tell
+    from the fiducial. So they follow the degeneracies of dark energy and curvature.
     """
-    used = amplitude_chart(names) if "ln10As" in names and not chart.size else chart
-    extended = extend_rows(cloud, used) if used.size else cloud
-    offsets = extended - (centre := extended.mean(axis=0))
-    if chart.size:
-        widths = by_kind(FIRST_WIDTHS | dict.fromkeys(["ln10As", "w0", "wa"], np.inf), names)
-        units = np.append(widths, typical_changes(chart))
-        _, spreads, axes = np.linalg.svd(offsets / units / np.sqrt(len(cloud)), full_matrices=False)
-        scaling = (axes / np.maximum(spreads, 1)[:, None] / units)[: len(names) + 2]
-    else:
-        kept = np.delete(np.eye(len(centre)), used.astype(int), axis=0)
-        scaling = np.linalg.solve(np.linalg.cholesky(kept @ offsets.T @ offsets @ kept.T / len(cloud)), kept)
+    lower, upper = _bounds(exact)
+    centre, history = np.clip(exact.centre, lower, upper), exact.history
+    widths = np.array([_first_width(each, history is not None) for each in exact.inputs])
+    random = np.random.default_rng(0)
+    shape = (_SAMPLE_COUNT * (_OVERDRAW if history else 1), len(centre))
+    quantiles = random.uniform(ndtr((lower - centre) / widths), ndtr((upper - centre) / widths), shape)
+    samples = centre + widths * ndtri(quantiles)
+    if not history:
+        return samples
+
+    samples = samples[exact.early_equation_of_state(samples) < 0]
+    changes = with_features(samples, history.table) - with_features(centre[None], history.table)
+    changes = changes[:, len(centre) :] / history.detectable_changes
+    surprise = np.mean(changes[:, :-AFTER_EPOCHS] ** 2, axis=1) - random.gumbel(size=len(samples))
+    return samples[np.argsort(surprise)[:_SAMPLE_COUNT]]
+
+
+def widened(exact: ExactModel, samples: Array, covariance: Array) -> Array:
+    """Return `samples` with Gaussian offsets of this `covariance` added, cut to the priors."""
+    lower, upper = _bounds(exact)
+    random, count = np.random.default_rng(0), _OVERDRAW * _SAMPLE_COUNT
+    moved = random.choice(samples, count) + random.multivariate_normal(0 * lower, covariance, count, method="cholesky")
+    allowed = ((lower < moved) & (moved < upper)).all(axis=1) & (exact.early_equation_of_state(moved) < 0)
+    return moved[allowed][:_SAMPLE_COUNT]
+
+
+def _in_unit_ball(centre: Array, offsets: Array, scaling: Array, degree: int, features: Array) -> Emulator:
+    """Return an emulator without coefficients, in whose unit ball lie all but the furthest of `offsets`."""
     reach = np.quantile(np.linalg.norm(offsets @ scaling.T, axis=1), 0.995)
-    return Surface(centre, scaling / reach, monomial_factors(len(scaling), degree), np.zeros(0), used)
+    return Emulator(centre, scaling / reach, monomial_factors(len(scaling), degree), np.zeros(0), features)
 
 
-def _most_informative(cloud: Array, frame: Surface, count: int) -> Array:
-    """`count` rows of `cloud` a pass that determine a polynomial well: approximate Fekete points, by pivoted QR."""
-    radius, monomials = np.linalg.norm(frame.coordinates(cloud), axis=1), frame.monomials(cloud)
-    remaining, chosen = np.flatnonzero(radius <= 1), []
+def _whitening_frame(samples: Array, degree: int, amplitude: Amplitude | None = None) -> Emulator:
+    """Coordinates in which the samples are round, with any `amplitude` standing in for its parameter."""
+    extended = with_features(samples, amplitude.table) if amplitude else samples
+    centre = extended.mean(axis=0)
+    offsets = extended - centre
+    kept = np.delete(np.eye(len(centre)), [amplitude.column] if amplitude else [], axis=0)
+    scaling = np.linalg.solve(np.linalg.cholesky(kept @ offsets.T @ offsets @ kept.T / len(samples)), kept)
+    return _in_unit_ball(centre, offsets, scaling, degree, amplitude.table if amplitude else NO_FEATURES.copy())
+
+
+def _history_frame(samples: Array, degree: int, inputs: Sequence[Parameter], history: ExpansionHistory) -> Emulator:
+    """Take the principal axes of point and history, two more than the inputs, none finer than is detectable."""
+    extended = with_features(samples, history.table)
+    centre = extended.mean(axis=0)
+    offsets = extended - centre
+    widths = [np.inf if each.traits.only_in_history else each.traits.width for each in inputs]
+    units = np.append(widths, history.detectable_changes)
+    _, spreads, axes = np.linalg.svd(offsets / units / np.sqrt(len(samples)), full_matrices=False)
+    scaling = (axes / np.maximum(spreads, 1)[:, None] / units)[: len(inputs) + 2]
+    return _in_unit_ball(centre, offsets, scaling, degree, history.table)
+
+
+def _most_informative(samples: Array, frame: Emulator, count: int) -> Array:
+    """Choose `count` rows a pass that determine a polynomial well: approximate Fekete points, by pivoted QR."""
+    radii, monomials = frame.radii(samples), frame.monomials(samples)
     nearly_dependent = len(frame.scaling) > frame.inputs
     basis = monomials if nearly_dependent else linalg.qr(monomials, mode="economic")[0]
-    basis = basis * np.exp(-2 * radius**2)[:, None]
+    basis = basis * np.exp(-2 * radii**2)[:, None]
+    remaining, chosen = np.flatnonzero(radii <= 1), []
     for _ in range(_PASSES):
         order = linalg.qr(basis[remaining].T, mode="r", pivoting=True)[1]
         chosen.append(remaining[order[:count]])
@@ -107,39 +105,45 @@ def _most_informative(cloud: Array, frame: Surface, count: int) -> Array:
     return np.concatenate(chosen)
 
 
-def _copies_around(points: Array, cloud: Array, cheap: Array, copies: int) -> Array:
-    """Around each CLASS run, fill the cloud's thickness in the `cheap` inputs."""
-    precision = np.linalg.inv(np.cov(cloud.T))
-    thickness = np.linalg.inv(precision[np.ix_(cheap, cheap)])
-    ridge = -thickness @ precision[np.ix_(cheap, ~cheap)]
-    centre, points = cloud.mean(axis=0), np.repeat(points, copies, axis=0)
-    offsets = np.random.default_rng(0).uniform(-3, 3, (len(points), cheap.sum())) @ np.linalg.cholesky(thickness).T
-    points[:, cheap] = centre[cheap] + (points - centre)[:, ~cheap] @ ridge.T + offsets
+def _repeated_runs(runs: Array, samples: Array, cheap: Array, copies: int) -> Array:
+    """Repeat each CLASS run at several values of the `cheap` inputs, such as A_s and n_s, which need no new run."""
+    precision = np.linalg.inv(np.cov(samples.T))
+    conditional_covariance = np.linalg.inv(precision[np.ix_(cheap, cheap)])
+    slopes = -conditional_covariance @ precision[np.ix_(cheap, ~cheap)]
+    centre, points = samples.mean(axis=0), np.repeat(runs, copies, axis=0)
+    offsets = np.random.default_rng(0).uniform(-3, 3, (len(points), cheap.sum()))
+    offsets = offsets @ np.linalg.cholesky(conditional_covariance).T
+    points[:, cheap] = centre[cheap] + (points - centre)[:, ~cheap] @ slopes.T + offsets
     return points
 
 
-def regression_design(cloud: Array, names: Sequence[str], degree: int, chart: Array = NO_CHART) -> Design:
-    """A design for the region that `cloud` fills; its columns are the parameters `names`."""
-    if not names:
-        return Design(cloud[:1], constant_surface(np.ones(1)))
-    cloud, cheap = np.unique(cloud, axis=0), ~needs_class(names)
-    frame = _frame(cloud, names, degree, chart)
+def _training_points(exact: ExactModel, samples: Array, frame: Emulator) -> Array:
+    cheap, degree = ~exact.needs_class, frame.degree
+    coefficients = comb(len(cheap) + degree, degree)
     if cheap.all() or not cheap.any():
-        points = cloud[_most_informative(cloud, frame, comb(len(names) + degree, degree))]
+        return samples[_most_informative(samples, frame, coefficients)]
+    costly_coefficients = comb(int(np.sum(~cheap)) + degree, degree)
+    if exact.history:
+        runs = _most_informative(samples, frame, costly_coefficients)
     else:
-        costly, count = cloud[:, ~cheap], comb(int(np.sum(~cheap)) + degree, degree)
-        runs = (
-            _most_informative(cloud, frame, count)
-            if chart.size
-            else _most_informative(costly, _frame(costly, (), degree), count)
-        )
-        points = _copies_around(
-            cloud[runs], cloud, cheap, max(degree + 1, 4 * comb(len(names) + degree, degree) // len(runs))
-        )
+        costly = samples[:, ~cheap]
+        runs = _most_informative(costly, _whitening_frame(costly, degree), costly_coefficients)
+    return _repeated_runs(samples[runs], samples, cheap, max(degree + 1, 4 * coefficients // len(runs)))
+
+
+def regression_set(exact: ExactModel, samples: Array, degree: int) -> TrainingSet:
+    """Return a training set for a polynomial of this `degree` over the region that `samples` of the inputs fill."""
+    if not exact.inputs:
+        return TrainingSet(samples[:1], constant_emulator(np.ones(1)))
+    samples = np.unique(samples, axis=0)
+    if exact.history:
+        frame = _history_frame(samples, degree, exact.inputs, exact.history)
+    else:
+        frame = _whitening_frame(samples, degree, amplitude_of(exact.names))
+    points = _training_points(exact, samples, frame)
 
     # The middle, where most of the posterior lies, counts for more than the rim.
     emphasis = np.exp(-2 * np.sum(frame.coordinates(points) ** 2, axis=1).clip(max=1))
-    system = np.vstack(
-        [frame.monomials(points) * emphasis[:, None], _RIDGE * bool(chart.size) * np.eye(len(frame.factors))[1:]]
-    )
-    return Design(points, frame.with_coefficients(np.linalg.pinv(system)[:, : len(points)] * emphasis))
+    ridge = (_RIDGE if exact.history else 0.0) * np.eye(len(frame.factors))[1:]
+    system = np.vstack([frame.monomials(points) * emphasis[:, None], ridge])
+    return TrainingSet(points, frame.with_coefficients(np.linalg.pinv(system)[:, : len(points)] * emphasis))

@@ -132,13 +132,6 @@ def choose_format(package: str, formats: tuple[str, ...], path: Path, name: str 
     raise ValueError(f"not in the format {' or '.join([name] if name else formats)}")
 
 
-def file_stamp(path: Path) -> tuple[Path, int, int]:
-    """What tells a changed file: its size and time. Hashing a suite would take as long as measuring it."""
-    with reading(path):
-        status = path.stat()
-    return path.resolve(), status.st_size, status.st_mtime_ns
-
-
 def first_readable(paths: list[Path], read: Callable[[Path], T]) -> T:
     """Read the first file that can be read. A damaged one fails later in its own task, so that the rest are kept."""
     for path in paths[:_FILES_TRIED]:

@@ -1,1 +1,1 @@
-"""Samplers, the optimiser and summaries."""
+"""From a problem to its result: the fit's loop, the samplers and the checks on them."""

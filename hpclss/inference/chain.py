@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logsumexp
 
 from hpclss.core import Array
+
+MOST_NOISE = 0.5  # the variance of an estimate of ln L, above which a sampler's weights are too uneven
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,11 +15,13 @@ class Chain:
     """What a sampler returns.
 
     Attributes:
-        z: Samples in the coordinates of `target`, shape (samples, parameters).
+        z: Samples in the coordinates of `posterior`, shape (samples, parameters).
         weights: They sum to 1.
         effective_samples: How many independent samples these are worth.
         log_evidence, log_evidence_error: Where the sampler finds them.
         run: In a merged chain, the number of each sample's run, from 0.
+        noise: The variance of the estimate of ln L that was sampled, if it was not exact.
+        refuted_log_evidence: The sampler's own ln Z, if importance sampling disagreed and replaced it.
     """
 
     z: Array
@@ -27,6 +30,8 @@ class Chain:
     log_evidence: float | None = None
     log_evidence_error: float | None = None
     run: Array | None = None
+    noise: float = 0.0
+    refuted_log_evidence: float | None = None
 
     def moments(self) -> tuple[Array, Array]:
         """The mean of z, and its covariance."""
@@ -48,9 +53,10 @@ def merge(runs: Sequence[Chain]) -> Chain:
     numbers = np.repeat(np.arange(count), [len(run.weights) for run in runs])
     kept = weights > 0  # the others can lie far beyond the emulator, where derived parameters are not numbers
     z, weights, numbers = z[kept], weights[kept], numbers[kept]
+    noise = max(run.noise for run in runs)
     if runs[0].log_evidence is None:
-        return Chain(z, weights, effective, run=numbers)
+        return Chain(z, weights, effective, run=numbers, noise=noise)
     evidences, errors = np.array([(run.log_evidence, run.log_evidence_error) for run in runs]).T
     variance = max(np.mean(errors**2), np.var(evidences, ddof=1) if count > 1 else 0)
-    evidence = float(logsumexp(evidences) - np.log(count))
-    return Chain(z, weights, effective, evidence, float(np.sqrt(variance / count)), numbers)
+    evidence = float(np.logaddexp.reduce(evidences) - np.log(count))
+    return Chain(z, weights, effective, evidence, float(np.sqrt(variance / count)), numbers, noise)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hpclss.core import Record
-from hpclss.inference.wording import CONSTANT
+from hpclss.wording import CONSTANT
 
 
 def coverage(summaries: Sequence[Record]) -> dict[str, Record]:

@@ -4,17 +4,22 @@ At each cosmology drawn, every tracer's own parameters are integrated on their o
 of one joint draw would grow exponentially with the number of tracers.
 """
 
+from functools import partial
+from itertools import pairwise
+
 import numpy as np
 from scipy.special import gammaln, logsumexp
 
-from hpclss.core import Array
+from hpclss.core import Array, Record
 from hpclss.inference.chain import Chain
-from hpclss.inference.target import Target
+from hpclss.likelihood.posterior import Posterior
+from hpclss.runner.runner import Runner
+from hpclss.runner.tasks import Task
 
 _DEGREES_OF_FREEDOM = 5
 _FEWEST_INNER_DRAWS = 8
 _BATCH = 8000  # likelihoods
-_MOST_BATCHES = 50
+_BATCH_COUNTS = (0, 4, 6, 10, 16, 24, 36, 50)  # at which the error is looked at; the same on any number of ranks
 _WANTED_ERROR = 0.02
 
 
@@ -26,9 +31,9 @@ def _student(covariance: Array, count: int, random: np.random.Generator) -> tupl
     return t @ lower.T, log_peak - (nu + n) / 2 * np.log1p(np.sum(t**2, axis=1) / nu)
 
 
-def _log_weights(target: Target, mean: Array, covariance: Array, random: np.random.Generator) -> Array:
+def _log_weights(posterior: Posterior, mean: Array, covariance: Array, random: np.random.Generator) -> Array:
     """ln of independent estimates of Z."""
-    owners = target.known.owners
+    owners = posterior.blocks.owners
     shared = owners == 0
     inner = 1 if shared.all() else max(_FEWEST_INNER_DRAWS, owners.max())
     slopes = np.linalg.solve(covariance[np.ix_(shared, shared)], covariance[shared])
@@ -42,19 +47,25 @@ def _log_weights(target: Target, mean: Array, covariance: Array, random: np.rand
         offsets, log_densities[owner] = _student(conditional, len(z), random)
         z[:, own] += offsets
 
-    logs, log_priors = target.checked(target.known.shares, target.points(z)), target.log_priors(z)
+    logs, log_priors = posterior.checked(posterior.blocks.by_block, posterior.points(z)), posterior.log_priors(z)
     for owner, log_density in log_densities.items():
         logs[:, owner] += log_priors[:, owners == owner].sum(axis=1) - log_density
     return np.sum(logsumexp(logs.reshape(-1, inner, logs.shape[1]), axis=1) - np.log(inner), axis=1)
 
 
-def importance_evidence(target: Target, chain: Chain, seed: int) -> tuple[float, float]:
-    """ln Z and its error, from Student t distributions with the chain's mean and shape."""
-    random, moments, log_weights = np.random.default_rng(seed), chain.moments(), np.zeros(0)
-    for batch in range(_MOST_BATCHES):
-        log_weights = np.append(log_weights, _log_weights(target, *moments, random))
+def _batch(posterior: Posterior, mean: Array, covariance: Array, seed: int, number: int) -> Record:
+    return {"log_weights": _log_weights(posterior, mean, covariance, np.random.default_rng([seed, number]))}
+
+
+def importance_evidence(posterior: Posterior, chain: Chain, seed: int, runner: Runner) -> tuple[float, float]:
+    """Return ln Z and its error, from Student t distributions with the chain's mean and shape."""
+    batch, log_weights = partial(_batch, posterior, *chain.moments(), seed), np.zeros(0)
+    for first, last in pairwise(_BATCH_COUNTS):
+        tasks = [Task("", f"importance sampling {n + 1}", partial(batch, n)) for n in range(first, last)]
+        batches = runner.map_uncached("evidence", tasks, quiet=True)
+        log_weights = np.concatenate([log_weights, *(each["log_weights"] for each in batches)])
         weights = np.exp(log_weights - log_weights.max())
         error = weights.std() / weights.mean() / np.sqrt(len(weights))
-        if batch >= 2 and error < _WANTED_ERROR:
+        if error < _WANTED_ERROR:
             break
     return float(log_weights.max() + np.log(weights.mean())), float(error)

@@ -11,11 +11,9 @@ import numpy as np
 
 from hpclss.core import Array
 from hpclss.inference.chain import Chain
-from hpclss.inference.target import Target
+from hpclss.likelihood.posterior import Posterior
 from hpclss.numerics.jit import kernel
 
-# Parameters that open degeneracies come first, because the others are smooth functions of them and not the reverse.
-_LEADING = ("w0", "wa", "Omega_k", "m_nu", "n_s", "omega_b", "omega_cdm", "h")
 _CURVED = 7  # how many of the first parameters bring products and cubes
 _SATURATION = 4.0  # standard deviations, beyond which a curve goes on straight
 
@@ -24,9 +22,9 @@ class Proposal(NamedTuple):
     """The regressions are between parameters in units of their standard deviations from their means."""
 
     order: Array  # the parameters' indices in a point; the other arrays are in this order
-    owners: Array  # see `Structure`
+    owners: Array  # see `BlockStructure`
     places: Array  # how many parameters each is regressed on: the shared ones before it, and its owner's
-    priors: Array  # see `Target.table`
+    priors: Array  # see `Posterior.table`
     moments: Array  # rows: mean, standard deviation, and the Student t's scale in those
     slopes: Array  # (parameter, regressor)
 
@@ -60,15 +58,20 @@ def regressors_at(standard: Array) -> Array:
     return table
 
 
-def regression_order(target: Target) -> Array:
+def regression_order(posterior: Posterior) -> Array:
     """The parameters' columns: the shared ones first, and then owner by owner."""
-    return np.lexsort(np.array([[(*_LEADING, name).index(name) for name in target.priors], target.known.owners]))
+    precedence = np.array([posterior.precedence.get(name, 0) for name in posterior.priors])
+    return np.lexsort([-precedence, posterior.blocks.owners])
 
 
-def fit_proposal(target: Target, pilot: Chain, scales: Array) -> Proposal:
+def fit_proposal(posterior: Posterior, pilot: Chain, scales: Array) -> Proposal:
     """`scales` are those of each parameter's Student t, in units of its regression's scatter."""
-    order = regression_order(target)
-    points, owners, root_weights = target.points(pilot.z)[:, order], target.known.owners[order], np.sqrt(pilot.weights)
+    order = regression_order(posterior)
+    points, owners, root_weights = (
+        posterior.points(pilot.z)[:, order],
+        posterior.blocks.owners[order],
+        np.sqrt(pilot.weights),
+    )
     mean = pilot.weights @ points
     std = np.sqrt(pilot.weights @ (points - mean) ** 2)
     standard = (points - mean) / std
@@ -80,7 +83,7 @@ def fit_proposal(target: Target, pilot: Chain, scales: Array) -> Proposal:
         slopes[i, : table.shape[1]] = found = np.linalg.lstsq(table, standard[:, i] * root_weights)[0]
         scatter[i] = np.linalg.norm(table @ found - standard[:, i] * root_weights)
     moments = np.array([mean, std, scales[order] * scatter])
-    return Proposal(order, owners, places, np.ascontiguousarray(target.table[:, order]), moments, slopes)
+    return Proposal(order, owners, places, np.ascontiguousarray(posterior.table[:, order]), moments, slopes)
 
 
 @kernel

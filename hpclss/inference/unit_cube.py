@@ -15,19 +15,22 @@ from typing import Protocol
 import numpy as np
 
 from hpclss.core import Array
-from hpclss.inference.chain import Chain
+from hpclss.inference.chain import MOST_NOISE, Chain
 from hpclss.inference.proposal import Proposal, fit_proposal, from_cube
-from hpclss.inference.target import Target
+from hpclss.likelihood.posterior import Posterior
 from hpclss.numerics.jit import kernel
 
 _WIDE, _CLOSE = 1.4, 1.0  # the proposal's scale for parameters in the cube, and for those that are integrated
 _DRAWS = (4, 8, 16, 32, 64, 128, 256, 512)
-_MOST_VARIANCE = 0.5  # of the estimate of ln L
 
 
 class UnitCube(Protocol):
     @property
     def dimensions(self) -> int: ...
+
+    @property
+    def noise(self) -> float:
+        """The variance of `log_likelihood` about its true value."""
 
     @property
     def cost(self) -> int:
@@ -42,19 +45,20 @@ class UnitCube(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class _Joint:
-    target: Target
+    posterior: Posterior
     proposal: Proposal
     dimensions: int
+    noise: float = 0.0
 
     @property
     def cost(self) -> int:
-        return self.target.cost
+        return self.posterior.cost
 
     def log_likelihood(self, cube: Array) -> float:
         point = np.empty(self.dimensions)
-        value = from_cube(cube, point, None, *self.proposal) + self.target.likelihood(point)
+        value = from_cube(cube, point, None, *self.proposal) + self.posterior.likelihood(point)
         if value != value:
-            raise self.target.not_a_number(point)
+            raise self.posterior.not_a_number(point)
         return value
 
     def point(self, cube: Array) -> Array:
@@ -96,20 +100,21 @@ def _log_product_of_means(logs: Array) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class _Collapsed:
-    target: Target
+class PseudoMarginal:
+    posterior: Posterior
     proposal: Proposal
     dimensions: int
     shares: int
     draws: int
+    noise: float = 0.0
 
     @property
     def cost(self) -> int:
-        return self.draws * self.shares
+        return max(self.draws * self.shares, self.posterior.cost)
 
     def _weighted(self, cube: Array) -> tuple[Array, Array]:
         points, logs = _complete(cube, self.draws, self.shares, *self.proposal)
-        return points, logs + self.target.checked(self.target.known.shares, points)
+        return points, logs + self.posterior.checked(self.posterior.blocks.by_block, points)
 
     def log_likelihood(self, cube: Array) -> float:
         return _log_product_of_means(self._weighted(cube)[1])
@@ -117,27 +122,28 @@ class _Collapsed:
     def point(self, cube: Array) -> Array:
         points, logs = self._weighted(cube)
         chosen = np.argmax(logs + np.random.default_rng(cube.view(np.uint64)).gumbel(size=logs.shape), axis=0)
-        return points[chosen[self.target.known.owners], np.arange(points.shape[1])]
+        return points[chosen[self.posterior.blocks.owners], np.arange(points.shape[1])]
 
 
-def _with_enough_draws(collapsed: _Collapsed) -> _Collapsed:
+def _with_enough_draws(collapsed: PseudoMarginal) -> PseudoMarginal:
     """Noise costs efficiency alone, so it is judged roughly: at a few places, between points that differ in seed."""
     random = np.random.default_rng(0)
     places = random.uniform(0.15, 0.85, (16, 1, collapsed.dimensions)) + 1e-7 * random.random((16, 5, 1))
     for draws in _DRAWS:
         collapsed = replace(collapsed, draws=draws)
         values = [[collapsed.log_likelihood(cube) for cube in cubes] for cubes in places]
-        if np.quantile(np.var(values, axis=1, ddof=1), 0.7) < _MOST_VARIANCE:
+        noise = float(np.quantile(np.var(values, axis=1, ddof=1), 0.7))
+        if noise < MOST_NOISE:
             break
-    return collapsed
+    return replace(collapsed, noise=noise)
 
 
 @lru_cache(maxsize=1)  # every step of every run asks for the same one
-def unit_cube(target: Target, pilot: Chain) -> UnitCube:
-    """The form that suits `target`."""
-    owners = target.known.owners
+def unit_cube(posterior: Posterior, pilot: Chain) -> UnitCube:
+    """The form that suits `posterior`."""
+    owners = posterior.blocks.owners
     if owners.all() or not owners.any():
-        return _Joint(target, fit_proposal(target, pilot, np.full(len(owners), _WIDE)), len(owners))
-    proposal, shares = fit_proposal(target, pilot, np.where(owners, _CLOSE, _WIDE)), target.known.shares
-    count = shares(target.points(pilot.z[:1])).shape[1]
-    return _with_enough_draws(_Collapsed(target, proposal, int(np.sum(owners == 0)), count, _DRAWS[0]))
+        return _Joint(posterior, fit_proposal(posterior, pilot, np.full(len(owners), _WIDE)), len(owners))
+    proposal, shares = fit_proposal(posterior, pilot, np.where(owners, _CLOSE, _WIDE)), posterior.blocks.by_block
+    count = shares(posterior.points(pilot.z[:1])).shape[1]
+    return _with_enough_draws(PseudoMarginal(posterior, proposal, int(np.sum(owners == 0)), count, _DRAWS[0]))

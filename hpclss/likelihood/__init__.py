@@ -1,1 +1,1 @@
-"""The Gaussian likelihood and theoretical error."""
+"""The Gaussian likelihood, the posterior that it makes with priors, and the best fit."""

@@ -1,4 +1,4 @@
-"""The joint likelihood of independent tracers, with the linear parameters marginalised analytically."""
+"""The joint likelihood of independent blocks, with the linear parameters marginalised analytically."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,11 +9,13 @@ from numpy.typing import ArrayLike
 from scipy.linalg import cholesky, solve_triangular
 
 from hpclss.core import Array
-from hpclss.errors import InputError
+from hpclss.emulator.polynomial import Emulator
+from hpclss.errors import InputError, check_choice
 from hpclss.likelihood.block import Block
-from hpclss.likelihood.kernels import UNROLL, Tables, linear_parameters, log_likelihood_shares, log_likelihoods
+from hpclss.likelihood.kernels import UNROLL, Tables, linear_parameters, log_likelihood_by_block, log_likelihoods
 from hpclss.parameters import Prior
 
+Points = ArrayLike | Mapping[str, ArrayLike]
 _NEGLIGIBLE = 1e-5  # of a term's size
 
 
@@ -39,8 +41,8 @@ def _compress(block: Block) -> tuple[Block, Array, Array, float]:
     return as_seen, coefficients, kept_data, float(constant)
 
 
-def _stack(arrays: Sequence[Array], fill: float = 0, multiple: int = 1) -> Array:
-    """Stack, padding each axis to the longest, and the first also to a `multiple`."""
+def stack(arrays: Sequence[Array], fill: float = 0, multiple: int = 1) -> Array:
+    """Stack `arrays`, padding each axis to the longest, and the first also to a `multiple`."""
     shape = np.max([array.shape for array in arrays], axis=0)
     shape[0] += -shape[0] % multiple
     stacked = np.full((len(arrays), *shape), fill, arrays[0].dtype)
@@ -49,12 +51,12 @@ def _stack(arrays: Sequence[Array], fill: float = 0, multiple: int = 1) -> Array
     return stacked
 
 
-def _affine(block: Block, names: Sequence[str]) -> Array:
-    terms = block.terms
-    added = len(terms.centre) - len(block.inputs)
-    affine = np.zeros((1 + len(terms.scaling), 1 + len(names) + added))
-    affine[:, 0] = [1, *-terms.scaling @ terms.centre]
-    affine[1:, [*(1 + names.index(name) for name in block.inputs), *range(-added, 0)]] = terms.scaling
+def coordinate_map(emulator: Emulator, inputs: Sequence[str], names: Sequence[str]) -> Array:
+    """Return the affine map from (1, the parameters `names`, features) to (1, the coordinates of the `emulator`)."""
+    features = len(emulator.centre) - len(inputs)
+    affine = np.zeros((1 + len(emulator.scaling), 1 + len(names) + features))
+    affine[:, 0] = [1, *-emulator.scaling @ emulator.centre]
+    affine[1:, [*(1 + names.index(name) for name in inputs), *range(-features, 0)]] = emulator.scaling
     return affine
 
 
@@ -63,7 +65,7 @@ def _term_indices(block: Block, names: Sequence[str]) -> Array:
     indices = np.zeros((len(block.monomials), 1 + max(map(len, block.monomials))), np.int64)
     for row, product in zip(indices, block.monomials, strict=True):
         row[0] = next((linear.index(name) for name in product if name in linear), -1)
-        sampled = [1 + names.index(block.full_name(name)) for name in product if name not in linear]
+        sampled = [1 + names.index(name) for name in product if name not in linear]
         row[1 : 1 + len(sampled)] = sampled
     return indices
 
@@ -77,14 +79,17 @@ def _linear_priors(block: Block) -> Array:
 class Likelihood:
     """ln L as a function of the sampled parameters (Lai et al. 2024, eq. 3.13), normalised over the data.
 
+    A point is a sequence in the order of `names`, or a dict by name. An array has a point in each row, and a dict may
+    hold columns.
+
     Args:
         shared: The priors of the parameters on which the blocks' terms depend.
         jeffreys: Leave out the marginalisation's determinant, as a Jeffreys prior on the linear parameters does.
 
     Attributes:
-        names: The sampled parameters, in the order in which a point lists them.
+        names: The sampled parameters.
         priors: Their priors, which the likelihood leaves out.
-        owners: For each, the column of `shares` that alone depends on it, or 0.
+        owners: For each, the column of `by_block` that alone depends on it, or 0.
         linear_names: The marginalised parameters, whose priors it includes.
     """
 
@@ -92,24 +97,25 @@ class Likelihood:
         self.blocks, coefficients, data, constants = zip(*map(_compress, blocks), strict=True)
         self.priors = dict(shared)
         for block in blocks:
-            self.priors |= {block.full_name(n): prior for n, prior in block.priors.items() if n not in block.linear}
+            self.priors |= {name: prior for name, prior in block.priors.items() if name not in block.linear}
         self.names = list(self.priors)
-        owners = {block.full_name(name): n for n, block in enumerate(blocks, 1) for name in block.priors}
+        owners = {name: column for column, block in enumerate(blocks, 1) for name in block.priors}
         self.owners = np.array([owners.get(name, 0) for name in self.names], int)
-        self.linear_names = [block.full_name(name) for block in blocks for name in block.linear]
+        self.linear_names = [name for block in blocks for name in block.linear]
 
         linear_priors = [_linear_priors(block) for block in blocks]
-        padded = _stack(coefficients, multiple=UNROLL)
+        padded = stack(coefficients, multiple=UNROLL)
         self._tables = Tables(
-            affine=_stack([_affine(block, self.names) for block in blocks]),
-            factors=_stack([block.terms.factors for block in blocks], multiple=UNROLL),
+            affine=stack([coordinate_map(block.terms, block.inputs, self.names) for block in blocks]),
+            factors=stack([block.terms.factors for block in blocks], multiple=UNROLL),
             coefficients=padded.reshape(*padded.shape[:2], -1),
-            terms=_stack([_term_indices(block, self.names) for block in blocks]),
-            data=_stack(data),
-            priors=_stack(linear_priors, fill=1),
-            chart=blocks[0].terms.chart,  # blocks with a chart share their emulator, whose inputs come first
+            terms=stack([_term_indices(block, self.names) for block in blocks]),
+            data=stack(data),
+            priors=stack(linear_priors, fill=1),
+            features=blocks[0].terms.features,  # blocks with features share their emulator, whose inputs come first
         )
-        self._is_linear = _stack([np.ones(len(block.linear), bool) for block in blocks])
+        self._ellipsoids = np.zeros((0, 0, 0))  # outside any of which the kernel gives NaN
+        self._is_linear = stack([np.ones(len(block.linear), bool) for block in blocks])
         self._constant = -sum(constants) / 2
         # A flat prior has unit density, so only differences of evidence between models that share it mean anything.
         precisions = np.concatenate([precision for _, precision in linear_priors])
@@ -124,45 +130,58 @@ class Likelihood:
         """Everything that the values depend on."""
         return self.priors, list(self._tables), self._marginalised, [block.data.mixture for block in self.blocks]
 
-    def __call__(self, x: ArrayLike) -> Any:
-        """The marginalised ln L at one point, or at each row."""
+    def __call__(self, x: Points) -> Any:
+        """Return the marginalised ln L at one point, or an array of it at several."""
         return self._evaluate(x, *self._marginalised)
 
-    def profile(self, x: ArrayLike) -> Any:
-        """ln L with the linear parameters at their best values, including the χ² of their priors."""
+    def profile(self, x: Points) -> Any:
+        """Return ln L with the linear parameters at their best values, including the χ² of their priors."""
         return self._evaluate(x, 0.0, self._constant)
 
-    def _checked(self, x: ArrayLike) -> Array:
+    def _as_array(self, x: Points) -> Array:
+        if type(x) is not np.ndarray and isinstance(x, Mapping):
+            for name in x:
+                if name in self.linear_names:
+                    raise InputError(f"{name} is marginalised, so the likelihood takes no value for it")
+                check_choice("parameters", name, self.names)
+            if missing := [name for name in self.names if name not in x]:
+                raise InputError(f"parameters: give a value for {', '.join(missing)}")
+            x = np.stack(np.broadcast_arrays(*(x[name] for name in self.names)), axis=-1)
         points = np.ascontiguousarray(x, float)
         if points.ndim > 2 or points.shape[-1] != len(self.names):
             raise InputError(f"a point has {len(self.names)} values, for {self.names}; got shape {points.shape}")
         return points
 
-    def _evaluate(self, x: ArrayLike, determinant_weight: float, constant: float) -> Any:
-        points = self._checked(x)
+    def _evaluate(self, x: Points, determinant_weight: float, constant: float) -> Any:
+        points = self._as_array(x)
         rows = points[None] if points.ndim == 1 else points
-        values = log_likelihoods(rows, determinant_weight, constant, *self._tables)
+        values = log_likelihoods(rows, determinant_weight, constant, self._ellipsoids, *self._tables)
         if self._not_gaussian:
             values += self._beyond_gaussian(rows)
         return values[0] if points.ndim == 1 else values
 
     def _beyond_gaussian(self, rows: Array) -> Any:
-        return sum(b.data.mixture.log_ratio(b.terms(rows[:, inputs])[:, 0]) for b, inputs in self._not_gaussian)
+        return sum(
+            block.data.mixture.log_ratio(block.terms(rows[:, inputs])[:, 0]) for block, inputs in self._not_gaussian
+        )
 
-    def shares(self, rows: Array) -> Array:
-        """The marginalised ln L at each row, in parts that sum to it: one that no block owns, then each block's."""
-        shares = log_likelihood_shares(np.ascontiguousarray(rows, float), *self._marginalised, self._tables)
-        shares[:, 0] += self._beyond_gaussian(rows)
-        return shares
+    def by_block(self, rows: Array) -> Array:
+        """Return the marginalised ln L split into independent blocks, shape (points, 1 + blocks).
 
-    def complete(self, x: ArrayLike, random: np.random.Generator | None = None) -> dict[str, Array]:
-        """Every parameter by name at each row, with the linear ones at their best, or drawn if `random` is given."""
-        points = np.atleast_2d(self._checked(x))
+        Column 0 holds the terms that are common to all.
+        """
+        parts = log_likelihood_by_block(np.ascontiguousarray(rows, float), *self._marginalised, self._tables)
+        parts[:, 0] += self._beyond_gaussian(rows)
+        return parts
+
+    def complete(self, x: Points, random: np.random.Generator | None = None) -> dict[str, Array]:
+        """Return every parameter by name at each point: the linear ones at their best, or drawn with `random`."""
+        points = np.atleast_2d(self._as_array(x))
         shape = (len(points), *self._is_linear.shape)
         noise = random.standard_normal(shape) if random else np.zeros(shape)
         linear = linear_parameters(points, noise, self._tables)[:, self._is_linear]
         return dict(zip(self.names + self.linear_names, [*points.T, *linear.T], strict=True))
 
-    def chi2(self, values: Mapping[str, float]) -> dict[str, float]:
-        """Each tracer's data term, without priors, at the values of all parameters."""
-        return {block.tracer: block.chi2(block.data.values - block.model(values)) for block in self.blocks}
+    def chi2(self, values: Mapping[str, float]) -> float:
+        """Return the data's χ², without priors, at the `values` of all parameters."""
+        return sum(block.data.chi2(block.data.values - block.model(values)) for block in self.blocks)

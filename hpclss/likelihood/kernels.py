@@ -5,31 +5,31 @@ from typing import NamedTuple
 import numpy as np
 
 from hpclss.core import Array
-from hpclss.numerics.chart import extend_rows
+from hpclss.emulator.features import with_features
 from hpclss.numerics.jit import kernel
 
 UNROLL = 4  # the count of monomials is padded to a multiple of this
 
 
 class Tables(NamedTuple):
-    """The first axis is the tracer; the others are padded to a common size. Below, x stands for (1, parameters).
+    """The first axis is the block; the others are padded to a common size. Below, x stands for (1, parameters).
 
-    The parameters end with any coordinates that `chart` adds.
+    The parameters end with the emulator's `features`.
     """
 
-    affine: Array  # (tracer, 1 + coordinate, 1 + parameter): from x to (1, the emulator's coordinates)
-    factors: Array  # (tracer, monomial, degree): indices into those
-    coefficients: Array  # (tracer, monomial, term × mode)
-    terms: Array  # (tracer, term, 1 + degree): the term's row of the design, then indices into x of its multiplier
-    data: Array  # (tracer, mode)
-    priors: Array  # (tracer, 2, linear parameter): mean and precision
-    chart: Array
+    affine: Array  # (block, 1 + coordinate, 1 + parameter): from x to (1, the emulator's coordinates)
+    factors: Array  # (block, monomial, degree): indices into those
+    coefficients: Array  # (block, monomial, term × mode)
+    terms: Array  # (block, term, 1 + degree): the term's row of the design, then indices into x of its multiplier
+    data: Array  # (block, mode)
+    priors: Array  # (block, 2, linear parameter): mean and precision
+    features: Array
 
 
 @kernel
-def _update_terms(tables: Tables, tracer: int, x: Array, scratch: Array) -> None:
+def _update_terms(tables: Tables, block: int, x: Array, scratch: Array) -> None:
     """Put the emulator's value in the first row of `scratch`, unless its coordinates are those of the last call."""
-    affine, factors, coefficients = tables.affine[tracer], tables.factors[tracer], tables.coefficients[tracer]
+    affine, factors, coefficients = tables.affine[block], tables.factors[block], tables.coefficients[block]
     values, monomials, coordinates = scratch[0, : coefficients.shape[1]], scratch[1], scratch[2]
     moved = False
     for i in range(len(affine)):
@@ -53,13 +53,13 @@ def _update_terms(tables: Tables, tracer: int, x: Array, scratch: Array) -> None
 
 
 @kernel
-def _fill_design(tables: Tables, tracer: int, x: Array, scratch: Array, design: Array) -> None:
+def _fill_design(tables: Tables, block: int, x: Array, scratch: Array, design: Array) -> None:
     """One row for each linear parameter, then the offset less the data."""
-    _update_terms(tables, tracer, x, scratch)
-    terms, modes, values = tables.terms[tracer], design.shape[1], scratch[0]
+    _update_terms(tables, block, x, scratch)
+    terms, modes, values = tables.terms[block], design.shape[1], scratch[0]
     design[:] = 0.0
     for n in range(modes):
-        design[-1, n] = -tables.data[tracer, n]
+        design[-1, n] = -tables.data[block, n]
     for term in range(len(terms)):
         multiplier = 1.0
         for factor in range(1, terms.shape[1]):
@@ -101,27 +101,55 @@ def _workspace(tables: Tables) -> tuple[Array, Array, Array]:
 
 
 @kernel
-def log_likelihood_shares(points: Array, determinant_weight: float, constant: float, tables: Tables) -> Array:
-    """At each row, `constant` and then each tracer's −½ (least χ² + determinant_weight ln det F2)."""
+def _by_block(extended: Array, determinant_weight: float, constant: float, tables: Tables) -> Array:
     scratch, design, lower = _workspace(tables)
-    points = extend_rows(points, tables.chart)
-    result = np.full((len(points), 1 + len(tables.data)), constant)
-    for tracer in range(len(tables.data)):
+    result = np.full((len(extended), 1 + len(tables.data)), constant)
+    for block in range(len(tables.data)):
         scratch[2] = np.nan
-        for n in range(len(points)):
-            _fill_design(tables, tracer, points[n], scratch, design)
-            chi2, log_determinant = _factorise(design, tables.priors[tracer], lower)
-            result[n, 1 + tracer] = -(chi2 + determinant_weight * log_determinant) / 2
+        for n in range(len(extended)):
+            _fill_design(tables, block, extended[n], scratch, design)
+            chi2, log_determinant = _factorise(design, tables.priors[block], lower)
+            result[n, 1 + block] = -(chi2 + determinant_weight * log_determinant) / 2
     return result
 
 
 @kernel
-def log_likelihoods(points: Array, determinant_weight: float, constant: float, *arrays: Array) -> Array:
-    """Their sum at each row. `arrays` are the `Tables`, which Numba takes in sooner one by one."""
-    shares, result = log_likelihood_shares(points, determinant_weight, constant, Tables(*arrays)), np.zeros(len(points))
+def log_likelihood_by_block(points: Array, determinant_weight: float, constant: float, tables: Tables) -> Array:
+    """Return, at each row, `constant` and then each block's −½ (least χ² + determinant_weight ln det F2)."""
+    return _by_block(with_features(points, tables.features), determinant_weight, constant, tables)
+
+
+@kernel
+def is_inside(x: Array, ellipsoids: Array) -> bool:
+    """Return whether each of the affine maps `ellipsoids` takes `x`, a point with its features, into the unit ball."""
+    for ellipsoid in ellipsoids:
+        radius2 = 0.0
+        for row in ellipsoid:
+            coordinate = row[0]
+            for j in range(len(x)):
+                coordinate += row[1 + j] * x[j]
+            radius2 += coordinate**2
+        if not radius2 <= 1:
+            return False
+    return True
+
+
+@kernel
+def log_likelihoods(
+    points: Array, determinant_weight: float, constant: float, ellipsoids: Array, *arrays: Array
+) -> Array:
+    """Return the sum over blocks at each row, or NaN where it is outside any of the `ellipsoids`.
+
+    `arrays` are the `Tables`, which Numba takes in sooner one by one.
+    """
+    tables = Tables(*arrays)
+    extended = with_features(points, tables.features)
+    by_block, result = _by_block(extended, determinant_weight, constant, tables), np.zeros(len(points))
     for n in range(len(points)):
-        for share in shares[n]:
-            result[n] += share
+        for part in by_block[n]:
+            result[n] += part
+        if not is_inside(extended[n], ellipsoids):
+            result[n] = np.nan
     return result
 
 
@@ -129,17 +157,17 @@ def log_likelihoods(points: Array, determinant_weight: float, constant: float, *
 def linear_parameters(points: Array, noise: Array, tables: Tables) -> Array:
     """The linear parameters given each row: their best values where `noise` is 0, draws where it is standard normal.
 
-    `noise` and the result have shape (points, tracer, linear parameter).
+    `noise` and the result have shape (points, block, linear parameter).
     """
     scratch, design, lower = _workspace(tables)
-    points = extend_rows(points, tables.chart)
+    points = with_features(points, tables.features)
     result = noise.copy()
-    for tracer in range(len(tables.data)):
+    for block in range(len(tables.data)):
         scratch[2] = np.nan
         for n in range(len(points)):
-            _fill_design(tables, tracer, points[n], scratch, design)
-            _factorise(design, tables.priors[tracer], lower)
-            values = result[n, tracer]
+            _fill_design(tables, block, points[n], scratch, design)
+            _factorise(design, tables.priors[block], lower)
+            values = result[n, block]
             for i in range(len(values) - 1, -1, -1):
                 values[i] -= lower[-1, i]
                 for j in range(i + 1, len(values)):

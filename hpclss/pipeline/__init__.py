@@ -1,1 +1,1 @@
-"""The steps of an analysis, spread over ranks and kept on disk."""
+"""From a parameter file to problems, and from their results to the output folder."""

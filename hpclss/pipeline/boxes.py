@@ -10,7 +10,7 @@ from hpclss.config.suites import Suite
 from hpclss.core import Array, Catalogue, Measurement, Record
 from hpclss.cosmology import solve_once
 from hpclss.errors import InputError, error_context
-from hpclss.formats.files import file_stamp, matching_files
+from hpclss.formats.files import matching_files
 from hpclss.measure.catalogue import to_redshift_space
 from hpclss.measure.correlation import measure_correlation, plan_correlation
 from hpclss.measure.multipoles import bin_bounds
@@ -19,8 +19,9 @@ from hpclss.measure.power import measure_power
 from hpclss.mocks import Recipe, generate, generate_matter
 from hpclss.mocks.bias import check_bias
 from hpclss.pipeline.catalogues import outline_files, read_box
-from hpclss.pipeline.workspace import Task
-from hpclss.store.keys import key_of
+from hpclss.pipeline.file_tasks import FileTask
+from hpclss.runner.keys import key_of
+from hpclss.runner.tasks import Task
 
 _HUBBLE_CONSTANT = 100.0  # km/s per Mpc/h
 _BYTES_A_POINT = 64  # as read, as checked, and in redshift space
@@ -128,7 +129,7 @@ def plan_generated(name: str, suite: Suite, threads: int) -> tuple[list[Task], i
     assert suite.generate
     settings = key_of(suite.model_dump(mode="json", exclude={"generate": {"count"}}))
     tasks = [
-        Task(key_of(settings, number), f"{name} {number}", partial(_measure_generated, suite, number, threads))
+        Task(f"{settings}.{number}", f"{name} {number}", partial(_measure_generated, suite, number, threads))
         for number in range(1, suite.generate.count + 1)
     ]
     recipe = _recipe(suite)
@@ -157,8 +158,8 @@ def plan_files(suite: Suite, threads: int) -> tuple[list[Task], int]:
     if suite.z is None:
         suite = suite.model_copy(update={"z": first.z})
     settings = key_of(measured.model_dump(mode="json", exclude={"catalogues": {"files": True, "matter": {"files"}}}))
-    tasks = [
-        Task(key_of(settings, *map(file_stamp, files)), str(files[0]), partial(_measure_files, suite, threads, *files))
+    tasks: list[Task] = [
+        FileTask(settings, str(files[0]), partial(_measure_files, suite, threads, *files), files)
         for files in zip(*paths, strict=True)
     ]
     return tasks, _BYTES_A_POINT * points + _estimator_memory(suite, points)

@@ -1,94 +1,125 @@
 """Everything that can be refused before any costly work."""
 
+from collections.abc import Mapping, Sequence
+
 from hpclss.config.analysis import Analysis
-from hpclss.config.cosmology import CosmologyParameters
 from hpclss.errors import InputError, check_choice, error_context
-from hpclss.inference.calibration import profile_cuts
-from hpclss.likelihood.dataset import flatten
-from hpclss.parameters import Prior, tracer_of
-from hpclss.pipeline.inputs import check_inputs
-from hpclss.pipeline.problems import Problem, tracer_problems, with_conversion
-from hpclss.pipeline.stored_error import read_stored
+from hpclss.parameters import Prior, full_name, own_name, tracer_of
+from hpclss.pipeline.inputs import TracerInputs, check_inputs
+from hpclss.pipeline.outputs import check_output_spares_inputs
+from hpclss.pipeline.problems import tracer_problems, with_conversion
+from hpclss.problem import Problem
 from hpclss.theory.model import DAMPING
+from hpclss.theory_error.calibration import profile_cuts
 
 
 def _check_grid(problem: Problem) -> None:
-    exact, points = problem.exact, problem.design.points
-    with error_context("grid.steps" if problem.grid.design == "full" else "cosmology.vary"):
-        for extreme in (points.min(axis=0), points.max(axis=0)):
-            values = zip(exact.names, extreme.tolist(), strict=True)
-            corner = exact.base.replacing(
-                {name: value for name, value in values if name in CosmologyParameters.model_fields}
-            )
-        if problem.grid.design == "full" and corner.w0 + corner.wa >= 1 / 3:
+    exact, points = problem.exact, problem.first_training_set.points
+    is_full = problem.grid.design == "full"
+    with error_context("grid.steps" if is_full else "cosmology.vary"):
+        extremes = dict.fromkeys([*points.argmin(axis=0), *points.argmax(axis=0)])
+        for point in points[list(extremes)]:
+            exact.cosmology.check(dict(zip(exact.names, point.tolist(), strict=True)))
+        if is_full and exact.early_equation_of_state(points).max() >= 1 / 3:
             raise ValueError("the grid would reach w0 + wa ≥ 1/3, which CLASS rejects")
 
 
-def _check_calibration(problem: Problem) -> None:
-    """Refuse settings of theoretical error that cannot work."""
-    if not (settings := problem.analysis.theory_error) or not problem.tracers:
-        return
-    for name in settings.k_fid if isinstance(settings.k_fid, dict) else ():
-        check_choice("theory_error.k_fid", name, problem.analysis.tracers)
-        if name in problem.tracers.keys() - problem.power_spectra.keys():
-            raise InputError(f"theory_error.k_fid: {name} is a correlation function, which keeps its sharp cut")
-    for name in settings.cosmology:
-        if tracer_of(name) in set(problem.analysis.tracers) - set(problem.tracers):
+def _check_calibration_point(analysis: Analysis, problem: Problem) -> None:
+    priors = problem.exact.priors
+    for name, value in problem.calibration_point.items():
+        if tracer_of(name) in analysis.tracers.keys() - problem.exact.observables.keys():
             continue  # ShapeFit's, of another tracer
-        check_choice("theory_error.cosmology", name, problem.exact.names)
-        if not problem.exact.priors[name].span[0] <= settings.cosmology[name] <= problem.exact.priors[name].span[1]:
-            raise InputError(f"theory_error.cosmology.{name}: {settings.cosmology[name]} is outside the prior")
-    for name, given in problem.power_spectra.items():
-        if f"{name}.{DAMPING}" in problem.exact.names:
+        check_choice("theory_error.cosmology", name, priors)
+        if not priors[name].span[0] <= value <= priors[name].span[1]:
+            raise InputError(f"theory_error.cosmology.{name}: {value} is outside the prior")
+
+
+def _check_mock_cosmology(analysis: Analysis, name: str) -> None:
+    source, fiducial = analysis.tracers[name].calibration, analysis.cosmology.fiducial
+    if source and source.suite:
+        declared = analysis.suites[source.suite].cosmology or fiducial
+    else:
+        declared = fiducial.replacing(source.synthetic.cosmology) if source and source.synthetic else fiducial
+    if declared.model_dump() != fiducial.model_dump():
+        raise InputError(
+            f"tracers.{name}.calibration: its cosmology is not the fiducial one, and the difference would be "
+            "taken for theoretical error. Make it the fiducial, or give it as theory_error.cosmology"
+        )
+
+
+def _check_recipes(analysis: Analysis, problem: Problem) -> None:
+    if problem.theory_errors:
+        _check_calibration_point(analysis, problem)
+    for name, recipe in problem.theory_errors.items():
+        if full_name(name, DAMPING) in problem.exact.names:
             raise InputError(f"theory_error: {name} must have no varying {DAMPING}")
-        if settings.file:
-            read_stored(problem.analysis, name, given.data)
+        if recipe.stored:
             continue
-        source, fiducial = problem.analysis.tracers[name].calibration, problem.analysis.cosmology.fiducial
-        if source and not settings.cosmology:
-            declared = source.suite and problem.analysis.suites[source.suite].cosmology
-            declared = declared or fiducial.replacing(source.synthetic.cosmology if source.synthetic else {})
-            if declared.model_dump() != fiducial.model_dump():
-                raise InputError(
-                    f"tracers.{name}.calibration: its cosmology is not the fiducial one, and the difference would be "
-                    "taken for theoretical error. Make it the fiducial, or give it as theory_error.cosmology"
-                )
-        cuts = profile_cuts(flatten(given.data, given.covariance), len(problem.exact.parts[name].nuisance))
+        if not problem.calibration_point:
+            _check_mock_cosmology(analysis, name)
+        data = problem.data_of(name)
+        cuts = profile_cuts(data, len(problem.nuisance([name])))
         if not cuts.size:
-            raise InputError(
-                f"tracers.{name}.range: {given.data.poles.size} values are too few to calibrate theory_error"
-            )
-        if (k_fid := settings.k_fid_of(name)) and not cuts[0] <= k_fid <= cuts[-1]:
-            raise InputError(f"theory_error.k_fid: {k_fid} must lie between {cuts[0]} and {cuts[-1]} for {name}")
+            raise InputError(f"tracers.{name}.range: {len(data.values)} values are too few to calibrate theory_error")
+        if recipe.k_fid and not cuts[0] <= recipe.k_fid <= cuts[-1]:
+            raise InputError(f"theory_error.k_fid: {recipe.k_fid} must lie between {cuts[0]} and {cuts[-1]} for {name}")
 
 
-def _check_nuisance(analysis: Analysis, problems: list[Problem]) -> None:
-    """A prior by hand on a parameter that no spectrum depends on is a mistake."""
-    free = {name: problem.exact.parts[name].nuisance for problem in problems for name in problem.tracers}
-    given = [
-        ("model", analysis.model.nuisance, list(free)),
-        *((f"tracers.{name}", analysis.tracers[name].nuisance, [name]) for name in free),
-    ]
-    for section, rules, tracers in given:
+def _check_theory_error(analysis: Analysis, problems: Sequence[Problem]) -> None:
+    if not (settings := analysis.theory_error):
+        return
+    with_errors = [name for problem in problems for name in problem.theory_errors]
+    if not with_errors:
+        raise InputError("theory_error: it applies to power spectra, and no tracer has one")
+    for name in settings.k_fid if isinstance(settings.k_fid, dict) else ():
+        check_choice("theory_error.k_fid", name, analysis.tracers)
+        if name not in with_errors:
+            raise InputError(f"theory_error.k_fid: {name} is a correlation function, which keeps its sharp cut")
+    for problem in problems:
+        _check_recipes(analysis, problem)
+
+
+def _check_nuisance(analysis: Analysis, problems: Sequence[Problem]) -> None:
+    free = {name for problem in problems for name in problem.nuisance(list(problem.exact.observables))}
+    by_hand = [("model", analysis.model.nuisance, list(analysis.tracers))]
+    by_hand += [(f"tracers.{name}", tracer.nuisance, [name]) for name, tracer in analysis.tracers.items()]
+    for section, rules, tracers in by_hand:
         for key, rule in rules.items():
-            if isinstance(rule, Prior) and key != DAMPING and not any(key in free[name] for name in tracers):
+            if isinstance(rule, Prior) and key != DAMPING and not any(full_name(name, key) in free for name in tracers):
                 raise InputError(f"{section}.nuisance.{key}: the model of these data does not depend on it")
 
+    for problem in problems:
+        for name, prior in problem.sampled.items():
+            if prior.flat:
+                raise InputError(
+                    f"tracers.{tracer_of(name)}: {own_name(name)} is sampled, so needs a uniform or normal prior in "
+                    "'nuisance', not a flat one"
+                )
+        for names in problem.blocks():
+            size, count = sum(problem.exact.observables[name].size for name in names), len(problem.nuisance(names))
+            if count >= size:
+                raise InputError(
+                    f"tracers.{names[0]}: range: {size} values are too few for {count} nuisance parameters"
+                )
 
-def check_analysis(analysis: Analysis) -> list[Problem]:
-    """Raise InputError for anything wrong with the settings or the files; else outline the fits. Not collective."""
-    inputs = check_inputs(analysis)
+
+def check_problems(analysis: Analysis, inputs: Mapping[str, TracerInputs]) -> list[Problem]:
+    """Refuse settings that cannot work with these `inputs`, and return an outline of the fits."""
     if not inputs and not (analysis.external and analysis.cosmology.vary):
         raise InputError("there is nothing to fit: give 'tracers', or 'external' data and parameters in cosmology.vary")
-    problems = with_conversion(tracer_problems(analysis, inputs))
+    problems = with_conversion(analysis, tracer_problems(analysis, inputs))
     _check_nuisance(analysis, problems)
-    if analysis.theory_error and not any(problem.power_spectra for problem in problems):
-        raise InputError("theory_error: it applies to power spectra, and no tracer has one")
+    _check_theory_error(analysis, problems)
     for problem in problems:
         if not problem.sampled:
             raise InputError("there is nothing to sample: give cosmology.vary a parameter")
-        _check_calibration(problem)
         _check_grid(problem)
     for name in analysis.profile:
         check_choice("profile", name, [each for problem in problems for each in problem.sampled])
+    check_output_spares_inputs(analysis)
     return problems
+
+
+def check_analysis(analysis: Analysis) -> list[Problem]:
+    """Raise an InputError for anything wrong with the settings or the files, or else return an outline of the fits."""
+    return check_problems(analysis, check_inputs(analysis))

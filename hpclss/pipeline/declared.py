@@ -6,12 +6,12 @@ import numpy as np
 
 from hpclss.cautions import Caution
 from hpclss.config.analysis import Analysis, Tracer
-from hpclss.config.cosmology import CosmologyParameters
 from hpclss.config.inputs import CovarianceSource, DataSource
 from hpclss.config.suites import Suite
 from hpclss.consistency.covariances import smallest_volume
 from hpclss.consistency.linear import distances
 from hpclss.core import Measurement
+from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.formats.matrix import read_covariance
 
 _SAME_DISTANCE = 1e-3

@@ -1,4 +1,4 @@
-"""Gaussian information from elsewhere, as parts of the model with their data."""
+"""Gaussian information from elsewhere, as observables with their data."""
 
 import re
 
@@ -6,14 +6,15 @@ import numpy as np
 
 from hpclss.config.analysis import Analysis
 from hpclss.config.fitting import External
+from hpclss.cosmology.derived import TODAY
 from hpclss.covariance.checks import checked_covariance
-from hpclss.emulator.parts import Quantities
+from hpclss.data import DataVector, of_quantities
 from hpclss.errors import check_choice, error_context
 from hpclss.formats.arrays import Origin
 from hpclss.formats.matrix import read_covariance
 from hpclss.formats.published import read_quantities, standard_name
-from hpclss.likelihood.dataset import DataSet, of_quantities
-from hpclss.theory.quantities import AT_REDSHIFT, TODAY
+from hpclss.observables.compressed import Quantities, quantities
+from hpclss.theory.quantities import AT_REDSHIFT
 
 
 def _entry(text: str) -> tuple[str, float | None]:
@@ -23,7 +24,7 @@ def _entry(text: str) -> tuple[str, float | None]:
     return match[1], None if match[2] is None else float(match[2])
 
 
-def _read(source: External, analysis: Analysis) -> tuple[Quantities, DataSet]:
+def _read(data_set: str, source: External, analysis: Analysis) -> tuple[Quantities, DataVector]:
     if source.file:
         entries, values = read_quantities(source.file)
     elif source.array:
@@ -45,16 +46,16 @@ def _read(source: External, analysis: Analysis) -> tuple[Quantities, DataSet]:
     if covariance.shape != (len(values), len(values)) or not np.isfinite(values).all():
         raise ValueError(f"there must be {len(values)} finite values, with as many errors or rows of covariance")
     fiducial = source.fiducial or analysis.cosmology.fiducial
-    part = Quantities(tuple(entries), (fiducial, fiducial), analysis.shapefit.dewiggle)
-    return part, of_quantities(np.array(values), checked_covariance(covariance))
+    observable = quantities(entries, (fiducial, fiducial), analysis.shapefit.dewiggle)
+    return observable, of_quantities(data_set, np.array(values), checked_covariance(covariance))
 
 
-def read_external(analysis: Analysis) -> dict[str, tuple[Quantities, DataSet]]:
+def read_external(analysis: Analysis) -> dict[str, tuple[Quantities, DataVector]]:
     """Return the model and the data of each external data set, by name."""
     external = {}
     for name, source in analysis.external.items():
         with error_context(f"external.{name}"):
             if name in analysis.tracers:
                 raise ValueError("a tracer has this name too")
-            external[name] = _read(source, analysis)
+            external[name] = _read(name, source, analysis)
     return external

@@ -8,9 +8,9 @@ import numpy as np
 
 from hpclss.cautions import Caution
 from hpclss.config.analysis import Analysis, Tracer
-from hpclss.config.cosmology import CosmologyParameters
 from hpclss.config.inputs import CovarianceSource, DataSource
 from hpclss.core import Array, Measurement
+from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.errors import error_context
 from hpclss.pipeline import independence
 from hpclss.pipeline.covariances import unscaled_covariance

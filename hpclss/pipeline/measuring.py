@@ -1,36 +1,44 @@
 """Measure the mocks of the planned suites."""
 
-import platform
+from collections import Counter
 from collections.abc import Mapping
-from functools import partial
+from dataclasses import dataclass
 
 from hpclss.config.analysis import Analysis
 from hpclss.errors import error_context
-from hpclss.parallel.world import from_all, on_root
+from hpclss.pipeline.file_tasks import CONTENTS, adopt_moved_files, runnable
 from hpclss.pipeline.inputs import TracerInputs, tracer_inputs
 from hpclss.pipeline.mock_sets import Mocks, MockSet, collect_mocks, plan_suites, require_mock_memory, tasks_of
-from hpclss.pipeline.workspace import Workspace
+from hpclss.runner.keys import key_of
+from hpclss.runner.runner import Runner
 
 
-def measure_suites(sets: Mapping[str, MockSet], workspace: Workspace) -> dict[str, Mocks]:
-    """Measure the mocks that are not stored yet, and return them all. Collective."""
-    neighbours = from_all(platform.node()).count(platform.node())
+@dataclass(frozen=True, eq=False)
+class Measured:
+    """Some suites, their `mocks`, and a hash of the `contents` of the files that those were measured from."""
+
+    sets: Mapping[str, MockSet]
+    mocks: Mapping[str, Mocks]
+    contents: str
+
+    def inputs(self, analysis: Analysis) -> dict[str, TracerInputs]:
+        """Return each tracer's inputs, for an analysis that selects no other mocks."""
+        return tracer_inputs(analysis, self.sets, self.mocks)
+
+
+def measure(analysis: Analysis, runner: Runner, unused_too: bool = False) -> Measured:
+    """Measure the mocks that the tracers select and, if `unused_too`, every suite that no tracer uses."""
+    planned = plan_suites(analysis, runner.executor.threads)
+    sets = {name: each for name, each in planned.items() if each.used or unused_too}
+    ranks_a_host = max(Counter(runner.executor.hosts).values())
     for name, each in sets.items():
         if each.memory:
             with error_context(f"suites.{name}"):
-                on_root(partial(require_mock_memory, each.memory, min(neighbours, len(each.tasks))))
-    shelf = workspace.complete("mocks", tasks_of(sets.values()))
-    return on_root(lambda: {name: collect_mocks(each, shelf) for name, each in sets.items()})
+                require_mock_memory(each.memory, min(ranks_a_host, len(each.tasks)))
 
-
-def load_mocks(analysis: Analysis, workspace: Workspace) -> tuple[dict[str, MockSet], dict[str, Mocks]]:
-    """Measure the mocks that the tracers need, and return what `tracer_inputs` takes. Collective."""
-    planned = on_root(lambda: plan_suites(analysis, workspace.threads))
-    sets = {name: each for name, each in planned.items() if each.used}
-    return sets, measure_suites(sets, workspace)
-
-
-def load_inputs(analysis: Analysis, workspace: Workspace) -> dict[str, TracerInputs]:
-    """Each tracer's inputs, the same on every rank, after measuring the mocks that they need. Collective."""
-    mocks = load_mocks(analysis, workspace)
-    return on_root(lambda: tracer_inputs(analysis, *mocks))
+    tasks = tasks_of(sets.values())
+    adopt_moved_files(runner, "mocks", tasks)
+    results = runner.map("mocks", [runnable(task) for task in tasks])
+    records = {name: {number: next(results) for number in each.tasks} for name, each in sets.items()}
+    contents = [record.get(CONTENTS) for name in sets if sets[name].used for record in records[name].values()]
+    return Measured(sets, {name: collect_mocks(each, records[name]) for name, each in sets.items()}, key_of(contents))

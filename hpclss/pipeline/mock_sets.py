@@ -1,7 +1,7 @@
 """From the suites of a parameter file to tasks, and from finished tasks to each suite's measurements."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -16,13 +16,14 @@ from hpclss.core import Measurement, Record
 from hpclss.errors import InputError, error_context, nearest
 from hpclss.formats.arrays import Origin
 from hpclss.formats.binning import same_bins
-from hpclss.formats.files import file_stamp, first_readable, matching_files
+from hpclss.formats.files import first_readable, matching_files
 from hpclss.formats.layout import Layout
 from hpclss.formats.spectra import read_measurement, read_mock_array, read_mock_columns
 from hpclss.measure.plan import require_memory
-from hpclss.pipeline.published import input_hash
-from hpclss.pipeline.workspace import Task
-from hpclss.store.keys import key_of
+from hpclss.pipeline.file_tasks import FileTask
+from hpclss.pipeline.outputs import input_hash
+from hpclss.runner.keys import key_of
+from hpclss.runner.tasks import Task
 
 _FEWEST_POINTS = 0.8  # of the suite's median, below which a catalogue is taken to be incomplete
 _QUICK_FILES = 200  # of spectra, which `check` reads in a fraction of a second
@@ -98,10 +99,8 @@ def _read_spectrum(path: Path, layout: Layout) -> Record:
 
 def _as_measurement(record: Record) -> Measurement:
     """Return a task's result as a measurement."""
-    ells = tuple(int(ell) for ell in record["ells"])
-    binned = record["bins"], record["scale"], record["poles"], record.get("modes")
-    described: Record = {key: record.get(key) for key in ("mocks", "volume", "z")}
-    return Measurement(record["observable"], ells, *binned, record["shot_noise"], **described)
+    values = {each.name: record[each.name] for each in fields(Measurement)}
+    return Measurement(**values | {"ells": tuple(record["ells"])})
 
 
 @lru_cache(maxsize=16)
@@ -122,9 +121,8 @@ def _plan(name: str, suite: Suite, threads: int) -> MockSet:
         return MockSet(mocks[1], volume, {number: f"mock {number}" for number in mocks}, {}, tabulated=mocks)
     if spectra and spectra.files:
         paths, settings = matching_files(spectra.files), key_of(spectra.model_dump(exclude={"files"}))
-        tasks = [
-            Task(key_of(settings, file_stamp(path)), str(path), partial(_read_spectrum, path, spectra))
-            for path in paths
+        tasks: list[Task] = [
+            FileTask(settings, str(path), partial(_read_spectrum, path, spectra), (path,)) for path in paths
         ]
         example = first_readable(paths, lambda path: read_measurement(path, spectra))
     else:
@@ -166,7 +164,7 @@ def _check_distinct(mock_set: MockSet, mocks: Mocks) -> None:
 
 
 def plan_suites(analysis: Analysis, threads: int = 1) -> dict[str, MockSet]:
-    """Each suite, with the mocks that tracers select, or all if no tracer uses it. Cheap, and not collective."""
+    """Each suite, with the mocks that tracers select, or all if no tracer uses it."""
     sets = {}
     for name in analysis.suites:
         with error_context(f"suites.{name}"):
@@ -208,13 +206,13 @@ def tasks_of(sets: Iterable[MockSet]) -> list[Task]:
     return [task for each in sets for task in each.tasks.values()]
 
 
-def collect_mocks(mock_set: MockSet, shelf: Mapping[str, Record]) -> Mocks:
-    """Return a suite's measurements from its finished tasks, unless one is truncated or a copy of another."""
+def collect_mocks(mock_set: MockSet, records: Mapping[int, Record]) -> Mocks:
+    """Return a suite's measurements from its tasks' results, unless one is truncated or a copy of another."""
     if mock_set.tabulated:
         return {number: mock_set.tabulated[number] for number in mock_set.origins}
     mocks, points = {}, {}
     for number, task in mock_set.tasks.items():
-        record = shelf[task.key]
+        record = records[number]
         mocks[number], points[task.name] = _as_measurement(record), record.get("points", 0)
     usual = np.median([*points.values()] or [0])
     for name, count in points.items():

@@ -1,81 +1,95 @@
 """The tasks that an analysis will take. Nothing here writes to the output folder."""
 
-from hpclss.config.analysis import Analysis
-from hpclss.inference.samplers import choose_sampler
-from hpclss.pipeline.accuracy import TEST_SAMPLES
-from hpclss.pipeline.calibrate import calibration_keys
-from hpclss.pipeline.checks import check_analysis
-from hpclss.pipeline.exact import class_task, class_tasks
-from hpclss.pipeline.grid import emulator_key
-from hpclss.pipeline.inputs import check_inputs
-from hpclss.pipeline.measuring import load_inputs
-from hpclss.pipeline.methods import spectrum_problems
-from hpclss.pipeline.mock_sets import examine_catalogues, plan_suites, tasks_of
-from hpclss.pipeline.problems import Problem, shapefit_cosmologies, with_conversion
-from hpclss.pipeline.sampling import run_count
-from hpclss.pipeline.workspace import Workspace
+from collections.abc import Mapping, Sequence
+from functools import partial
 
+from hpclss.cautions import Caution
+from hpclss.config.analysis import Analysis
+from hpclss.cosmology.parametrisation import coordinates_of
+from hpclss.emulator.evaluation import class_task, class_tasks, linear_theories
+from hpclss.emulator.training import emulator_key
+from hpclss.inference.accuracy import TEST_SAMPLES
+from hpclss.inference.samplers import choose_sampler
+from hpclss.inference.sampling import run_count
+from hpclss.pipeline.checks import check_problems
+from hpclss.pipeline.file_tasks import runnable
+from hpclss.pipeline.inputs import TracerInputs, check_inputs
+from hpclss.pipeline.measuring import measure
+from hpclss.pipeline.mock_sets import MockSet, examine_catalogues, plan_suites, tasks_of
+from hpclss.pipeline.problems import all_redshifts, shapefit_cosmologies, tracer_problems, with_conversion
+from hpclss.problem import Problem
+from hpclss.runner.runner import Runner
+from hpclss.theory_error.estimate import calibration_keys
+
+TaskKeys = dict[str, list[str]]  # by their kind in the cache
 _BASE_MEMORY = 450e6  # bytes of one rank with Numba, CLASS and a sampler at work
 
 
-def _outline(analysis: Analysis) -> list[Problem]:
-    if not analysis.only_measures:
-        return check_analysis(analysis)
-    check_inputs(analysis)
-    return []
+def solved_problems(analysis: Analysis, runner: Runner, inputs: Mapping[str, TracerInputs]) -> list[Problem]:
+    """Return the problems that fit the tracers' own data, after the CLASS runs that ShapeFit's templates need."""
+    return tracer_problems(analysis, inputs, partial(linear_theories, runner, redshifts=all_redshifts(analysis)))
 
 
-def grid_keys(problems: list[Problem]) -> dict[str, list[str]]:
-    """The keys of the grids' tasks, by their label in the workspace."""
-    return {
-        "linear": sorted({task.key for p in problems for task in class_tasks(p.exact, p.design.points)}),
-        "emulator": [emulator_key(problem.exact, problem.design) for problem in problems],
-    }
+def _outline(analysis: Analysis, inputs: Mapping[str, TracerInputs]) -> list[Problem]:
+    return [] if analysis.only_measures else check_problems(analysis, inputs)
 
 
-def task_keys(analysis: Analysis, problems: list[Problem]) -> dict[str, list[str]]:
-    """The same for all the tasks that come before the fit."""
-    suites = [each for each in plan_suites(analysis).values() if each.used or analysis.only_measures]
+def _suites_to_measure(analysis: Analysis) -> list[MockSet]:
+    return [each for each in plan_suites(analysis).values() if each.used or analysis.only_measures]
+
+
+def _class_keys(problems: Sequence[Problem]) -> list[str]:
+    tasks = [class_tasks(p.exact, p.exact.class_runs(p.first_training_set.points)) for p in problems]
+    return sorted({task.key for of_problem in tasks for task in of_problem})
+
+
+def grid_keys(problems: Sequence[Problem]) -> TaskKeys:
+    """Return the keys of the CLASS runs and emulators that `problems` start with."""
+    emulators = [emulator_key(problem.exact, problem.first_training_set) for problem in problems]
+    return {"linear": _class_keys(problems), "emulator": emulators}
+
+
+def task_keys(analysis: Analysis, problems: Sequence[Problem]) -> TaskKeys:
+    """Return the keys of the mocks, the grids and the calibrations: all the tasks that come before sampling."""
     return grid_keys(problems) | {
-        "mocks": [task.key for task in tasks_of(suites)],
+        "mocks": [runnable(task).key for task in tasks_of(_suites_to_measure(analysis))],
         "calibrate": [key for problem in problems for key in calibration_keys(problem).values()],
     }
 
 
-def task_keys_so_far(analysis: Analysis, workspace: Workspace) -> dict[str, list[str]]:
-    """The same after checking the analysis, as exactly as the stored mocks and ShapeFit templates allow."""
-    problems = _outline(analysis)
+def task_keys_so_far(analysis: Analysis, runner: Runner) -> TaskKeys:
+    """Check the analysis, and return its `task_keys` as exactly as the stored mocks and ShapeFit templates allow."""
+    problems = _outline(analysis, check_inputs(analysis))
     keys = task_keys(analysis, problems)
     templates = [
-        class_task(cosmology, problems[0].exact.redshifts).key
+        class_task(coordinates_of(cosmology), problems[0].exact.redshifts).key
         for name in analysis.tracers
         for cosmology in shapefit_cosmologies(analysis, name)
         if analysis.method == "shapefit"
     ]
-    stored = workspace.once(lambda: {*workspace.finished("mocks"), *workspace.finished("linear")})
-    if not problems or not stored.issuperset(keys["mocks"] + templates):
+    if not problems or not runner.cache.keys("mocks") | runner.cache.keys("linear") >= {*keys["mocks"], *templates}:
         return keys
-    return task_keys(
-        analysis, with_conversion(spectrum_problems(analysis, workspace, load_inputs(analysis, workspace)))
-    )
+    inputs = measure(analysis, runner).inputs(analysis)
+    return task_keys(analysis, with_conversion(analysis, solved_problems(analysis, runner, inputs)))
 
 
-def plan(analysis: Analysis, ranks: int) -> str:
-    """Check the analysis, and describe its stages."""
-    problems = _outline(analysis)
+def plan(analysis: Analysis, ranks: int) -> tuple[dict[str, str], list[Caution]]:
+    """Check the analysis, and return a description of each stage on so many `ranks`, and the cautions so far."""
+    inputs = check_inputs(analysis)
+    problems, suites = _outline(analysis, inputs), _suites_to_measure(analysis)
     examine_catalogues(analysis)
-    keys, rows = task_keys(analysis, problems), {}
-    memory = [each.memory for each in plan_suites(analysis).values()]
-    if keys["mocks"]:
-        rows["mocks"] = f"{len(keys['mocks'])} to make or read, and measure"
+    stages, memory = {}, [each.memory for each in suites]
+    if mocks := sum(len(each.tasks) for each in suites):
+        stages["mocks"] = f"{mocks} to make or read, and measure"
     if problems:
-        memory += [3 * problem.design.cardinal.coefficients.nbytes for problem in problems]
-        points = sum(len(problem.design.points) for problem in problems)
-        rows["grid"] = f"{len(keys['linear'])} CLASS runs for {points} points ({analysis.grid.design} design)"
-        rows["calibrate"] = f"{len(keys['calibrate'])} tracer(s)"
+        memory += [3 * problem.first_training_set.fit_matrix.coefficients.nbytes for problem in problems]
+        points = sum(len(problem.first_training_set.points) for problem in problems)
+        calibrations = sum(not recipe.stored for problem in problems for recipe in problem.theory_errors.values())
         runs = f"{run_count(analysis.sampler, ranks)} {choose_sampler(analysis.sampler.name)} runs"
-        rows["fit"] = (
+        stages["grid"] = f"{len(_class_keys(problems))} CLASS runs for {points} points ({analysis.grid.design} design)"
+        stages["calibrate"] = f"{calibrations} tracer(s)"
+        stages["fit"] = (
             f"{len(problems)} posterior(s), each from {runs}, and {TEST_SAMPLES} exact models to test the emulator"
         )
-    rows["memory"] = f"about {(_BASE_MEMORY + max(memory)) / 1e9:.1f} GB a rank"
-    return "\n".join(["The settings and inputs are valid.", *(f"{stage:<11}{text}" for stage, text in rows.items())])
+    stages["memory"] = f"about {(_BASE_MEMORY + max(memory)) / 1e9:.1f} GB a rank"
+    return stages, [caution for each in inputs.values() for caution in each.cautions]

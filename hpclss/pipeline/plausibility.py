@@ -9,18 +9,18 @@ from scipy.linalg import block_diag
 
 from hpclss.cautions import Caution
 from hpclss.config.analysis import Analysis, Tracer
-from hpclss.config.cosmology import CosmologyParameters
-from hpclss.config.fitting import SHAPEFIT_PRIORS
 from hpclss.consistency import amplitudes, covariances, lengths
 from hpclss.consistency.amplitudes import Observed
 from hpclss.consistency.linear import rough_spectrum
 from hpclss.core import Array, LinearSpectrum, Measurement
+from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.formats.binning import rows_of, take
 from hpclss.formats.files import reading
 from hpclss.parameters import Prior
 from hpclss.pipeline.declared import box_cosmology
 from hpclss.theory.basis import Sample
 from hpclss.theory.priors import nuisance_rules
+from hpclss.theory.settings import SHAPEFIT_PRIORS
 
 # Data may be of the universe that we live in, however far from it the fiducial cosmology is.
 _PLANCK = CosmologyParameters(h=0.6736, omega_b=0.02237, omega_cdm=0.12, ln10As=3.044, n_s=0.9649, m_nu=0.06)

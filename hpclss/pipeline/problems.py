@@ -1,196 +1,191 @@
 """From settings and inputs to what is fitted. Nothing here is costly."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from hpclss.config.analysis import Analysis
-from hpclss.config.cosmology import CosmologyParameters
-from hpclss.config.fitting import SHAPEFIT_PRIORS, GridSettings
+from hpclss.core import Record
 from hpclss.cosmology import LinearTheory
-from hpclss.emulator.choice import first_design
-from hpclss.emulator.design import Design
+from hpclss.cosmology.parameters import TABLE, CosmologyParameters
+from hpclss.cosmology.parametrisation import parametrise
+from hpclss.data import DataVector, of_measurement, of_quantities
 from hpclss.emulator.exact import ExactModel
-from hpclss.emulator.parts import Part, Quantities, Spectrum
-from hpclss.errors import InputError, error_context
-from hpclss.likelihood.block import Block, marginalisable
-from hpclss.likelihood.dataset import DataSet, of_quantities
-from hpclss.numerics.surface import Surface
-from hpclss.parameters import Prior, own_name
+from hpclss.emulator.settings import GridSettings
+from hpclss.errors import InputError, check_choice, error_context
+from hpclss.formats.files import reading
+from hpclss.observables import observable_of
+from hpclss.observables.base import Observable, TracerSample
+from hpclss.observables.compressed import quantities
+from hpclss.observables.power import STATISTICS as POWER_SPECTRA
+from hpclss.observables.shapefit import with_template
+from hpclss.parameters import Parameter
 from hpclss.pipeline.declared import distance_cosmology
 from hpclss.pipeline.external import read_external
 from hpclss.pipeline.inputs import TracerInputs
-from hpclss.theory.basis import REAL_SPACE, Sample
-from hpclss.theory.model import DAMPING, box_bands, model_of
-from hpclss.theory.priors import nuisance_rules
+from hpclss.problem import DERIVED, ErrorRecipe, Problem
+from hpclss.theory.model import resummation_of
+from hpclss.theory.priors import with_named_priors
+from hpclss.theory.settings import SHAPEFIT_PRIORS
 from hpclss.theory.shapefit import compress
+from hpclss.theory_error.stored import from_record
 
-DERIVED = "/derived"  # the name of a part without data; no tracer's name has a slash
-DERIVED_NAMES = ("Omega_m", "sigma8")
-
-
-@dataclass(frozen=True, eq=False)
-class Problem:
-    """One posterior. Full modelling has one; ShapeFit has one a tracer, and another for the conversion.
-
-    Attributes:
-        tracers: The inputs of the parts that are spectra.
-        gaussians: The data of the parts that are quantities.
-    """
-
-    analysis: Analysis
-    exact: ExactModel
-    grid: GridSettings
-    tracers: Mapping[str, TracerInputs] = field(default_factory=dict)
-    gaussians: Mapping[str, DataSet] = field(default_factory=dict)
-
-    @cached_property
-    def design(self) -> Design:
-        """The first design of its emulator."""
-        return first_design(self.exact, self.grid)
-
-    @property
-    def power_spectra(self) -> dict[str, TracerInputs]:
-        """The tracers to which theoretical error applies."""
-        return {name: given for name, given in self.tracers.items() if given.data.observable != "xi"}
-
-    @property
-    def sampled(self) -> dict[str, Prior]:
-        """The prior of each parameter that is not marginalised, by full name."""
-        return dict(self.exact.priors) | {
-            f"{name}.{key}": prior
-            for name, part in self.exact.parts.items()
-            for key, prior in part.nuisance.items()
-            if key not in self.marginalised(name, self.analysis.model.marginalise)
-        }
-
-    def marginalised(self, name: str, marginalise: bool = True) -> tuple[str, ...]:
-        """The nuisance parameters of the part `name` that are marginalised."""
-        part = self.exact.parts[name]
-        return marginalisable(part.monomials, part.nuisance) if marginalise else ()
-
-    def block(self, name: str, data: DataSet, terms: Surface, marginalise: bool = True) -> Block:
-        """The part `name` with `terms`: the emulator's, or constant ones."""
-        part, linear = self.exact.parts[name], self.marginalised(name, marginalise)
-        return Block(name, data, self.exact.names[: terms.inputs], terms, part.monomials, part.nuisance, linear)
+Solver = Callable[[Sequence[CosmologyParameters]], Mapping[CosmologyParameters, LinearTheory]]
+_ALWAYS_REPORTED = ("Omega_m", "sigma8")
 
 
 def all_redshifts(analysis: Analysis) -> tuple[float, ...]:
-    """One list for every fit of an analysis, so that they share their CLASS runs."""
-    external = {z for part, _ in read_external(analysis).values() for _, z in part.entries if z is not None}
+    """Return one list for every fit of an analysis, so that they share their CLASS runs."""
+    external = {z for observable, _ in read_external(analysis).values() for _, z in observable.entries if z is not None}
     return tuple(sorted(external | {tracer.z for tracer in analysis.tracers.values()})) or (0.0,)
 
 
-def _spectrum(analysis: Analysis, name: str, given: TracerInputs) -> tuple[Spectrum, dict[str, Prior]]:
-    """A tracer's part, and the prior of its damping scale if that varies."""
-    tracer, settings, shapefit = analysis.tracers[name], analysis.model, analysis.method == "shapefit"
-    data = given.data
-    with error_context(f"tracers.{name}"):
-        if shapefit and data.observable in REAL_SPACE:
-            raise ValueError("ShapeFit needs data in redshift space")
-        if given.window and tracer.mode_averaged:
-            raise ValueError("'mode_averaged' is for a periodic box, and cannot go with a 'window'")
-        rules = nuisance_rules(settings, Sample(data.observable, data.ells, tracer.nbar), tracer.nuisance)
-        damping = rules.pop(DAMPING, 0.0)
-        tied = {key: rule for key, rule in rules.items() if not isinstance(rule, Prior)}
-        bands = given.window or box_bands(
-            data.observable, data.ells, data.bins, data.scale if tracer.mode_averaged else None
-        )
-        model = model_of(settings, data.observable, data.ells, bands, tied)
-        free = {
-            key: rule
-            for key, rule in rules.items()
-            if isinstance(rule, Prior) and any(key in m for m in model.monomials)
-        }
-        linear = marginalisable(model.monomials, free) if settings.marginalise else ()
-        for key, prior in (free | {DAMPING: damping}).items():
-            if isinstance(prior, Prior) and prior.flat and key not in linear:
-                raise ValueError(f"{key} is sampled, so needs a uniform or normal prior in 'nuisance', not a flat one")
-        if len(free) >= data.poles.size:
-            raise ValueError(f"range: {data.poles.size} values are too few for {len(free)} nuisance parameters")
-    references = () if shapefit else (given.fiducial or analysis.cosmology.fiducial,)
-    part = Spectrum(
-        model,
-        tracer.z,
-        free,
-        references,
-        {DAMPING: damping} if isinstance(damping, float) else {},
-        analysis.shapefit.loops if shapefit else None,
+def tracer_sample(analysis: Analysis, name: str, inputs: TracerInputs) -> TracerSample:
+    """Return all that the model of one tracer depends on."""
+    tracer = analysis.tracers[name]
+    return TracerSample(
+        tracer=name,
+        z=tracer.z,
+        nbar=tracer.nbar,
+        data=inputs.data,
+        fiducial=inputs.fiducial or analysis.cosmology.fiducial,
+        model=with_named_priors(analysis.model),
+        nuisance=tracer.nuisance,
+        window=inputs.window,
+        mode_averaged=tracer.mode_averaged,
     )
-    return part, {f"{name}.{DAMPING}": damping} if isinstance(damping, Prior) else {}
 
 
-def _compressed_part(analysis: Analysis, name: str) -> Quantities:
-    """What a cosmology predicts for a tracer's ShapeFit parameters. The tilt n, if fitted, is marginalised."""
-    entries = tuple((key, analysis.tracers[name].z) for key in SHAPEFIT_PRIORS)
-    return Quantities(entries, tuple(shapefit_cosmologies(analysis, name)[1:]), analysis.shapefit.dewiggle)
+def _data_vector(name: str, inputs: TracerInputs) -> DataVector:
+    return of_measurement(name, inputs.data, inputs.covariance, inputs.covariance_mocks)
+
+
+def _stored_error(analysis: Analysis, data: DataVector, conditions: Record) -> Record:
+    """Return the calibration in `theory_error.file` of the observable of `data`, if it holds for them."""
+    settings, (name,) = analysis.theory_error, data.names
+    assert settings and settings.file
+    with reading(settings.file):
+        if settings.envelope != "calibrated" or settings.k_fid or settings.cosmology:
+            raise ValueError("a stored calibration leaves no 'envelope', 'k_fid' or 'cosmology' to choose")
+        try:
+            tracers = json.loads(settings.file.read_bytes())["tracers"]
+            check_choice("tracer", name, tracers)
+            for key, value in conditions.items():
+                if tracers[name][key] != value:
+                    raise ValueError(f"{name} was calibrated with {key} = {tracers[name][key]}, not {value}")
+            from_record(tracers[name], data)
+        except (KeyError, TypeError, json.JSONDecodeError):
+            raise ValueError("this is not a theory_error.json from hpclss") from None
+    return tracers[name]
+
+
+def _error_recipes(analysis: Analysis, tracers: Mapping[str, TracerInputs]) -> dict[str, ErrorRecipe]:
+    settings, recipes = analysis.theory_error, {}
+    for name, inputs in tracers.items():
+        if not settings or inputs.data.observable not in POWER_SPECTRA:
+            continue
+        assert inputs.calibration_covariance is not None
+        conditions = {
+            "z": analysis.tracers[name].z,
+            "observable": inputs.data.observable,
+            "basis": analysis.model.basis,
+            "resummation": resummation_of(analysis.model),
+        }
+        recipes[name] = ErrorRecipe(
+            envelope=settings.envelope,
+            k_fid=settings.k_fid_of(name),
+            delta_k=settings.delta_k,
+            delta_ell=settings.delta_ell,
+            mock_mean=inputs.calibration.poles.ravel() if inputs.calibration else None,
+            covariance_of_mean=inputs.calibration_covariance,
+            mocks_include_data=inputs.calibration_overlap,
+            conditions=conditions | {"k_max": float(inputs.data.bins.max())},
+            stored=_stored_error(analysis, _data_vector(name, inputs), conditions) if settings.file else None,
+        )
+    return recipes
+
+
+def _problem(
+    analysis: Analysis, exact: ExactModel, tracers: Mapping[str, TracerInputs], others: Sequence[DataVector] = ()
+) -> Problem:
+    return Problem(
+        exact=exact,
+        data=(*(_data_vector(name, inputs) for name, inputs in tracers.items()), *others),
+        grid=analysis.grid,
+        marginalise=analysis.model.marginalise,
+        jeffreys=analysis.model.jeffreys,
+        theory_errors=_error_recipes(analysis, tracers),
+        calibration_point=analysis.theory_error.cosmology if analysis.theory_error else {},
+    )
 
 
 def cosmology_problem(
-    analysis: Analysis, tracers: Mapping[str, TracerInputs], compressed: Mapping[str, DataSet]
+    analysis: Analysis, tracers: Mapping[str, TracerInputs], compressed: Mapping[str, DataVector]
 ) -> Problem:
-    """The fit of `cosmology.vary` to the spectra of `tracers`, to `compressed` results, and to external information."""
-    fiducial, priors = analysis.cosmology.fiducial, dict(analysis.cosmology.vary)
-    parts: dict[str, Part] = {}
-    for name, given in tracers.items():
-        parts[name], damping = _spectrum(analysis, name, given)
-        priors |= damping
-    gaussians = {name: (_compressed_part(analysis, name), data) for name, data in compressed.items()}
-    gaussians |= read_external(analysis)
-    parts |= {name: part for name, (part, _) in gaussians.items()}
-    parts[DERIVED] = Quantities(tuple((name, None) for name in DERIVED_NAMES))
-    centre = np.array([getattr(fiducial, name, np.mean(prior.span)) for name, prior in priors.items()])
-    exact = ExactModel(fiducial, priors, centre, parts, all_redshifts(analysis))
-    return Problem(analysis, exact, analysis.grid, tracers, {name: data for name, (_, data) in gaussians.items()})
+    """Return the fit of `cosmology.vary` to the spectra of `tracers`, to `compressed` results, and to external data."""
+    observables: dict[str, Observable] = {}
+    for name, inputs in tracers.items():
+        with error_context(f"tracers.{name}"):
+            observables[name] = observable_of(tracer_sample(analysis, name, inputs))
+    for name in compressed:  # the tilt n, if it was fitted, is marginalised
+        entries = [(key, analysis.tracers[name].z) for key in SHAPEFIT_PRIORS]
+        observables[name] = quantities(entries, shapefit_cosmologies(analysis, name)[1:], analysis.shapefit.dewiggle)
+    external = read_external(analysis)
+    observables |= {name: observable for name, (observable, _) in external.items()}
+
+    cosmology, priors = analysis.cosmology.parametrisation, analysis.cosmology.vary
+    derived = [name for name in (*_ALWAYS_REPORTED, *cosmology.displaced) if name not in priors]
+    observables[DERIVED] = quantities([(name, None) for name in derived])
+    fiducial = cosmology.values({})
+    varied = tuple(Parameter(name, prior, fiducial[name], TABLE[name].traits) for name, prior in priors.items())
+    exact = ExactModel(cosmology, varied, observables, all_redshifts(analysis))
+    return _problem(analysis, exact, tracers, [*compressed.values(), *(data for _, data in external.values())])
 
 
-def _shapefit_problem(
-    analysis: Analysis, name: str, given: TracerInputs, theories: list[LinearTheory] | None
-) -> Problem:
-    """One tracer's ShapeFit. `theories` are those of `shapefit_cosmologies`; without them, the centre is rough."""
-    part, damping = _spectrum(analysis, name, given)
-    shape = SHAPEFIT_PRIORS | analysis.shapefit.vary
-    fiducial = {"n": 0.0} | (
-        compress(theories[0], theories[1], theories[2], part.z, analysis.shapefit.dewiggle) if theories else {}
-    )
-    priors = {f"{name}.{key}": prior for key, prior in shape.items()} | damping
-    centre = np.array([fiducial.get(own_name(key), np.mean(prior.span)) for key, prior in priors.items()])
-    exact = ExactModel(shapefit_cosmologies(analysis, name)[-1], priors, centre, {name: part}, all_redshifts(analysis))
-    return Problem(analysis, exact, analysis.grid if analysis.grid.design == "none" else GridSettings(), {name: given})
-
-
-def shapefit_cosmologies(analysis: Analysis, name: str) -> list[CosmologyParameters]:
-    """The fiducial cosmology, that of the tracer's distances, and the template's."""
+def shapefit_cosmologies(analysis: Analysis, name: str) -> tuple[CosmologyParameters, ...]:
+    """Return the fiducial cosmology, that of the tracer's distances, and the template's."""
     fiducial = analysis.cosmology.fiducial
-    return [fiducial, distance_cosmology(analysis, analysis.tracers[name]), analysis.shapefit.template or fiducial]
+    return fiducial, distance_cosmology(analysis, analysis.tracers[name]), analysis.shapefit.template or fiducial
+
+
+def _shapefit_problem(analysis: Analysis, name: str, inputs: TracerInputs, solve: Solver | None) -> Problem:
+    settings, cosmologies = analysis.shapefit, shapefit_cosmologies(analysis, name)
+    fiducial = {"n": 0.0}
+    if solve:
+        theories = solve(cosmologies)
+        truth, distances, template = (theories[cosmology] for cosmology in cosmologies)
+        fiducial |= compress(truth, distances, template, analysis.tracers[name].z, settings.dewiggle)
+    with error_context(f"tracers.{name}"):
+        clustering = observable_of(tracer_sample(analysis, name, inputs))
+        priors = SHAPEFIT_PRIORS | settings.vary
+        observable = with_template(clustering, name, priors, fiducial, recompute_loops=settings.loops == "exact")
+    exact = ExactModel(parametrise(cosmologies[-1], ()), (), {name: observable}, all_redshifts(analysis))
+    problem = _problem(analysis, exact, {name: inputs})
+    return problem if analysis.grid.design == "none" else replace(problem, grid=GridSettings())
 
 
 def converts(analysis: Analysis) -> bool:
-    """Whether ShapeFit's results become the data of a further fit."""
+    """Return whether ShapeFit's results become the data of a further fit."""
     return analysis.method == "shapefit" and bool(analysis.tracers and analysis.cosmology.vary)
 
 
-def with_conversion(problems: list[Problem]) -> list[Problem]:
-    """The problems of the tracers' own data, and after them any conversion, whose data are not known yet."""
-    analysis, unknown = problems[0].analysis, of_quantities(np.zeros(0), np.zeros((0, 0)))
+def with_conversion(analysis: Analysis, problems: list[Problem]) -> list[Problem]:
+    """Return the `problems` of the tracers' own data, and after them any conversion, with stand-ins for its data."""
     if not converts(analysis):
         return problems
-    return [*problems, cosmology_problem(analysis, {}, dict.fromkeys(analysis.tracers, unknown))]
+    size = len(SHAPEFIT_PRIORS)
+    unknown = {name: of_quantities(name, np.zeros(size), np.eye(size)) for name in analysis.tracers}
+    return [*problems, cosmology_problem(analysis, {}, unknown)]
 
 
 def tracer_problems(
-    analysis: Analysis,
-    inputs: Mapping[str, TracerInputs],
-    solve: Callable[[list[CosmologyParameters]], list[LinearTheory]] | None = None,
+    analysis: Analysis, inputs: Mapping[str, TracerInputs], solve: Solver | None = None
 ) -> list[Problem]:
-    """The problems that fit the tracers' own data. Unless it can `solve` their cosmologies, ShapeFit's are rough."""
+    """Return the problems that fit the tracers' own data. Unless it can `solve` cosmologies, ShapeFit's are rough."""
     if analysis.method == "full" or not inputs:
         return [cosmology_problem(analysis, inputs, {})]
     if analysis.external and not converts(analysis):
         raise InputError("external: with nothing in cosmology.vary, there is no conversion for it to enter")
-    return [
-        _shapefit_problem(analysis, name, given, solve(shapefit_cosmologies(analysis, name)) if solve else None)
-        for name, given in inputs.items()
-    ]
+    return [_shapefit_problem(analysis, name, each, solve) for name, each in inputs.items()]

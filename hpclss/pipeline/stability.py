@@ -9,50 +9,51 @@ import numpy as np
 from hpclss.config.analysis import Analysis
 from hpclss.core import Record
 from hpclss.errors import InputError
-from hpclss.parallel.world import on_root
-from hpclss.pipeline.published import POSTERIOR, read_summary
+from hpclss.pipeline.outputs import output_of
 from hpclss.pipeline.scan import scan_overrides
-from hpclss.pipeline.status import fit_unless_current
-from hpclss.store.files import read_record
+from hpclss.result import Result
+from hpclss.runner.tasks import Executor
+
+_SHIFT = 1.5  # standard deviations
+_K_FID_CHANGE = 0.02  # h/Mpc
 
 
-def _other_cosmologies(analysis: Analysis) -> list[dict[str, float]]:
-    """Two opposite points, 1.5σ from the posterior's mean along its amplitude or else its first parameter."""
-    posterior = read_record(analysis.output / POSTERIOR)
-    names = sorted(analysis.cosmology.vary, key=lambda name: name != "ln10As")
-    samples = np.array([posterior["samples"][name] for name in names])
-    covariance = np.atleast_2d(np.cov(samples, aweights=posterior["weights"]))
-    mean, step = samples @ posterior["weights"], 1.5 * covariance[0] / np.sqrt(covariance[0, 0])
-    bounds = np.array([analysis.cosmology.vary[name].span for name in names]).T
-    return [dict(zip(names, np.clip(mean + sign * step, *bounds).tolist(), strict=True)) for sign in (-1, 1)]
-
-
-def run_stability(file: Path, overrides: Sequence[str], analysis: Analysis) -> Record:
-    """Refit with the theoretical error calibrated at other cosmologies and other k_fid."""
-    if (
-        not analysis.theory_error
-        or analysis.theory_error.file
-        or analysis.method != "full"
-        or not analysis.cosmology.vary
-    ):
+def check_stability(analysis: Analysis) -> None:
+    """Refuse an analysis that has no calibration to move."""
+    calibrates = analysis.theory_error and not analysis.theory_error.file
+    if not (calibrates and analysis.method == "full" and analysis.cosmology.vary):
         raise InputError("stability needs 'method: full', parameters in cosmology.vary, and theory_error to calibrate")
-    fit_unless_current(analysis)
-    errors, (lower, higher) = on_root(
-        lambda: (read_summary(analysis.output)["theory_error"], _other_cosmologies(analysis))
-    )
 
-    def k_fids(change: float) -> str:
-        moved = {
-            name: np.clip(error["k_fid"] + change, *np.take(error["profile"]["k_max"], [0, -1]))
-            for name, error in errors.items()
-        }
-        return f"theory_error.k_fid={json.dumps({name: round(float(k), 6) for name, k in moved.items()})}"
 
-    variants = {
-        "baseline": [],
-        "cosmology -1.5 sigma": [f"theory_error.cosmology={json.dumps(lower)}", k_fids(0)],
-        "cosmology +1.5 sigma": [f"theory_error.cosmology={json.dumps(higher)}", k_fids(0)],
-        "k_fid -0.02": [k_fids(-0.02)],
-        "k_fid +0.02": [k_fids(0.02)],
-    }
-    return scan_overrides(file, overrides, analysis.output, "stability", variants)
+def _moved_cosmology(analysis: Analysis, baseline: Result, shift: float) -> str:
+    """Return the override that calibrates `shift` σ from the mean, along the amplitude or else the first parameter."""
+    names = sorted(analysis.cosmology.vary, key=lambda name: name not in ("ln10As", "sigma8"))
+    samples = np.array([baseline.samples[name] for name in names])
+    covariance = np.atleast_2d(np.cov(samples, aweights=baseline.weights))
+    moved = samples @ baseline.weights + shift * covariance[0] / np.sqrt(covariance[0, 0])
+    bounds = np.array([analysis.cosmology.vary[name].span for name in names]).T
+    return f"theory_error.cosmology={json.dumps(dict(zip(names, np.clip(moved, *bounds).tolist(), strict=True)))}"
+
+
+def _moved_k_fid(baseline: Result, change: float) -> str:
+    """Return the override that moves each tracer's k_fid by `change`, within its profile."""
+    moved = {}
+    for name, error in baseline.summary["theory_error"].items():
+        cuts = error["profile"]["k_max"]
+        moved[name] = round(float(np.clip(error["k_fid"] + change, cuts[0], cuts[-1])), 6)
+    return f"theory_error.k_fid={json.dumps(moved)}"
+
+
+def run_stability(
+    file: Path, overrides: Sequence[str], analysis: Analysis, executor: Executor, baseline: Result
+) -> Record:
+    """Refit with the theoretical error calibrated at other cosmologies and other k_fid than in `baseline`."""
+    variants: dict[str, list[str]] = {"baseline": []}
+    for shift in (-_SHIFT, _SHIFT):
+        variants[f"cosmology {shift:+g} sigma"] = [
+            _moved_cosmology(analysis, baseline, shift),
+            _moved_k_fid(baseline, 0),
+        ]
+    for change in (-_K_FID_CHANGE, _K_FID_CHANGE):
+        variants[f"k_fid {change:+g}"] = [_moved_k_fid(baseline, change)]
+    return scan_overrides(file, overrides, output_of(analysis), executor, "stability", variants)

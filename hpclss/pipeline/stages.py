@@ -1,179 +1,191 @@
 """The stages in order. Each runs the ones that it needs, and each skips the tasks that are already stored."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from dataclasses import replace
 
 from hpclss.config.analysis import Analysis
-from hpclss.config.load import load_analysis
 from hpclss.core import Record
-from hpclss.cosmology import LinearTheory
+from hpclss.emulator.training import train
 from hpclss.errors import InputError
+from hpclss.inference.conversion import compressed_data
+from hpclss.inference.exact_likelihood import ExactTerms, GuardedLikelihood
+from hpclss.inference.fit import exact_terms_of, final_errors, fit, proven_likelihood
+from hpclss.inference.results import Provenance, result_of
 from hpclss.inference.samplers import choose_sampler
-from hpclss.likelihood.dataset import DataSet
-from hpclss.likelihood.gaussian import Likelihood
-from hpclss.numerics.surface import Surface
-from hpclss.parallel.progress import say
-from hpclss.parallel.world import on_root
-from hpclss.pipeline import suites
-from hpclss.pipeline.calibrate import calibrate_tracers
 from hpclss.pipeline.checks import check_analysis
-from hpclss.pipeline.exact import linear_theories
-from hpclss.pipeline.fit import fit
-from hpclss.pipeline.grid import build_emulator
-from hpclss.pipeline.inputs import check_inputs
-from hpclss.pipeline.likelihoods import TheoryError, emulated_likelihood, fitted_data, iterated_tracers
-from hpclss.pipeline.measuring import load_inputs
-from hpclss.pipeline.methods import run_method, spectrum_problems
-from hpclss.pipeline.plan import grid_keys, task_keys
-from hpclss.pipeline.problems import Problem, with_conversion
-from hpclss.pipeline.profiles import profiles
-from hpclss.pipeline.published import analysis_key, current_summary, input_files, input_hash, set_aside
-from hpclss.pipeline.results import fiducial_values, publish
-from hpclss.pipeline.self_calibration import settle
-from hpclss.pipeline.status import note_tasks, noted_tasks
-from hpclss.pipeline.stored_error import as_records, write_errors
-from hpclss.pipeline.tables import calibration_table
-from hpclss.pipeline.workspace import Workspace, open_workspace
-from hpclss.store.keys import key_of
+from hpclss.pipeline.exports import check_exports_spare_inputs, export
+from hpclss.pipeline.inputs import TracerInputs, check_inputs
+from hpclss.pipeline.measuring import Measured, measure
+from hpclss.pipeline.outputs import (
+    contents_key,
+    input_files,
+    input_hash,
+    output_of,
+    set_aside,
+    status_key,
+    stored_result,
+)
+from hpclss.pipeline.plan import grid_keys, solved_problems, task_keys
+from hpclss.pipeline.problems import converts, cosmology_problem, tracer_sample, with_conversion
+from hpclss.pipeline.status import note_tasks
+from hpclss.problem import Problem
+from hpclss.result import THEORY_ERROR, Result, to_json
+from hpclss.runner.folder import open_runner
+from hpclss.runner.keys import key_of
+from hpclss.runner.runner import Runner
+from hpclss.runner.tasks import Executor
+from hpclss.storage import write_atomically
+from hpclss.theory_error.stored import to_records
 
 
 def with_sampler(analysis: Analysis) -> Analysis:
-    """The analysis with its sampler named. Collective."""
-    name = on_root(lambda: choose_sampler(analysis.sampler.name))
-    return analysis.model_copy(update={"sampler": analysis.sampler.model_copy(update={"name": name})})
+    """Return the analysis with its sampler named."""
+    sampler = analysis.sampler.model_copy(update={"name": choose_sampler(analysis.sampler.name)})
+    return analysis.model_copy(update={"sampler": sampler})
 
 
 @contextmanager
-def _started(analysis: Analysis, patient: bool = False) -> Iterator[tuple[Workspace, str]]:
-    """Check the analysis, take its output folder, and give that with the analysis's key."""
-    tasks = on_root(lambda: task_keys(analysis, check_analysis(analysis)))
-    with open_workspace(analysis.output, patient) as workspace:
-        key = on_root(lambda: analysis_key(analysis))
-        on_root(lambda: note_tasks(workspace, key, tasks | noted_tasks(workspace, key)))  # an earlier job knew more
-        yield workspace, key
+def _started(analysis: Analysis, executor: Executor, only_caches: bool = False) -> Iterator[tuple[Runner, str]]:
+    """Check the analysis, take its output folder, and yield a runner with the analysis's `status_key`."""
+    outline = check_analysis(analysis)
+    key = status_key(analysis)
+    with open_runner(executor, analysis.output, only_caches) as runner:
+        note_tasks(runner, key, lambda: task_keys(analysis, outline), replacing=False)  # an earlier job knew more
+        yield runner, key
 
 
-def _problems(analysis: Analysis, workspace: Workspace, key: str) -> list[Problem]:
-    """Measure the mocks, which settles what the later tasks are."""
-    problems = spectrum_problems(analysis, workspace, load_inputs(analysis, workspace))
-    on_root(lambda: note_tasks(workspace, key, task_keys(analysis, with_conversion(problems))))
-    return problems
+def _keyed(problems: Sequence[Problem], key: str) -> list[Problem]:
+    return [replace(problem, key=key_of(key, number)) for number, problem in enumerate(problems)]
 
 
-@contextmanager
-def _measuring(analysis: Analysis) -> Iterator[Workspace]:
-    """Check the inputs and take the output folder, for the stages that need no model."""
-    on_root(lambda: check_inputs(analysis))
-    with open_workspace(analysis.output) as workspace:
+def _problems(analysis: Analysis, runner: Runner, key: str) -> tuple[list[Problem], Measured]:
+    """Measure the mocks, which settles what the later tasks are, and return the problems of the tracers' data."""
+    measured = measure(analysis, runner)
+    problems = solved_problems(analysis, runner, measured.inputs(analysis))
+    note_tasks(runner, key, lambda: task_keys(analysis, with_conversion(analysis, problems)))
+    return _keyed(problems, contents_key(analysis, measured.contents)), measured
+
+
+def _set_aside(analysis: Analysis, runner: Runner) -> None:
+    if analysis.output and (folder := set_aside(analysis)):
+        runner.say(f"The results here do not match these settings, inputs and code, and have moved to {folder}")
+
+
+def run_measure(analysis: Analysis, executor: Executor, with_covariances: bool) -> None:
+    """Make or read every mock, measure it, and export the spectra and, if asked for, the covariances."""
+    check_inputs(analysis)
+    if with_covariances:
+        check_exports_spare_inputs(analysis)
+    with open_runner(executor, output_of(analysis)) as runner:
         if analysis.only_measures:
-            on_root(lambda: note_tasks(workspace, analysis_key(analysis), task_keys(analysis, [])))
-        yield workspace
+            note_tasks(runner, status_key(analysis), lambda: task_keys(analysis, []))
+        export(analysis, measure(analysis, runner, unused_too=True), with_covariances)
 
 
-def run_measure(analysis: Analysis) -> None:
-    """Make or read every mock, and measure it."""
-    with _measuring(analysis) as workspace:
-        suites.export_measurements(analysis, workspace)
-
-
-def run_covariance(analysis: Analysis) -> None:
-    """Estimate the covariances."""
-    with _measuring(analysis) as workspace:
-        suites.export_covariances(analysis, workspace)
-
-
-def run_grid(analysis: Analysis) -> None:
-    """Compute the grid and its emulator. It needs the bins alone, so no mock is measured."""
+def run_grid(analysis: Analysis, executor: Executor) -> None:
+    """Compute the first emulator of each fit. It needs the bins alone, so as a rule no mock is measured."""
     needs_data = any(tracer.mode_averaged for tracer in analysis.tracers.values())
-    with _started(analysis) as (workspace, key):
-        inputs = load_inputs(analysis, workspace) if needs_data else on_root(lambda: check_inputs(analysis))
-        problems = with_conversion(spectrum_problems(analysis, workspace, inputs))
-        on_root(lambda: note_tasks(workspace, key, grid_keys(problems)))
+    with _started(analysis, executor) as (runner, key):
+        inputs = measure(analysis, runner).inputs(analysis) if needs_data else check_inputs(analysis)
+        problems = with_conversion(analysis, solved_problems(analysis, runner, inputs))
+        note_tasks(runner, key, lambda: grid_keys(problems))
         for problem in problems:
-            build_emulator(problem.exact, workspace, problem.design)
-            design = f"degree {problem.design.degree}, from {len(problem.design.points)} exact models"
-            say(f"The emulator is ready in {', '.join(problem.exact.names)}: {design}")
+            emulator = train(problem.exact, runner, problem.first_training_set)
+            design = f"degree {emulator.degree}, from {len(problem.first_training_set.points)} exact models"
+            runner.say(f"The emulator is ready in {', '.join(problem.exact.names)}: {design}")
 
 
-def _final_errors(problem: Problem, workspace: Workspace, key: str) -> Mapping[str, TheoryError]:
-    if iterated_tracers(problem):
-        return fit(problem, workspace, key, pilot_only=True).errors
-    return calibrate_tracers(problem, workspace)
-
-
-def load_problem(analysis: Analysis) -> tuple[Problem, dict[str, DataSet], list[LinearTheory]]:
-    """For other codes' samplers: a full-modelling fit, its data sets, and its fixed cosmologies' theory. Collective."""
-    with _started(analysis, patient=True) as (workspace, key):
-        (problem,) = _problems(analysis, workspace, key)
-        references = linear_theories(workspace, problem.exact.references, problem.exact.redshifts)
-        return problem, fitted_data(problem, _final_errors(problem, workspace, key)), references
-
-
-def _set_aside(analysis: Analysis, workspace: Workspace) -> None:
-    if folder := workspace.once(lambda: set_aside(analysis)):
-        workspace.say(f"The results here do not match these settings and inputs, and have moved to {folder}")
-
-
-def run_calibrate(analysis: Analysis) -> dict[str, Record]:
-    """Calibrate the theoretical error, store it, and show each tracer's χ² profile and envelopes."""
+def run_calibrate(analysis: Analysis, executor: Executor) -> dict[str, Record]:
+    """Calibrate the theoretical error, store it, and return each tracer's record."""
     if not analysis.theory_error or analysis.theory_error.file:
         raise InputError("theory_error: there is nothing to calibrate for a sharp cut or a stored calibration")
-    described: dict[str, Record] = {}
-    with _started(analysis) as (workspace, key):
-        for problem in _problems(analysis, workspace, key):
-            described |= as_records(problem, _final_errors(problem, workspace, key))
-        if not on_root(lambda: current_summary(analysis, key)):  # the calibration there is another posterior's
-            _set_aside(analysis, workspace)
-        on_root(lambda: write_errors(analysis.output, described))
-    for name, error in described.items():
-        say(f"\n{name}: k_fid = {error['k_fid']:g}\n{calibration_table(error)}")
-    return described
+    with _started(analysis, executor) as (runner, key):
+        problems, measured = _problems(analysis, runner, key)
+        if result := stored_result(analysis, "contents_key", contents_key(analysis, measured.contents)):
+            result.save(output_of(analysis))
+            return dict(result.theory_errors)
+        records: dict[str, Record] = {}
+        for problem in problems:
+            records |= to_records(problem, final_errors(problem, runner, analysis.sampler))
+        _set_aside(analysis, runner)  # the calibration there is another posterior's
+        write_atomically(output_of(analysis) / THEORY_ERROR, to_json({"tracers": records}))
+    return records
 
 
-def fit_and_publish(problems: Sequence[Problem], workspace: Workspace, key: str) -> Record:
-    """Fit, write the results to the analysis's `output`, and return the summary. Collective."""
-    analysis = problems[0].analysis
-    _set_aside(analysis, workspace)
-    hashes = workspace.once(lambda: {str(path): input_hash(path) for path in input_files(analysis)})
-    fits, conversion = run_method(problems, workspace, key)
-    fiducial: dict[str, float] = {}
-    profiled: Record = {}
-    for number, each in enumerate([*fits, conversion] if conversion else fits):
-        workspace.compute("proven", key_of(key, number), vars(each.emulator).copy)
-        fiducial |= fiducial_values(each.problem, workspace)
-        profiled |= profiles(each, workspace)
-    return workspace.once(lambda: publish(analysis, fits, conversion, fiducial, profiled, key, hashes))
-
-
-def run_fit(analysis: Analysis) -> Record:
-    """Run every stage that is stale, and return the summary."""
+def _fit_problems(
+    analysis: Analysis,
+    inputs: Mapping[str, TracerInputs],
+    problems: Sequence[Problem],
+    runner: Runner,
+    keys: dict[str, str],
+) -> Result:
     named = with_sampler(analysis)
-    with _started(analysis) as (workspace, key):
-        names = ", ".join([*analysis.tracers, *analysis.external])
-        say(f"Fitting {names} with {named.sampler.name} on {workspace.ranks} rank(s)")
-        return fit_and_publish(_problems(named, workspace, key), workspace, key)
+    hashes = {str(path): input_hash(path) for path in input_files(analysis)}
+    hashes |= {f"tracers.{name}": key_of(each) for name, each in inputs.items()}
+    fits = [fit(problem, runner, named.sampler) for problem in problems]
+    conversion = None
+    if converts(analysis):
+        runner.say(f"Converting to {', '.join(analysis.cosmology.vary)}")
+        compressed = {
+            name: compressed_data(name, each, runner, is_gaussian=analysis.shapefit.conversion == "gaussian")
+            for name, each in zip(analysis.tracers, fits, strict=True)
+        }
+        problem = replace(cosmology_problem(analysis, {}, compressed), key=key_of(keys["contents_key"], "conversion"))
+        conversion = fit(problem, runner, named.sampler)
+    provenance = Provenance(
+        settings=named.model_dump_json(),
+        samples={name: tracer_sample(analysis, name, each) for name, each in inputs.items()},
+        sampler=str(named.sampler.name),
+        hashes=hashes,
+        keys=keys,
+        cautions=tuple(caution for each in inputs.values() for caution in each.cautions),
+    )
+    return result_of(fits, conversion, runner, provenance, analysis.sampler.seed, analysis.profile)
 
 
-def load_likelihood(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Likelihood:
-    """The likelihood of a parameter file's data, with an emulator that has passed its test on the posterior.
+def fit_and_save(analysis: Analysis, measured: Measured, runner: Runner, key: str) -> Result:
+    """Fit the analysis whose `status_key` is `key` and whose mocks are `measured`, and save it if it has an output.
 
-    Whatever is missing from the file's `output` is computed first, by all ranks together. If another job has that
-    folder, this waits for it. `overrides` are as `--set`.
+    A stored result is kept if only the status of its files has changed.
     """
-    analysis = on_root(lambda: load_analysis(Path(path), overrides))
-    likelihoods = []
-    with _started(analysis, patient=True) as (workspace, key):
-        problems, proven = _problems(analysis, workspace, key), on_root(lambda: workspace.finished("proven"))
-        for number, problem in enumerate(problems):
-            if key_of(key, number) in proven:
-                emulator = Surface(**proven[key_of(key, number)])
-                errors = settle(problem, workspace, emulator, calibrate_tracers(problem, workspace))
-                likelihoods.append(emulated_likelihood(problem, emulator, errors))
-            else:
-                likelihoods.append(fit(problem, workspace, key, pilot_only=True).likelihood)
-    if len(likelihoods) == 1:
-        return likelihoods[0]
-    shared = {name: prior for problem in problems for name, prior in problem.exact.priors.items()}
-    return Likelihood([block for each in likelihoods for block in each.blocks], shared, analysis.model.jeffreys)
+    contents = contents_key(analysis, measured.contents)
+    if result := stored_result(analysis, "contents_key", contents):
+        runner.say(f"Nothing to do: {analysis.output} is up to date.")
+        result = replace(result, summary=result.summary | {"key": key})
+    else:
+        inputs = measured.inputs(analysis)
+        problems = _keyed(solved_problems(analysis, runner, inputs), contents)
+        note_tasks(runner, key, lambda: task_keys(analysis, with_conversion(analysis, problems)))
+        _set_aside(analysis, runner)
+        result = _fit_problems(analysis, inputs, problems, runner, {"key": key, "contents_key": contents})
+    if analysis.output:
+        result.save(analysis.output)
+        result = replace(result, name=analysis.output.resolve().name)
+    return result
+
+
+def run_fit(analysis: Analysis, executor: Executor) -> Result:
+    """Run every stage that is stale, and return the result."""
+    sampler = choose_sampler(analysis.sampler.name)
+    with _started(analysis, executor) as (runner, key):
+        runner.say(
+            f"Fitting {', '.join([*analysis.tracers, *analysis.external])} with {sampler} on {runner.ranks} rank(s)"
+        )
+        measured = measure(analysis, runner)
+        if analysis.output:
+            export(analysis, measured, only_refresh=True)
+        return fit_and_save(analysis, measured, runner, key)
+
+
+def guarded_likelihood(analysis: Analysis, executor: Executor) -> GuardedLikelihood:
+    """Return the likelihood of the tracers' data, with an emulator that has passed its test on the posterior."""
+    with _started(analysis, executor, only_caches=True) as (runner, key):
+        return proven_likelihood(_problems(analysis, runner, key)[0], runner, analysis.sampler)
+
+
+def exact_likelihood_terms(analysis: Analysis, executor: Executor) -> ExactTerms:
+    """Return a full-modelling analysis in the form that another code's sampler needs."""
+    with _started(analysis, executor, only_caches=True) as (runner, key):
+        (problem,), _ = _problems(analysis, runner, key)
+        return exact_terms_of(problem, runner, analysis.sampler)

@@ -3,11 +3,11 @@
 import numpy as np
 
 from hpclss.config.analysis import Analysis, Tracer
-from hpclss.config.cosmology import CosmologyParameters
 from hpclss.config.inputs import Synthetic
 from hpclss.config.suites import MOST_BINS
 from hpclss.core import Measurement
 from hpclss.cosmology import LinearTheory, solve_once
+from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.formats.binning import rows_inside
 from hpclss.pipeline.declared import distance_cosmology
 from hpclss.theory.basis import REAL_SPACE

@@ -4,21 +4,17 @@ import io
 
 import numpy as np
 
-from hpclss.report.names import identifiers, label
-from hpclss.report.run import Run
+from hpclss.names import identifiers, label
+from hpclss.result import Result
 
 ROOT = "posterior"
 
 
-def chain_files(run: Run) -> dict[str, bytes]:
+def chain_files(run: Result) -> dict[str, bytes]:
     """The samples, their names and labels, and their priors' bounds, by file name."""
     samples, names = run.posterior["samples"], identifiers(run.varying)
-    minus_log_posterior = -run.posterior["log_likelihood"]
-    for name in run.sampled:
-        if normal := run.priors[name].normal:
-            minus_log_posterior = minus_log_posterior + ((samples[name] - normal[0]) / normal[1]) ** 2 / 2
     table = io.BytesIO()
-    np.savetxt(table, np.column_stack([run.weights, minus_log_posterior, *map(samples.get, run.varying)]), "%.9g")
+    np.savetxt(table, np.column_stack([run.weights, run.minus_log_posterior, *map(samples.get, run.varying)]), "%.9g")
     labels = [f"{names[name]}{'' if name in run.priors else '*'}\t{label(name)}\n" for name in run.varying]
     bounds = ["{} {!r} {!r}\n".format(names[name], *run.bounds[name]) for name in run.varying if name in run.bounds]
     return {

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,8 +11,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import NullLocator
 
 from hpclss.core import Array, Record
-from hpclss.report.run import correlation_of
 from hpclss.report.style import COLOURS, WAVENUMBER, panels
+from hpclss.result import correlation_of
 
 # The symbol of each observable; {} takes ℓ.
 _SYMBOLS = {
@@ -26,7 +27,7 @@ _SYMBOLS = {
 def _multipoles(tracer: Record) -> Iterator[tuple[Array, str, str]]:
     """The rows, label and colour of each."""
     for ell in np.unique(tracer["ell"]):
-        yield tracer["ell"] == ell, f"${_SYMBOLS[tracer['observable']].format(ell)}$", COLOURS[ell // 2]
+        yield tracer["ell"] == ell, f"${_SYMBOLS.get(tracer['observable'], 'X_{}').format(ell)}$", COLOURS[ell // 2]
 
 
 def _errors(tracer: Record) -> tuple[Array, Array]:
@@ -34,19 +35,31 @@ def _errors(tracer: Record) -> tuple[Array, Array]:
     return np.sqrt(tracer["statistical_covariance"].diagonal()), np.sqrt(tracer["covariance"].diagonal())
 
 
-def _frame_residuals(axes: Axes, residuals: Array) -> None:
+def decorrelated_residuals(tracer: Record) -> Array:
+    """Return data less model, whitened from the largest scale to the smallest, so that their squares sum to χ².
+
+    Over the total error alone a misfit would look small, since theoretical error is large but can only be smooth.
+    """
+    order = np.argsort(-tracer["centre"] if tracer["observable"] == "xi" else tracer["centre"], kind="stable")
+    lower = np.linalg.cholesky(tracer["covariance"][np.ix_(order, order)])
+    return np.linalg.solve(lower, (tracer["values"] - tracer["best_fit"])[order])[np.argsort(order)]
+
+
+def _frame_residuals(axes: Axes, residuals: Array, label: str = r"residual / $\sigma$") -> None:
     reach = max(3.3, 1.15 * np.abs(residuals).max())
     axes.axhspan(-1, 1, color="0.92", zorder=0)
     axes.axhline(0, color="0.5", linewidth=0.6, zorder=1)
-    axes.set(ylim=(-reach, reach), ylabel=r"residual / $\sigma$")
+    axes.set(ylim=(-reach, reach), ylabel=label)
 
 
 def fit_figure(tracers: Mapping[str, Record]) -> Figure:
     """The measurements and the best fit, to which the theoretical error's mean is added back."""
-    figure, stacks = panels(len(tracers), (2.1, 0.95))
-    for (name, tracer), (top, bottom) in zip(tracers.items(), stacks, strict=True):
+    figure, stacks = panels(len(tracers), (2.1, 0.95, 0.95))
+    for (name, tracer), (top, middle, bottom) in zip(tracers.items(), stacks, strict=True):
         x, is_xi, (statistical, total) = tracer["centre"], tracer["observable"] == "xi", _errors(tracer)
-        weight, residuals = x**2 if is_xi else x, (tracer["values"] - tracer["best_fit"]) / total
+        weight = x**2 if is_xi else x
+        residuals = (tracer["values"] - tracer["best_fit"]) / statistical
+        decorrelated = decorrelated_residuals(tracer)
         model = tracer["best_fit"] + tracer["measured"] - tracer["values"]
         for rows, symbol, colour in _multipoles(tracer):
             points: Record = {"color": colour, "marker": "o", "markersize": 1.8, "linestyle": "none"}
@@ -56,12 +69,14 @@ def fit_figure(tracers: Mapping[str, Record]) -> Figure:
             if "envelope" in tracer:
                 band = [(weight * (model + sign * total))[rows] for sign in (-1, 1)]
                 top.fill_between(x[rows], *band, color=colour, alpha=0.18, linewidth=0)
-            bottom.plot(x[rows], residuals[rows], **points)
+            middle.plot(x[rows], residuals[rows], **points)
+            bottom.plot(x[rows], decorrelated[rows], **points)
         top.set_title(name, parse_math=False)
         top.set_ylabel(r"$s^2\,\xi(s)$ [(Mpc/$h$)$^2$]" if is_xi else "$k\\,P(k)$ [(Mpc/$h$)$^2$]")
         top.legend(ncols=3, columnspacing=0.8, handletextpad=0)
         bottom.set_xlabel("$s$ [Mpc/$h$]" if is_xi else WAVENUMBER)
-        _frame_residuals(bottom, residuals)
+        _frame_residuals(middle, residuals)
+        _frame_residuals(bottom, decorrelated, "decorrelated")
     return figure
 
 
@@ -87,7 +102,10 @@ def envelope_figure(tracers: Mapping[str, Record], errors: Mapping[str, Record])
         tracer = tracers[name]
         k, (statistical, total) = tracer["centre"], _errors(tracer)
         for rows, symbol, colour in _multipoles(tracer):
-            axes.plot(k[rows], np.abs(tracer["envelope"][rows]), color=colour, linewidth=1.6, label=symbol)
+            first, *others = tracer.get("envelopes", {"": tracer["envelope"]}).values()
+            axes.plot(k[rows], np.abs(first[rows]), color=colour, linewidth=1.6, label=symbol)
+            for envelope in others:
+                axes.plot(k[rows], np.abs(envelope[rows]), "-.", color=colour, linewidth=1.2)
             axes.plot(k[rows], statistical[rows], "--", k[rows], total[rows], ":", color=colour, linewidth=1)
         axes.axvline(error["k_fid"], color="0.5", linewidth=0.7)
         axes.set(yscale="log", ylim=(statistical.min() / 10, 3 * total.max()))
@@ -95,8 +113,11 @@ def envelope_figure(tracers: Mapping[str, Record], errors: Mapping[str, Record])
         axes.yaxis.set_minor_locator(NullLocator())
         axes.set_title(name, parse_math=False)
         axes.legend(ncols=3, columnspacing=0.8, handlelength=1.2, loc="upper right")
-    keys = [Line2D([], [], color="0.3", linestyle=line) for line in ("-", "--", ":")]
-    figure.legend(keys, ["envelope", "statistical", "total"], ncols=3, loc="lower center", borderpad=0)
+    labels: dict[Any, str] = {"-": "envelope", "--": "statistical", ":": "total"}
+    if any(len(tracers[name].get("envelopes", ())) > 1 for name in errors):
+        labels["-."] = "floor"
+    keys = [Line2D([], [], color="0.3", linestyle=line) for line in labels]
+    figure.legend(keys, list(labels.values()), ncols=4, loc="lower center", borderpad=0, columnspacing=0.8)
     return figure
 
 

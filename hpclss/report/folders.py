@@ -1,15 +1,16 @@
 """Write the report, the chains and the plots, and tell whether they are current. Matplotlib loads only to draw."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hpclss.core import Record
 from hpclss.report.chains import chain_files
-from hpclss.report.run import Run
-from hpclss.store.files import PARTIAL_SUFFIX, write_atomically
-from hpclss.store.keys import key_of
+from hpclss.result import Result
+from hpclss.runner.keys import code_key, key_of
+from hpclss.runner.runner import Runner
+from hpclss.storage import PARTIAL_SUFFIX, write_atomically
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -19,21 +20,25 @@ _CONTENTS = ".contents.json"
 
 
 def _contents(folder: Path) -> Record:
-    """The key of the summary from which `folder` was written, and the sizes of the files that were."""
+    """Return the key of what `folder` was written from, and the sizes of the files that were."""
     try:
         return json.loads((folder / _CONTENTS).read_bytes())
     except (OSError, ValueError):
-        return {"summary": None, "files": []}
+        return {"files": []}
 
 
-def is_current(folder: Path, summary: Record) -> bool:
-    """Whether `folder` was written from `summary`, and is whole."""
+def _key(result: Result) -> str:
+    return key_of(code_key("report"), result.summary["posterior_sha256"], result.cautions)
+
+
+def is_current(folder: Path, result: Result) -> bool:
+    """Return whether `folder` was written from `result` by this code, and is whole."""
     contents = _contents(folder)
     sizes = {name: path.stat().st_size for name in contents["files"] if (path := folder / name).is_file()}
-    return contents == {"summary": key_of(summary), "files": sizes}
+    return contents == {"key": _key(result), "files": sizes}
 
 
-def _write(folder: Path, files: dict[str, bytes], summary: Record) -> None:
+def _write(folder: Path, files: dict[str, bytes], result: Result) -> None:
     """Replace what hpclss wrote there before. The list of contents comes last, so that it marks a whole folder."""
     ours = {_CONTENTS, *_contents(folder)["files"]}
     for path in sorted(folder.glob("*")):
@@ -42,19 +47,21 @@ def _write(folder: Path, files: dict[str, bytes], summary: Record) -> None:
     for name, contents in files.items():
         write_atomically(folder / name, contents)
     sizes = {name: len(contents) for name, contents in files.items()}
-    write_atomically(folder / _CONTENTS, json.dumps({"summary": key_of(summary), "files": sizes}).encode())
+    write_atomically(folder / _CONTENTS, json.dumps({"key": _key(result), "files": sizes}).encode())
 
 
-def write_chains(folder: Path, run: Run) -> None:
-    _write(folder, chain_files(run), run.summary)
+def write_chains(folder: Path, run: Result) -> None:
+    """Write the chains for GetDist and anesthetic."""
+    _write(folder, chain_files(run), run)
 
 
-def write_report(folder: Path, run: Run, overlays: Sequence[Run], drawn: Mapping[str, tuple[bytes, bytes]]) -> None:
-    """`drawn` is from `page.draw_figures`."""
+def write_report(folder: Path, run: Result, overlays: Sequence[Result], runner: Runner) -> None:
+    """Write the page, its figures and its table. Each figure is a task."""
+    runner.executor.preload("hpclss.report.page")
     from hpclss.report.page import report_files
 
-    page, beside = report_files(run, overlays, drawn)
-    _write(folder, beside | {PAGE: page}, run.summary)
+    page, beside = report_files(run, overlays, runner)
+    _write(folder, beside | {PAGE: page}, run)
 
 
 def _write_plot(stem: Path, figure: "Figure") -> Path:

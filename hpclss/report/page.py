@@ -3,7 +3,7 @@
 import base64
 import io
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import jinja2
@@ -12,18 +12,22 @@ from getdist import chains
 from matplotlib import style
 from matplotlib.figure import Figure
 
-from hpclss.inference.wording import rounded
+from hpclss.cautions import UNTRUSTWORTHY
+from hpclss.core import Record
+from hpclss.inference.diagnostics import LARGE_PROJECTION, findings, run_scatter
+from hpclss.names import html_symbol, identifiers
 from hpclss.report import data_figures, posterior_figures
-from hpclss.report.findings import LARGE_PROJECTION, findings, run_scatter
-from hpclss.report.names import html_symbol, identifiers
 from hpclss.report.parameters import latex_table, rows_by_tracer
-from hpclss.report.run import Run
 from hpclss.report.style import SETTINGS
+from hpclss.result import Result
+from hpclss.runner.runner import Runner
+from hpclss.runner.tasks import Task
+from hpclss.wording import rounded
 
 chains.print_load_details = False
 
 
-def _figures(run: Run, overlays: Sequence[Run]) -> dict[str, Callable[[], Figure]]:
+def _figures(run: Result, overlays: Sequence[Result]) -> dict[str, Callable[[], Figure]]:
     """How to draw each of those that apply to this run, by its files' stem."""
     triangles = posterior_figures.triangle_parameters(run)
     stems = identifiers(f"triangle {tracer}" for tracer in triangles).values()
@@ -54,7 +58,7 @@ def _saved(figure: Figure, kind: str, date_key: str) -> bytes:
     return buffer.getvalue()
 
 
-def _html(run: Run, overlays: Sequence[Run], images: dict[str, str]) -> str:
+def _html(run: Result, overlays: Sequence[Result], images: dict[str, str]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("hpclss.report"),
         autoescape=True,
@@ -68,7 +72,8 @@ def _html(run: Run, overlays: Sequence[Run], images: dict[str, str]) -> str:
         overlays=overlays,
         images=images,
         triangles=[stem for stem in images if stem.startswith("triangle")],
-        findings=findings(run),
+        findings=[finding for finding in findings(run) if not finding.kind],
+        untrustworthy=UNTRUSTWORTHY,
         main=rows_by_tracer(run.main, run, overlays),
         nuisance=rows_by_tracer([name for name in run.varying if name not in run.main], run, overlays),
         large_projection=LARGE_PROJECTION,
@@ -80,21 +85,18 @@ def _html(run: Run, overlays: Sequence[Run], images: dict[str, str]) -> str:
     )
 
 
-def draw_figures(run: Run, overlays: Sequence[Run], share: slice) -> dict[str, tuple[bytes, bytes]]:
-    """A `share` of the figures, each as PDF and SVG."""
-    drawn = {}
+def _drawn(draw: Callable[[], Figure]) -> Record:
     with style.context(["default", SETTINGS]):  # a user's own style may ask for TeX, which would read names as code
-        for stem, draw in list(_figures(run, overlays).items())[share]:
-            figure = draw()
-            drawn[stem] = _saved(figure, "pdf", "CreationDate"), _saved(figure, "svg", "Date")
-    return drawn
+        figure = draw()
+        return {"pdf": _saved(figure, "pdf", "CreationDate"), "svg": _saved(figure, "svg", "Date")}
 
 
-def report_files(
-    run: Run, overlays: Sequence[Run], drawn: Mapping[str, tuple[bytes, bytes]]
-) -> tuple[bytes, dict[str, bytes]]:
-    """The page, and the other files by name, given all of the figures."""
+def report_files(run: Result, overlays: Sequence[Result], runner: Runner) -> tuple[bytes, dict[str, bytes]]:
+    """Return the page, and the other files by name."""
+    figures = _figures(run, overlays)
+    tasks = [Task("", f"the figure {stem}", partial(_drawn, draw)) for stem, draw in figures.items()]
     files, images = {"parameters.tex": latex_table(run, overlays).encode()}, {}
-    for stem in _figures(run, overlays):
-        files[f"{stem}.pdf"], images[stem] = drawn[stem][0], base64.b64encode(drawn[stem][1]).decode()
+    for stem, drawn in zip(figures, runner.map_uncached("figures", tasks, quiet=True), strict=True):
+        files[f"{stem}.pdf"] = drawn["pdf"]
+        images[stem] = base64.b64encode(drawn["svg"]).decode()
     return _html(run, overlays, images).encode(), files

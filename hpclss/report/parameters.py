@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hpclss.inference.wording import rounded
+from hpclss.inference.diagnostics import LARGE_PROJECTION
+from hpclss.names import latex_text, symbol
 from hpclss.parameters import Prior, tracer_of
-from hpclss.report.findings import LARGE_PROJECTION
-from hpclss.report.names import latex_text, symbol
-from hpclss.report.run import Run
+from hpclss.result import Result
+from hpclss.wording import rounded
 
 
 @dataclass(frozen=True)
@@ -42,14 +42,14 @@ def _prior(prior: Prior | None) -> str:
     return "N({:.5g}, {:.4g})".format(*prior.normal) if prior.normal else "U({:.5g}, {:.5g})".format(*prior.span)
 
 
-def _row(name: str, run: Run, overlays: Sequence[Run]) -> Row:
+def _row(name: str, run: Result, overlays: Sequence[Result]) -> Row:
     found, fiducial = run.parameters[name], run.summary["fiducial"].get(name)
     std, profile = found["std"], (run.summary.get("profiles") or {}).get(name, {})
 
     def ends(interval: Sequence[float | None]) -> list[str | None]:
         return [None if end is None else rounded(end, std) for end in interval]
 
-    def beside(other: Run) -> tuple[str, str, str]:
+    def beside(other: Result) -> tuple[str, str, str]:
         mean, width = other.parameters[name]["mean"], other.parameters[name]["std"]
         return rounded(mean, width), rounded(width, width), f"{(mean - found['mean']) / std:+.2f}"
 
@@ -71,7 +71,7 @@ def _row(name: str, run: Run, overlays: Sequence[Run]) -> Row:
     )
 
 
-def rows_by_tracer(names: Sequence[str], run: Run, overlays: Sequence[Run]) -> dict[str, list[Row]]:
+def rows_by_tracer(names: Sequence[str], run: Result, overlays: Sequence[Result]) -> dict[str, list[Row]]:
     """Cosmological parameters are under the empty name."""
     groups: dict[str, list[Row]] = {}
     for name in names:
@@ -83,7 +83,7 @@ def _latex_interval(ends: Sequence[str | None]) -> str:
     return "$[{}, {}]$".format(*(end or r"\cdots" for end in ends)) if ends else ""
 
 
-def latex_table(run: Run, overlays: Sequence[Run]) -> str:
+def latex_table(run: Result, overlays: Sequence[Result]) -> str:
     """A `tabular` of every parameter that varies. It needs no package."""
     profiled = bool(run.summary.get("profiles"))
     heads = ["Parameter", r"Mean $\pm\,\sigma$", r"68\% interval", "Best fit", r"Projection [$\sigma$]"]

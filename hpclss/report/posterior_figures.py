@@ -9,18 +9,18 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from hpclss.core import Record
+from hpclss.names import identifiers, label, symbol
 from hpclss.parameters import tracer_of
 from hpclss.report.data_figures import draw_correlation
-from hpclss.report.names import identifiers, label, symbol
-from hpclss.report.run import Run
 from hpclss.report.style import COLOURS, panels
+from hpclss.result import Result
 
 _DEGENERATE = 0.995  # a correlation beyond which contours are a line
 _IN_TRIANGLE = ("Omega_m", "sigma8")  # of the derived parameters
 _DENSITY_SETTINGS = {"fine_bins_2D": 128}  # GetDist's default takes longer, for contours that look the same
 
 
-def triangle_parameters(run: Run) -> dict[str, list[str]]:
+def triangle_parameters(run: Result) -> dict[str, list[str]]:
     """The parameters of each triangle by tracer. A derived one is left out if it only repeats another."""
     groups: dict[str, list[str]] = {}
     for name in run.main:
@@ -32,7 +32,7 @@ def triangle_parameters(run: Run) -> dict[str, list[str]]:
     return groups
 
 
-def _samples(run: Run, names: Sequence[str]) -> MCSamples:
+def _samples(run: Result, names: Sequence[str]) -> MCSamples:
     """Those of `names` that vary in `run`."""
     valid = identifiers(names)
     names = [name for name in names if name in run.varying]
@@ -49,7 +49,7 @@ def _samples(run: Run, names: Sequence[str]) -> MCSamples:
     )
 
 
-def triangle_figure(runs: Sequence[Run], names: list[str]) -> Figure:
+def triangle_figure(runs: Sequence[Result], names: list[str]) -> Figure:
     """GetDist's 68% and 95% contours of each run, with the first one's best fit and fiducial values."""
     first, valid = runs[0], identifiers(names)
     shown = {run: COLOURS[n % len(COLOURS)] for n, run in enumerate(runs) if set(names) & set(run.varying)}
@@ -90,7 +90,7 @@ def triangle_figure(runs: Sequence[Run], names: list[str]) -> Figure:
     return figure
 
 
-def profile_figure(run: Run) -> Figure:
+def profile_figure(run: Result) -> Figure:
     """Each profile's Δχ², with the posterior's intervals behind it."""
     figure, stacks = panels(len(run.summary["profiles"]), (1.9,), top=0.12)
     for (name, profile), (axes,) in zip(run.summary["profiles"].items(), stacks, strict=True):
@@ -109,7 +109,7 @@ def _room_for_labels(names: Sequence[str]) -> float:
     return max(0.9, 0.3 + 0.08 * max(len(tracer_of(name)) for name in names))
 
 
-def correlation_figure(run: Run) -> Figure:
+def correlation_figure(run: Result) -> Figure:
     """The correlations of the sampled and derived parameters."""
     names = [name for name in run.varying if name in run.sampled or name in _IN_TRIANGLE]
     side, room = min(9.0, max(2.2, 0.27 * len(names))), _room_for_labels(names)
@@ -121,7 +121,7 @@ def correlation_figure(run: Run) -> Figure:
     return figure
 
 
-def convergence_figure(run: Run) -> Figure:
+def convergence_figure(run: Result) -> Figure:
     """Each independent run's mean of each sampled parameter."""
     shifts = run.run_shifts()
     width = min(9.5, max(2.65, 0.45 * len(shifts)))

@@ -8,7 +8,6 @@ from typing import Any, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hpclss.config.fitting import ModelSettings
 from hpclss.core import Array, LinearSpectrum, Statistic
 from hpclss.errors import InputError, check_choice
 from hpclss.numerics.legendre import multipoles_of_powers
@@ -22,6 +21,7 @@ from hpclss.theory.geometry import Bands, at_points, in_bins, observe
 from hpclss.theory.limits import K_LIMITS as K_LIMITS
 from hpclss.theory.limits import check_distortion, check_multipoles, check_wavenumbers
 from hpclss.theory.resummations import RESUMMATIONS
+from hpclss.theory.settings import ModelSettings
 from hpclss.theory.shapes import CLUSTERING, IS_LOOP, MU_POWERS, SHAPES, STOCHASTIC, Nodes, nodes_spanning
 
 DAMPING = "Sigma"  # the one parameter that is no factor of a term: it multiplies P by exp(−(k μ f Σ)²)

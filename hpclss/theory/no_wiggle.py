@@ -6,9 +6,9 @@ import numpy as np
 from scipy import fft
 from scipy.interpolate import CubicSpline
 
-from hpclss.config.cosmology import CosmologyParameters
 from hpclss.core import Array
 from hpclss.cosmology.linear import PIVOT
+from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.numerics.fftlog import fade_out
 from hpclss.numerics.interpolation import interpolate
 from hpclss.theory.loops import GRID

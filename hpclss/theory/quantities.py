@@ -1,32 +1,13 @@
-"""Numbers that follow from a cosmology, by the names that parameter files and published results use."""
+"""BAO distances and ShapeFit parameters at a redshift, by the names that published results use."""
 
-import numpy as np
-
-from hpclss.config.cosmology import CosmologyParameters
 from hpclss.cosmology.linear import HUBBLE_DISTANCE, LinearTheory
 from hpclss.theory.shapefit import compress
 
-TODAY = (*CosmologyParameters.model_fields, "omega_bc", "Omega_m", "sigma8", "S8", "r_drag", "theta_star", "l_A", "R")
 AT_REDSHIFT = (
     *("DM_over_rd", "DH_over_rd", "DV_over_rd", "DM_over_DH"),
     *("qpar", "qper", "qiso", "qap", "df", "dm"),
     *("alpha_par", "alpha_perp", "fsigma8", "m"),
 )
-
-
-def today(theory: LinearTheory) -> dict[str, float]:
-    """`TODAY`. r_drag is in Mpc, theta_star is 100 θ*, and l_A and R are the CMB's acoustic scale and shift."""
-    cosmology, sigma8 = theory.cosmology, theory.sigma8
-    return cosmology.model_dump() | {
-        "omega_bc": cosmology.omega_b + cosmology.omega_cdm,
-        "Omega_m": theory.Omega_m,
-        "sigma8": sigma8,
-        "S8": sigma8 * np.sqrt(theory.Omega_m / 0.3),
-        "r_drag": theory.r_drag / cosmology.h,
-        "theta_star": 100 * theory.r_star / theory.distance_star,
-        "l_A": np.pi * theory.distance_star / theory.r_star,
-        "R": np.sqrt(theory.Omega_m) * theory.distance_star / HUBBLE_DISTANCE,
-    }
 
 
 def at_redshift(

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from hpclss.config.cosmology import CosmologyParameters
 from hpclss.core import Array, LinearSpectrum
 from hpclss.cosmology.linear import LinearTheory
+from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.numerics.interpolation import interpolate
 from hpclss.theory import no_wiggle
 from hpclss.theory.loops import GRID, on_log_grid

@@ -17,11 +17,12 @@ from tools import workloads
 os.environ |= workloads.ONE_CORE_A_RANK
 
 import numpy as np
-
 from hpclss.parallel.farm import farm
-from hpclss.parallel.job import run_job
 from hpclss.parallel.world import on_root, wait_for_all
-from hpclss.pipeline.workspace import Task, open_workspace
+from hpclss.pipeline.workspace import open_workspace
+
+from hpclss.runner.job import run_job
+from hpclss.runner.tasks import Task
 
 
 def sleep(seconds):

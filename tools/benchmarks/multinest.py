@@ -17,18 +17,18 @@ from tools import workloads
 os.environ |= workloads.ONE_CORE_A_RANK
 
 import numpy as np
+from hpclss.parallel.world import IS_ROOT, RANK, SIZE, from_all, on_root, wait_for_all
 
 import hpclss
-from hpclss.config.analysis import SamplerSettings
-from hpclss.config.cosmology import CosmologyParameters
+from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.inference.chain import Chain, merge
-from hpclss.inference.pilot import explore
 from hpclss.inference.region import confined
 from hpclss.inference.samplers import multinest
+from hpclss.inference.settings import SamplerSettings
+from hpclss.inference.smc import run_smc
 from hpclss.inference.unit_cube import unit_cube
-from hpclss.parallel.job import run_job
-from hpclss.parallel.progress import say
-from hpclss.parallel.world import IS_ROOT, RANK, SIZE, from_all, on_root, wait_for_all
+from hpclss.runner.job import run_job
+from hpclss.runner.progress import say
 
 
 def benchmark(arguments):
@@ -38,7 +38,7 @@ def benchmark(arguments):
         likelihood = hpclss.load_likelihood(file)
     target = confined(likelihood, CosmologyParameters(**workloads.FIDUCIAL), likelihood.blocks[0].terms)
     settings = SamplerSettings(live_points=arguments.live_points)
-    pilot, seeds = explore(target, seed=1), range(0, 1000 * arguments.runs * SIZE, 1000)
+    pilot, seeds = run_smc(target, seed=1), range(0, 1000 * arguments.runs * SIZE, 1000)
 
     with_mpi = import_module("pymultinest.run")
 

@@ -15,12 +15,12 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from hpclss.store.shelf import open_shelf
 from matplotlib.figure import Figure
 
-from hpclss.parallel.job import STOPPED
-from hpclss.store.files import write_atomically
-from hpclss.store.keys import key_of
-from hpclss.store.shelf import open_shelf
+from hpclss.runner.job import STOPPED
+from hpclss.runner.keys import key_of
+from hpclss.storage import write_atomically
 from tools import workloads
 
 UNITS = {"grid": "CLASS runs", "mocks": "mocks", "fit": "effective samples"}

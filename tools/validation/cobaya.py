@@ -5,11 +5,11 @@ import subprocess
 
 import numpy as np
 import yaml
+from hpclss.report.names import identifiers
 
 import hpclss
 from hpclss.inference.chain import resample
-from hpclss.report.names import identifiers
-from hpclss.store.files import read_record
+from hpclss.storage import read_record
 from tools.harness import ROOT, main
 
 FILE = ROOT / "params/desi_abacus.yaml"

@@ -16,11 +16,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-
 from hpclss.pipeline.workspace import Workspace, is_running
-from hpclss.store.files import read_record
-from hpclss.store.keys import key_of
 from hpclss.store.shelf import homes_in, open_shelf
+
+from hpclss.runner.keys import key_of
+from hpclss.storage import read_record
 from tools import workloads
 from tools.harness import Validation, largest_shift
 

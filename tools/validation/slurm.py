@@ -19,8 +19,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import psutil
-
 from hpclss.store.shelf import open_shelf
+
 from tools import workloads
 from tools.harness import ROOT
 

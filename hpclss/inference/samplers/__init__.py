@@ -3,11 +3,11 @@
 from importlib import import_module
 from typing import Protocol
 
-from hpclss.config.analysis import SamplerSettings
 from hpclss.core import Record
 from hpclss.errors import InputError, check_choice
 from hpclss.inference.chain import Chain
-from hpclss.inference.target import Target
+from hpclss.inference.settings import SamplerSettings
+from hpclss.likelihood.posterior import Posterior
 
 
 class Sampler(Protocol):
@@ -17,7 +17,7 @@ class Sampler(Protocol):
         """Why the sampler cannot run here, or None if it can."""
 
     def advance(
-        self, target: Target, pilot: Chain, settings: SamplerSettings, seed: int, state: Record | None
+        self, posterior: Posterior, pilot: Chain, settings: SamplerSettings, seed: int, state: Record | None
     ) -> Record | Chain:
         """The next state, which depends on the arguments alone, or the chain once it has converged."""
 

@@ -4,10 +4,10 @@ from math import ceil
 
 import numpy as np
 
-from hpclss.config.analysis import SamplerSettings
 from hpclss.core import Record
 from hpclss.inference.chain import Chain
-from hpclss.inference.target import Target
+from hpclss.inference.settings import SamplerSettings
+from hpclss.likelihood.posterior import Posterior
 
 AUTOCORRELATION_TIMES = 50
 _BURN_IN = 5  # autocorrelation times; the walkers start on the pilot's posterior
@@ -20,20 +20,22 @@ def why_missing() -> None:
     """emcee is pure Python, and always installed."""
 
 
-def advance(target: Target, pilot: Chain, settings: SamplerSettings, seed: int, state: Record | None) -> Record | Chain:
+def advance(
+    posterior: Posterior, pilot: Chain, settings: SamplerSettings, seed: int, state: Record | None
+) -> Record | Chain:
     """Take more steps; see `Sampler`."""
     import emcee
 
-    dimensions = len(target.priors)
+    dimensions = len(posterior.priors)
     walkers, thin = max(64, 4 * dimensions), 1 + dimensions // 2
     if state is None:
         distinct = np.unique(pilot.z, axis=0)
         state = {"steps": np.random.default_rng(seed).choice(distinct, (1, walkers), replace=False)}
 
     moves = [(emcee.moves.DEMove(), 0.8), (emcee.moves.StretchMove(), 0.2)]
-    sampler = emcee.EnsembleSampler(walkers, dimensions, target.log_posterior, moves=moves, vectorize=True)
+    sampler = emcee.EnsembleSampler(walkers, dimensions, posterior.log_posterior, moves=moves, vectorize=True)
     start = emcee.State(state["steps"][-1], random_state=np.random.RandomState(seed).get_state())
-    count = ceil(_KEPT_STEPS * min(1, _USUAL_COST / target.cost))
+    count = ceil(_KEPT_STEPS * min(1, _USUAL_COST / posterior.cost))
     sampler.run_mcmc(start, count, thin_by=thin, skip_initial_state_check=True)
     steps = np.concatenate([state["steps"], sampler.get_chain()])
     if len(steps) <= _KEPT_STEPS:

@@ -23,11 +23,11 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp
 
-from hpclss.config.analysis import SamplerSettings
 from hpclss.core import Array, Record
 from hpclss.inference.chain import Chain
-from hpclss.inference.target import Target
+from hpclss.inference.settings import SamplerSettings
 from hpclss.inference.unit_cube import UnitCube, unit_cube
+from hpclss.likelihood.posterior import Posterior
 
 _ITERATIONS_PER_LIVE_POINT = 3  # in one advance
 _USUAL_COST = 64  # of a likelihood; a dearer one takes fewer, so that an advance still lasts about a second
@@ -122,8 +122,8 @@ def run_library(
     errors: list[BaseException] = []
     dump: list[Array] = []
 
-    def keep_dump(_samples: int, _live: int, _size: int, _points: Array, posterior: Array, *_: Any) -> None:
-        dump[:] = [posterior.copy()]  # rows of the cube, ln L and a weight
+    def keep_dump(_samples: int, _live: int, _size: int, _points: Array, samples: Array, *_: Any) -> None:
+        dump[:] = [samples.copy()]  # rows of the cube, ln L and a weight
 
     call = partial(
         binding.run,
@@ -182,11 +182,13 @@ def _check_complete(files: Record, live_points: int, folder: str) -> None:
         raise OSError(errno.ENOSPC, "MultiNest's scratch files were cut short (TMPDIR chooses their place)", folder)
 
 
-def advance(target: Target, pilot: Chain, settings: SamplerSettings, seed: int, state: Record | None) -> Record | Chain:
+def advance(
+    posterior: Posterior, pilot: Chain, settings: SamplerSettings, seed: int, state: Record | None
+) -> Record | Chain:
     """Take more iterations; see `Sampler`. The state is MultiNest's own resume files, at a consistent moment."""
     if (binding := _serial_binding()) is None:
         raise RuntimeError(why_missing())
-    problem = unit_cube(target, pilot)
+    problem = unit_cube(posterior, pilot)
     iterations = ceil(_ITERATIONS_PER_LIVE_POINT * settings.live_points * min(1, _USUAL_COST / problem.cost))
     with tempfile.TemporaryDirectory(prefix="hpclss-") as folder, chdir(folder):
         for name, contents in (state or {}).items():
@@ -199,4 +201,5 @@ def advance(target: Target, pilot: Chain, settings: SamplerSettings, seed: int, 
     taken = _lines(files["ev.dat"]) - (_lines(state["ev.dat"]) if state else 0)
     if taken >= iterations and chain.weights[-settings.live_points :].sum() > _LIVE_SHARE:
         return files
-    return replace(chain, z=target.coordinates(np.array([problem.point(cube) for cube in chain.z.copy()])))
+    points = np.array([problem.point(cube) for cube in chain.z.copy()])
+    return replace(chain, z=posterior.coordinates(points), noise=problem.noise)

@@ -1,0 +1,112 @@
+"""Data as the likelihood takes them: one vector over any observables, with its covariance."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import block_diag
+from scipy.sparse.csgraph import connected_components
+
+from hpclss.core import Array, Measurement
+from hpclss.numerics.mixture import Mixture
+
+
+@dataclass(frozen=True, eq=False)
+class DataVector:
+    """The values of one or more observables, each in one stretch and flattened multipole by multipole.
+
+    Attributes:
+        observable: The name of each entry's observable, shape (n,).
+        ell, centre: The multipole and the bin centre of each entry, shape (n,).
+        values: Shape (n,).
+        covariance: Shape (n, n).
+        mocks: How many mocks the covariance was estimated from. None if it is exact, or already corrected for that.
+        mixture: Where the likelihood of a model without nuisance parameters is not Gaussian, its density.
+    """
+
+    observable: Array
+    ell: Array
+    centre: Array
+    values: Array
+    covariance: Array
+    mocks: int | None = None
+    mixture: Mixture | None = None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Its observables, in order."""
+        return tuple(dict.fromkeys(self.observable.tolist()))
+
+    def select(self, keep: Array) -> "DataVector":
+        """Return the entries where `keep` is true."""
+        if keep.all():
+            return self
+        covariance = self.covariance[np.ix_(keep, keep)]
+        return DataVector(
+            self.observable[keep], self.ell[keep], self.centre[keep], self.values[keep], covariance, self.mocks
+        )
+
+    def of(self, *names: str) -> "DataVector":
+        """Return the entries of some observables."""
+        return self.select(np.isin(self.observable, names))
+
+    def chi2(self, difference: Array) -> float:
+        """Return the χ² of a difference between two vectors."""
+        return float(difference @ np.linalg.solve(self.covariance, difference))
+
+    def independent_parts(self) -> list["DataVector"]:
+        """Split it into the smallest sets of whole observables that have no covariance with each other."""
+        if len(self.names) == 1:
+            return [self]
+        membership = (self.observable[:, None] == self.names).astype(float)
+        count, labels = connected_components(membership.T @ (self.covariance != 0) @ membership)
+        return [self.of(*np.array(self.names)[labels == label]) for label in range(count)]
+
+
+def join(vectors: Sequence[DataVector]) -> DataVector:
+    """Return independent `vectors` as one. Any correction for their mocks must have been made."""
+    if len(vectors) == 1:
+        return vectors[0]
+    assert not any(vector.mocks or vector.mixture for vector in vectors)
+    observable, ell, centre, values = (
+        np.concatenate([getattr(vector, field) for vector in vectors])
+        for field in ("observable", "ell", "centre", "values")
+    )
+    return DataVector(observable, ell, centre, values, block_diag(*(vector.covariance for vector in vectors)))
+
+
+def of_measurement(name: str, measurement: Measurement, covariance: Array, mocks: int | None = None) -> DataVector:
+    """Return the data vector of the observable `name` from its binned multipoles."""
+    ell, centre = np.meshgrid(measurement.ells, measurement.bins.mean(axis=1), indexing="ij")
+    return DataVector(
+        np.full(ell.size, name), ell.ravel(), centre.ravel(), measurement.poles.ravel(), covariance, mocks
+    )
+
+
+def of_quantities(name: str, values: Array, covariance: Array, mixture: Mixture | None = None) -> DataVector:
+    """Return the data vector of the observable `name` from numbers that are not multipoles."""
+    size = len(values)
+    return DataVector(
+        np.full(size, name), np.zeros(size, int), np.arange(size, dtype=float), values, covariance, mixture=mixture
+    )
+
+
+def hartlap_factor(mocks: int, size: int) -> float:
+    """Return what unbiases the inverse of a sample covariance (Hartlap, Simon & Schneider 2007)."""
+    return (mocks - size - 2) / (mocks - 1)
+
+
+def percival_factor(mocks: int, size: int, parameters: int) -> float:
+    """Return m1, by which noise in the covariance widens the parameters' variances (Percival et al. 2014)."""
+    denominator = (mocks - size - 1) * (mocks - size - 4)
+    a, b = 2 / denominator, (mocks - size - 2) / denominator
+    return (1 + b * (size - parameters)) / (1 + a + b * (parameters + 1))
+
+
+def apply_hartlap_percival(data: DataVector, parameters: int) -> DataVector:
+    """Multiply a covariance from mocks by m1 over the Hartlap factor, for a fit of so many `parameters`."""
+    if data.mocks is None:
+        return data
+    size = len(data.values)
+    factor = percival_factor(data.mocks, size, parameters) / hartlap_factor(data.mocks, size)
+    return replace(data, covariance=data.covariance * factor, mocks=None)

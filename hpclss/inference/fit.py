@@ -1,0 +1,235 @@
+"""The fit: sample, test the emulator on the posterior, and improve it until it passes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from hpclss.core import Array
+from hpclss.data import DataVector
+from hpclss.emulator.choice import training_set_around, training_set_towards
+from hpclss.emulator.evaluation import linear_theories
+from hpclss.emulator.polynomial import Emulator
+from hpclss.emulator.training import train
+from hpclss.errors import InputError
+from hpclss.inference.accuracy import emulator_chi2
+from hpclss.inference.chain import Chain, resample
+from hpclss.inference.exact_likelihood import ExactLikelihood, ExactTerms, GuardedLikelihood
+from hpclss.inference.region import REACH, restrict_to_emulator
+from hpclss.inference.sampling import sample, with_run_count
+from hpclss.inference.settings import SamplerSettings
+from hpclss.inference.smc import outgrew, run_smc
+from hpclss.likelihood.gaussian import Likelihood
+from hpclss.likelihood.optimiser import best_fit
+from hpclss.likelihood.posterior import Posterior
+from hpclss.problem import Problem
+from hpclss.runner.keys import key_of
+from hpclss.runner.runner import Runner
+from hpclss.theory_error.error import TheoryError, with_theory_errors
+from hpclss.theory_error.estimate import starting_errors
+from hpclss.theory_error.self_calibration import self_calibrate
+
+EMULATOR_TOLERANCE = 0.1  # on the 95th percentile of the χ² between emulator and exact model
+_MOST_ROUNDS = 12
+_PRESSED = 0.95  # of the samplers' reach, where samples are held by the penalty and not by the data
+_OPTIMISER_STARTS = 8
+_TYPICAL_SAMPLES = 4000
+_CLASS_COST, _LOOPS_COST = 50_000, 400  # in emulated likelihoods of one tracer
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """Samples of a problem's posterior under one emulator.
+
+    Attributes:
+        data: The data as the likelihood uses them, with the `errors`.
+        posterior: The `likelihood` with its priors, restricted to the emulator's reach.
+        key: Identifies that posterior.
+        chain: The sampler's, or until that has run the pilot's.
+        emulator_chi2: The emulator's error on the chain, once it is tested.
+        evidence_check: ln Z and its error by importance sampling, once the sampler has run.
+    """
+
+    problem: Problem
+    emulator: Emulator
+    errors: Mapping[str, TheoryError]
+    data: Sequence[DataVector]
+    likelihood: Likelihood
+    posterior: Posterior
+    key: str
+    chain: Chain
+    emulator_chi2: float = 0.0
+    evidence_check: tuple[float, float] | None = None
+
+    @cached_property
+    def points(self) -> Array:
+        """The chain's samples of `likelihood.names`."""
+        return self.posterior.points(self.chain.z)
+
+    @cached_property
+    def widths(self) -> Array:
+        """Their standard deviations."""
+        return np.sqrt(self.chain.weights @ (self.points - self.chain.weights @ self.points) ** 2)
+
+    @cached_property
+    def typical_inputs(self) -> Array:
+        """Equally weighted samples of the emulator's inputs."""
+        inputs = self.points[:, : self.emulator.inputs]
+        if self.evidence_check is None:
+            return inputs
+        return inputs[resample(self.chain.weights, _TYPICAL_SAMPLES, np.random.default_rng(0))]
+
+    @cached_property
+    def profiled(self) -> Posterior:
+        """The posterior with the linear parameters at their best values, in place of marginalised."""
+        return restrict_to_emulator(self.likelihood, self.problem.exact, self.emulator, self.likelihood.profile)
+
+    @cached_property
+    def peak(self) -> Array:
+        """The best fit, from starts across the most likely tenth of the samples."""
+        likely = np.argsort(self.profiled.likelihood(self.points))[::-1][: len(self.points) // 10]
+        return best_fit(self.profiled, self.points[likely[:: -(-len(likely) // _OPTIMISER_STARTS)]], self.widths)
+
+    @property
+    def is_accurate(self) -> bool:
+        return self.emulator_chi2 <= EMULATOR_TOLERANCE
+
+    @property
+    def is_covered(self) -> bool:
+        """Whether the chain lies where the emulator was trained."""
+        return self.emulator.covers(self.typical_inputs)
+
+    @property
+    def is_pressed(self) -> bool:
+        """Whether the chain lies against the edge of the samplers' reach, with the true posterior far beyond."""
+        return bool(np.median(self.emulator.radii(self.typical_inputs)) > _PRESSED * REACH)
+
+
+def _errors_under(problem: Problem, runner: Runner, emulator: Emulator) -> dict[str, TheoryError]:
+    return self_calibrate(problem, runner, emulator, starting_errors(problem, runner))
+
+
+def _exact_terms(problem: Problem, runner: Runner, data: Sequence[DataVector]) -> ExactTerms:
+    return ExactTerms(problem, data, linear_theories(runner, problem.exact.references, problem.exact.redshifts))
+
+
+def _pilot_fit(problem: Problem, runner: Runner, emulator: Emulator, seed: int, step: object) -> Fit:
+    """Take a first look at the posterior under `emulator`. `step` tells this round from the problem's others."""
+    errors = _errors_under(problem, runner, emulator)
+    data = with_theory_errors(problem, errors)
+    likelihood = problem.emulated_likelihood(data, emulator)
+    posterior = restrict_to_emulator(likelihood, problem.exact, emulator)
+    # Other analyses with this likelihood share its samples. A restart keeps them even on another kind of processor,
+    # where the likelihood's last bits differ.
+    key = key_of(likelihood.identity, problem.exact.cosmology, seed)
+    if problem.key:
+        key = runner.first_value("key", key_of(problem.key, step), key)
+    pilot = Chain(**runner.compute("pilot", key, lambda: vars(run_smc(posterior, seed))))
+    return Fit(problem, emulator, errors, data, likelihood, posterior, key, pilot)
+
+
+def _tested(fit: Fit, runner: Runner) -> Fit:
+    error = emulator_chi2(fit.problem, runner, fit.emulator, fit.likelihood, fit.points, fit.chain.weights)
+    return replace(fit, emulator_chi2=error)
+
+
+def _exact_posterior(fit: Fit, runner: Runner) -> Posterior:
+    exact = fit.problem.exact
+    twin = ExactLikelihood(fit.likelihood, [_exact_terms(fit.problem, runner, fit.data)])
+    posterior = restrict_to_emulator(fit.likelihood, exact, fit.emulator, twin, twin.by_block)
+    class_cost = _CLASS_COST if exact.needs_class.any() else 0
+    return replace(posterior, cost=class_cost + _LOOPS_COST * len(exact.observables))
+
+
+def _sampled(pilot: Fit, runner: Runner, settings: SamplerSettings) -> Fit:
+    """Run the sampler, and once more if it follows a degeneracy much further than the `pilot` that aimed it."""
+    is_emulated = pilot.problem.grid.design != "none"
+    posterior = pilot.posterior if is_emulated else _exact_posterior(pilot, runner)
+    settings = with_run_count(runner, settings, pilot.key)
+
+    def aimed_by(aim: Fit) -> Fit:
+        key = key_of(pilot.key, is_emulated, aim is pilot)
+        chain, check = sample(runner, posterior, aim.chain, settings, key, checked_on=pilot.posterior)
+        return _tested(replace(pilot, chain=chain, evidence_check=check), runner)
+
+    first = aimed_by(pilot)
+    if not first.is_accurate or not outgrew(posterior, first.chain, pilot.chain):
+        return first
+    runner.say("The posterior reaches further than its pilot; sampling it again")
+    return aimed_by(first)
+
+
+def _proven_key(problem: Problem, pilot_only: bool) -> str:
+    return key_of(problem.key, pilot_only)
+
+
+def fit(problem: Problem, runner: Runner, sampler: SamplerSettings, pilot_only: bool = False) -> Fit:
+    """Return the posterior under an emulator that covers it, and has passed its test on it.
+
+    Args:
+        sampler: It must name one, unless `pilot_only`.
+        pilot_only: Stop at the pilot's samples, which are enough to test the emulator but give no evidence.
+    """
+    exact, training = problem.exact, problem.first_training_set
+    is_tailored = False  # whether the training set was made for this posterior, so that its degree is to blame
+    failures = 0
+    for number in range(_MOST_ROUNDS):
+        candidate = _pilot_fit(problem, runner, train(exact, runner, training), sampler.seed, (pilot_only, number))
+        if candidate.is_pressed:
+            runner.say("The posterior lies far beyond the grid; moving towards it")
+            training = training_set_towards(exact, training, candidate.typical_inputs)
+            is_tailored = False
+            continue
+
+        # The first grid of ΛCDM usually passes. Others are tested on the pilot before they are worth sampling.
+        is_doubtful = number > 0 or exact.history is not None or problem.grid.design == "none"
+        if candidate.is_covered and (is_doubtful or pilot_only):
+            candidate = _tested(candidate, runner)
+        if candidate.is_covered and candidate.is_accurate and not pilot_only:
+            candidate = _sampled(candidate, runner, sampler)
+
+        if not candidate.is_accurate:
+            runner.say(f"The emulator is off by chi2 = {candidate.emulator_chi2:.3g} on the posterior; improving it")
+            if is_tailored:
+                failures += 1
+        elif not candidate.is_covered:
+            runner.say("The posterior reaches beyond the grid; recentring it")
+        else:
+            proven = {"emulator": vars(candidate.emulator), "samples": candidate.typical_inputs}
+            runner.store("proven", _proven_key(problem, pilot_only), proven)
+            return candidate
+        training = training_set_around(exact, candidate.typical_inputs, failures)
+        is_tailored = True
+    raise InputError(
+        f"cosmology.vary: after {_MOST_ROUNDS} rounds no emulator is within chi2 = {EMULATOR_TOLERANCE} of the exact "
+        "model on the posterior, so there is none to trust. Narrow the priors of parameters that the data do not "
+        "constrain, move cosmology.fiducial nearer to the data, or check that the covariance is not far too small"
+    )
+
+
+def final_errors(problem: Problem, runner: Runner, sampler: SamplerSettings) -> Mapping[str, TheoryError]:
+    """Return the theoretical errors that a fit would use, with as little of the fit as they need."""
+    if any(recipe.follows_best_fit for recipe in problem.theory_errors.values()):
+        return fit(problem, runner, sampler, pilot_only=True).errors
+    return starting_errors(problem, runner)
+
+
+def exact_terms_of(problem: Problem, runner: Runner, sampler: SamplerSettings) -> ExactTerms:
+    """Return what another code's sampler needs to compute the exact likelihood."""
+    return _exact_terms(problem, runner, with_theory_errors(problem, final_errors(problem, runner, sampler)))
+
+
+def proven_likelihood(problems: Sequence[Problem], runner: Runner, sampler: SamplerSettings) -> GuardedLikelihood:
+    """Return the joint likelihood of independent `problems`, with the emulators of their finished fits or of pilots."""
+    parts = []
+    for problem in problems:
+        is_finished = bool(problem.key) and _proven_key(problem, pilot_only=False) in runner.cache.keys("proven")
+        key = _proven_key(problem, pilot_only=not is_finished)
+        if not problem.key or key not in runner.cache.keys("proven"):
+            fit(problem, runner, sampler, pilot_only=True)
+        proven = runner.cache.read("proven", key)
+        emulator = Emulator(**proven["emulator"])
+        data = with_theory_errors(problem, _errors_under(problem, runner, emulator))
+        parts.append((_exact_terms(problem, runner, data), emulator, proven["samples"]))
+    return GuardedLikelihood(parts)

@@ -1,0 +1,139 @@
+"""The plain files of spectra and covariances that are left for users, under `suites/` and `tracers/`.
+
+A list beside them says what each folder was made from, so that a later job can bring it up to date.
+"""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import quote
+
+import numpy as np
+
+from hpclss.config.analysis import Analysis
+from hpclss.core import Record
+from hpclss.covariance.sample import sample_covariance
+from hpclss.errors import InputError
+from hpclss.formats.exported import covariance_text, measurement_text, mock_columns_text, value_names
+from hpclss.formats.layout import VALUE_COLUMNS
+from hpclss.pipeline.inputs import TracerInputs
+from hpclss.pipeline.measuring import Measured
+from hpclss.pipeline.mock_sets import Mocks, MockSet, mean_of
+from hpclss.pipeline.outputs import input_files, new_previous_folder, output_of, status_key
+from hpclss.runner.keys import key_of
+from hpclss.storage import holds, write_atomically
+
+_LIST = ".exports.json"
+_COVARIANCE = "covariance.txt"
+_TRACER_FILES = ("data.txt", _COVARIANCE)
+_ALL_FILES = ("mean.txt", "mocks.txt", *_TRACER_FILES, *(f"{name}.txt" for name in VALUE_COLUMNS))
+
+Files = dict[str, bytes]  # by name
+
+
+def _folder(kind: str, name: str) -> str:
+    return f"{kind}/{quote(name, safe='').replace('.', '%2E')}"
+
+
+def _suite_files(mock_set: MockSet, mocks: Mocks, with_covariance: bool) -> Files:
+    members = list(mocks.values())
+    volume = mock_set.volume or members[0].volume
+    origins = [f"{number}\t{mock.shot_noise!r}\t{mock_set.origins[number]}\n" for number, mock in mocks.items()]
+    files = {
+        "mean.txt": measurement_text(replace(mean_of(members), mocks=len(members), volume=volume)),
+        "mocks.txt": "".join(["# mock\tshot_noise\torigin\n", *origins]).encode(),
+        **{f"{name}.txt": mock_columns_text(members, name) for name in value_names(members[0])},
+    }
+    if with_covariance and len(members) > 1:
+        matrix = sample_covariance(np.array([member.poles for member in members]))
+        files[_COVARIANCE] = covariance_text(matrix, members[0], len(members), volume)
+    return files
+
+
+def _tracer_files(inputs: TracerInputs) -> Files:
+    covariance = covariance_text(inputs.covariance, inputs.data, inputs.covariance_mocks)
+    data = measurement_text(replace(inputs.data, mocks=None))  # the covariance may be scaled to the mean already
+    return dict(zip(_TRACER_FILES, [data, covariance], strict=True))
+
+
+def _refuse_inputs(analysis: Analysis, targets: Iterable[Path]) -> None:
+    if existing := [path for path in targets if path.exists()]:
+        inputs = {(status.st_dev, status.st_ino) for status in map(Path.stat, input_files(analysis, of_suites=True))}
+        for path in existing:
+            if (path.stat().st_dev, path.stat().st_ino) in inputs:
+                raise InputError(f"output: {path} is an input, and would be written over; choose another folder")
+
+
+def check_exports_spare_inputs(analysis: Analysis) -> None:
+    """Refuse, before any mock is measured, to write a tracer's files where one of the inputs lies."""
+    folders = [output_of(analysis) / _folder("tracers", name) for name in analysis.tracers]
+    _refuse_inputs(analysis, [folder / name for folder in folders for name in _TRACER_FILES])
+
+
+def _read_list(output: Path) -> Record:
+    try:
+        return dict(json.loads((output / _LIST).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
+def _replace_folders(analysis: Analysis, wanted: Mapping[str, Files], spare_inputs: bool) -> None:
+    """Make each folder hold just its `wanted` files of ours. What they replace moves to `previous/`.
+
+    A folder that holds an input is left as it is if `spare_inputs`, and is otherwise an InputError if it must change.
+    """
+    output, previous = output_of(analysis), None
+    stale_files = {}
+    for folder, files in wanted.items():
+        paths = [path for name in _ALL_FILES if (path := output / folder / name).exists()]
+        stale = [path for path in paths if path.name not in files or not holds(path, files[path.name])]
+        try:
+            _refuse_inputs(analysis, stale)
+            stale_files[folder] = stale
+        except InputError:
+            if not spare_inputs:
+                raise
+    for folder, stale in stale_files.items():
+        for path in stale:
+            previous = previous or new_previous_folder(output)
+            (previous / folder).mkdir(parents=True, exist_ok=True)
+            path.rename(previous / folder / path.name)
+        for name, contents in wanted[folder].items():
+            if not (output / folder / name).exists():
+                write_atomically(output / folder / name, contents)
+
+
+def _suite_key(analysis: Analysis, name: str) -> str:
+    return key_of(status_key(analysis.suites[name]), analysis.cosmology.fiducial)
+
+
+def export(analysis: Analysis, measured: Measured, with_covariances: bool = False, only_refresh: bool = False) -> None:
+    """Write the measured suites' spectra and, `with_covariances`, their covariances and what each tracer fits.
+
+    Whatever an earlier job exported is brought up to date too, or set aside if it cannot be. With `only_refresh`,
+    nothing else is written.
+    """
+    output = output_of(analysis)
+    earlier = _read_list(output)
+    if only_refresh and not earlier:
+        return
+    wanted: dict[str, Files] = {folder: {} for folder in earlier}
+    keys: Record = {}
+    for name in analysis.suites:
+        folder = _folder("suites", name)
+        if name in measured.mocks and (folder in earlier or not only_refresh):
+            with_covariance = with_covariances or (output / folder / _COVARIANCE).exists()
+            wanted[folder] = _suite_files(measured.sets[name], measured.mocks[name], with_covariance)
+            keys[folder] = _suite_key(analysis, name)
+        elif folder in earlier and earlier[folder] == _suite_key(analysis, name):
+            del wanted[folder]
+            keys[folder] = earlier[folder]
+    if tracers := [name for name in analysis.tracers if with_covariances or _folder("tracers", name) in earlier]:
+        inputs = measured.inputs(analysis)
+        for name in tracers:
+            wanted[_folder("tracers", name)] = _tracer_files(inputs[name])
+            keys[_folder("tracers", name)] = None
+    write_atomically(output / _LIST, json.dumps(dict.fromkeys(earlier | keys)).encode())  # in case of a kill
+    _replace_folders(analysis, wanted, spare_inputs=only_refresh)
+    write_atomically(output / _LIST, json.dumps(keys).encode())

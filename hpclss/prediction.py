@@ -1,0 +1,108 @@
+"""The model of a finished fit at any parameters, from what its posterior file says of the samples."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import fields
+from math import isfinite
+
+from hpclss.core import Array, Measurement, Record
+from hpclss.cosmology import LinearTheory, solve_once
+from hpclss.cosmology.parameters import ALTERNATIVES, TABLE, CosmologyParameters
+from hpclss.cosmology.parametrisation import parametrise, still_free
+from hpclss.errors import InputError, check_choice, error_context
+from hpclss.likelihood.block import sum_of_terms
+from hpclss.observables import observable_of
+from hpclss.observables.base import Observable, Theory, TracerSample
+from hpclss.observables.shapefit import with_template
+from hpclss.parameters import Prior
+from hpclss.theory.geometry import Bands
+from hpclss.theory.settings import SHAPEFIT_PRIORS, ModelSettings
+
+
+def sample_record(sample: TracerSample) -> Record:
+    """Return what `posterior.h5` keeps of a sample, so that its model can be built again without the inputs."""
+    nuisance = {name: rule if isinstance(rule, float) else rule.model_dump() for name, rule in sample.nuisance.items()}
+    described = {
+        "z": sample.z,
+        "nbar": sample.nbar,
+        "fiducial": sample.fiducial.model_dump(),
+        "model": sample.model.model_dump(),
+        "nuisance": nuisance,
+        "mode_averaged": sample.mode_averaged,
+    }
+    return {
+        "settings": json.dumps(described),
+        "data": vars(sample.data),
+        "window": sample.window and vars(sample.window),
+    }
+
+
+def _sample(tracer: str, record: Record) -> TracerSample:
+    if "missing" in record:
+        raise InputError(f"the model of {tracer} cannot be built again: {record['missing']}")
+    settings = json.loads(record["settings"])
+    data = {each.name: record["data"].get(each.name, each.default) for each in fields(Measurement)}
+    data["ells"] = tuple(int(ell) for ell in data["ells"])
+    return TracerSample(
+        tracer=tracer,
+        z=settings["z"],
+        nbar=settings["nbar"],
+        data=Measurement(**data),
+        fiducial=CosmologyParameters(**settings["fiducial"]),
+        model=ModelSettings(**settings["model"]),
+        nuisance={
+            name: Prior(**rule) if isinstance(rule, dict) else rule for name, rule in settings["nuisance"].items()
+        },
+        window=Bands(**record["window"]) if record.get("window") else None,
+        mode_averaged=settings["mode_averaged"],
+    )
+
+
+def _cosmology(settings: Record, best_fit: Mapping[str, float], changes: Mapping[str, float]) -> CosmologyParameters:
+    """Return the best-fit cosmology with `changes`. The other coordinates of the fit stay where they are."""
+    fit = parametrise(CosmologyParameters(**settings["fiducial"]), settings["vary"], settings.get("fixed", ()))
+    best = fit.cosmology({name: best_fit[name] for name in settings["vary"]})
+    held = still_free([name for name, _ in fit.coordinates if name in ALTERNATIVES], changes)
+    return parametrise(best, changes, held).cosmology(changes) if changes else best
+
+
+def _as_shapefit(observable: Observable, tracer: str, settings: Record) -> Observable:
+    priors = SHAPEFIT_PRIORS | {name: Prior(**prior) for name, prior in settings["vary"].items()}
+    return with_template(observable, tracer, priors, {}, recompute_loops=settings["loops"] == "exact")
+
+
+def predict(posterior: Record, best_fit: Mapping[str, float], changes: Mapping[str, float]) -> dict[str, Array]:
+    """Return each tracer's model, shape (multipoles, bins), at the `best_fit` of a posterior with some `changes`."""
+    settings = json.loads(posterior["settings"])
+    is_shapefit = settings["method"] == "shapefit"
+    samples = {name: _sample(name, tracer["sample"]) for name, tracer in posterior["tracers"].items()}
+    observables = {name: observable_of(sample) for name, sample in samples.items()}
+    if is_shapefit:
+        observables = {name: _as_shapefit(each, name, settings["shapefit"]) for name, each in observables.items()}
+
+    known = [] if is_shapefit else list(TABLE)
+    for observable in observables.values():
+        known += [*(each.name for each in observable.inputs), *observable.nuisance]
+    for name, value in changes.items():
+        check_choice("predict", name, known)
+        if not isfinite(value):
+            raise InputError(f"predict: {name} must be finite, not {value}")
+    if is_shapefit:
+        cosmology = CosmologyParameters(**settings["shapefit"]["template"] or settings["cosmology"]["fiducial"])
+    else:
+        with error_context("predict"):
+            moved = {name: float(value) for name, value in changes.items() if name in TABLE}
+            cosmology = _cosmology(settings["cosmology"], best_fit, moved)
+
+    redshifts = tuple(sorted({sample.z for sample in samples.values()})) or (0.0,)
+    references: dict[CosmologyParameters, LinearTheory] = {
+        each: solve_once(each, redshifts) for observable in observables.values() for each in observable.references
+    }
+    values = {**best_fit, **changes}
+    theory = Theory(solve_once(cosmology, redshifts), references, values)
+    return {
+        name: sum_of_terms(each.monomials, values, each.terms(theory).reshape(-1, each.size)).reshape(
+            samples[name].data.poles.shape
+        )
+        for name, each in observables.items()
+    }

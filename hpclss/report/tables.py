@@ -1,0 +1,155 @@
+"""Results as text for the terminal."""
+
+from collections.abc import Mapping, Sequence
+
+from hpclss.cautions import UNTRUSTWORTHY, Caution
+from hpclss.core import Record
+from hpclss.result import Result
+from hpclss.wording import CONSTANT, origin, rounded
+
+
+def table(rows: list[list[str]]) -> str:
+    """Aligned columns: the first to the left, the others to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows)
+    return "\n".join("  ".join(line).rstrip() for line in lines)
+
+
+def _row(name: str, found: Record, fiducial: float | None) -> list[str]:
+    std = found["std"]
+    row = [name, *(rounded(found[column], std) for column in ("mean", "std", "best_fit"))]
+    if std <= CONSTANT:
+        return [*row, "", "", ""]
+    row.append(f"{found['projection']:+.2f}")
+    return row + (
+        ["", ""] if fiducial is None else [rounded(fiducial, std), f"{(found['mean'] - fiducial) / std:+.2f}"]
+    )
+
+
+def _truth_is_fiducial(settings: Record) -> bool:
+    """Return whether hpclss made all the data itself, at the fiducial cosmology."""
+
+    def is_made_at_fiducial(data: Record) -> bool:
+        suite = settings["suites"].get(data["suite"])
+        maker = data["synthetic"] or (suite and suite["generate"] and suite)
+        return bool(maker) and not maker["cosmology"]
+
+    return bool(settings["tracers"]) and all(is_made_at_fiducial(each["data"]) for each in settings["tracers"].values())
+
+
+def stage_lines(stages: Mapping[str, str]) -> str:
+    """Return a line for each stage, with what is said of it."""
+    return "\n".join(f"{stage:<11}{text}" for stage, text in stages.items())
+
+
+def caution_lines(cautions: Sequence[Caution]) -> str:
+    """Return a line for each caution, with the gravest last."""
+    return "\n".join(
+        f"{'NOT TO BE TRUSTED' if caution.kind in UNTRUSTWORTHY else 'Caution'}: {caution.message}"
+        for caution in sorted(cautions, key=lambda caution: caution.kind in UNTRUSTWORTHY)
+    )
+
+
+def _quality(figures: Record) -> list[str]:
+    return [
+        f"chi2 {figures['chi2']:.2f} for {figures['n_data']} data and {figures['dof']} degrees of freedom",
+        f"ln Z {figures['log_evidence']:.2f} +/- {figures['log_evidence_error']:.2f}"
+        + (
+            f" (importance sampling: {figures['importance_log_evidence']:.2f})"
+            if figures["evidence_confirmed"]
+            else " (by importance sampling alone)"
+        ),
+    ]
+
+
+def describe(result: Result) -> str:
+    """One run. The two ratios are (mean − best fit) and (mean − truth), over the standard deviation."""
+    summary = result.summary
+    truth = "truth" if _truth_is_fiducial(result.settings) else "fiducial"
+    rows = [["parameter", "mean", "std", "best fit", "mean-best/std", truth, f"mean-{truth}/std"]]
+    rows += [_row(name, found, summary["fiducial"].get(name)) for name, found in summary["parameters"].items()]
+    lines = [table(rows), "", *_quality(summary)]
+    lines += [f"conversion: {line}" for line in _quality(summary["conversion"])] if summary["conversion"] else []
+    lines.append(
+        f"{summary['sampler']}: {summary['effective_samples']:.0f} effective samples;"
+        f" emulator chi2 {summary['emulator_chi2']:.2g}"
+    )
+    for name, found in summary["profiles"].items():
+        ends = {
+            label: " to ".join(
+                "open" if end is None else rounded(end, summary["parameters"][name]["std"])
+                for end in found[f"interval_{label}"]
+            )
+            for label in ("68", "95")
+        }
+        lines.append(f"{name}: the profile likelihood gives {ends['68']} (68%) and {ends['95']} (95%)")
+    errors = (summary["theory_error"] or {}).items()
+    return "\n".join(
+        lines + [f"{name}: theoretical error {origin(error)}; k_fid = {error['k_fid']:g}" for name, error in errors]
+    )
+
+
+def calibration_table(error: Record) -> str:
+    """At each cut: χ²/dof, and the envelopes of the last bin below it in percent of the tree level."""
+    ells, kinds, curves = sorted(set(error["ell"])), ("calibrated", "envelope1", "envelope2"), error["curves"]
+    rows = [["k_max", "chi2/dof", *(f"{kind} P{ell} %" for ell in ells for kind in kinds)]]
+    for cut, reduced in zip(*error["profile"].values(), strict=True):
+        last = {ell: n for n, (ell, k) in enumerate(zip(error["ell"], error["k"], strict=True)) if k <= cut}
+        shares = [100 * curves[kind][last[ell]] / curves["tree"][last[ell]] for ell in ells for kind in kinds]
+        rows.append([f"{cut:.2f}", *(f"{number:.2f}" for number in (reduced, *shares))])
+    return table(rows)
+
+
+def _failures(summary: Record) -> list[str]:
+    return [caution["message"] for caution in summary["cautions"] if caution["kind"] in UNTRUSTWORTHY]
+
+
+def scan_table(scan: Record) -> str:
+    """A row for each fit: each parameter's mean and width, and its shift from the fiducial in widths."""
+    fits = scan["fits"]
+    names = [
+        n
+        for n in next(iter(fits.values()))["fiducial"]
+        if all(n in f["fiducial"] and f["parameters"][n]["std"] > CONSTANT for f in fits.values())
+    ]
+    rows = [[scan["setting"], *names, "chi2/dof", ""]]
+    for label, summary in fits.items():
+        cells = [_row(name, summary["parameters"][name], summary["fiducial"][name]) for name in names]
+        rows.append(
+            [
+                label,
+                *(f"{cell[1]} +/- {cell[2]} ({cell[-1]})" for cell in cells),
+                f"{summary['chi2']:.1f}/{summary['dof']}",
+                "NOT TRUSTED" if _failures(summary) else "",
+            ]
+        )
+    return table(rows)
+
+
+def coverage_table(scan: Record) -> str:
+    """Each parameter over the mocks of a scan. Bias and scatter are in the quoted standard deviation."""
+    rows = [[f"{len(scan['fits'])} mocks", "bias", "scatter", "in 68% interval", "in 95% interval"]]
+    for name, found in scan["coverage"].items():
+        covered = (f"{100 * found[f'covered_{level}']:.0f}%" for level in (68, 95))
+        rows.append([name, f"{found['bias']:+.2f} +/- {found['bias_error']:.2f}", f"{found['scatter']:.2f}", *covered])
+    return table(rows)
+
+
+def describe_scan(scan: Record) -> str:
+    """Return a scan's table, and under it the reason for each fit that cannot be trusted."""
+    lines = [coverage_table(scan) if scan["coverage"] else scan_table(scan)]
+    for label, summary in scan["fits"].items():
+        lines += [f"{scan['setting']} = {label} is NOT TO BE TRUSTED: {message}" for message in _failures(summary)]
+    return "\n".join(lines)
+
+
+def comparison_table(first: Record, second: Record) -> str:
+    """Two runs' common parameters, with their differences in the mean of their two standard deviations."""
+    rows = [["parameter", "first", "second", "means/std", "best fits/std", "ratio of widths"]]
+    for name, one in first["parameters"].items():
+        if (other := second["parameters"].get(name)) and min(one["std"], other["std"]) > CONSTANT:
+            std = (one["std"] + other["std"]) / 2
+            values = [f"{rounded(each['mean'], std)} +/- {rounded(each['std'], std)}" for each in (one, other)]
+            shifts = [f"{(other[column] - one[column]) / std:+.2f}" for column in ("mean", "best_fit")]
+            rows.append([name, *values, *shifts, f"{other['std'] / one['std']:.2f}"])
+    return table(rows)

@@ -1,0 +1,50 @@
+"""Clean stops: a signal or the clock is only noted, and work ends at the next point where nothing is lost."""
+
+import os
+import select
+import signal
+import threading
+import time
+from collections.abc import Callable
+
+from hpclss.errors import StopRequested
+
+GRACE = 10.0  # seconds that the tasks in flight get to finish
+
+_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
+_requested = threading.Event()
+
+
+def stop_on_signals(give_up: Callable[[], object]) -> None:
+    """From now on SIGTERM, SIGUSR1 and Ctrl-C ask for a stop. If that takes over `GRACE`, a thread calls `give_up`."""
+    arrivals, announcer = os.pipe()
+    os.set_blocking(announcer, False)
+    signal.set_wakeup_fd(announcer)  # written to at once, while a handler waits for compiled code to return
+    for number in _SIGNALS:
+        signal.signal(number, lambda *_: _requested.set())
+
+    def watch() -> None:
+        select.select([arrivals], [], [])
+        time.sleep(GRACE)
+        give_up()
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def ignore_signals() -> None:
+    """For the exit. Python drops its handlers then, and srun signals the ranks that are slower to leave."""
+    for number in _SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+
+
+def stop_within(seconds: float) -> None:
+    """Ask for a stop early enough to be gone in `seconds`. Call `stop_on_signals` first."""
+    timer = threading.Timer(seconds - min(2 * GRACE, seconds / 5), os.kill, (os.getpid(), signal.SIGUSR1))
+    timer.daemon = True
+    timer.start()
+
+
+def check_stop() -> None:
+    """Raise StopRequested if this rank was asked to stop. A long task calls it just after each checkpoint."""
+    if _requested.is_set():
+        raise StopRequested

@@ -1,0 +1,75 @@
+"""Tasks, and what runs them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from hpclss.core import Record
+from hpclss.errors import InputError, StopRequested
+from hpclss.runner.packing import pack
+from hpclss.runner.stopping import check_stop
+
+Outcome = bytes | InputError | StopRequested  # a packed result, or one of the two expected ways to have none
+
+
+@dataclass(frozen=True)
+class Task:
+    """One piece of work.
+
+    Attributes:
+        key: A hash of everything but the code that its result depends on.
+        name: What messages call it.
+        compute: The work, which another rank may do. So it must pickle, as a `partial` of a module's function does.
+    """
+
+    key: str
+    name: str
+    compute: Callable[[], Record]
+
+
+def execute(task: Task) -> Outcome:
+    """Run `task`, unless this process was asked to stop. An unexpected exception gains the task's name."""
+    try:
+        check_stop()
+        return pack(task.compute())
+    except (InputError, StopRequested) as error:
+        return error
+    except Exception as error:
+        error.add_note(f"in the task '{task.name}'")
+        raise
+
+
+class Executor(Protocol):
+    """Whatever runs tasks: this process, or the ranks of an MPI job."""
+
+    @property
+    def hosts(self) -> Sequence[str]:
+        """The host of each process that takes tasks."""
+
+    @property
+    def threads(self) -> int:
+        """How many threads one task may use."""
+
+    def run(self, tasks: Sequence[Task]) -> Iterator[tuple[int, Outcome]]:
+        """Yield each task's index and outcome as it ends. After a StopRequested, no further task starts."""
+
+    def preload(self, module: str) -> None:
+        """Have other processes import `module` now, while this one is busy."""
+
+
+@dataclass(frozen=True)
+class SerialExecutor:
+    """Runs the tasks in this process, in order. See `Executor`."""
+
+    threads: int = 1
+    hosts: tuple[str, ...] = ("localhost",)
+
+    def run(self, tasks: Sequence[Task]) -> Iterator[tuple[int, Outcome]]:
+        for index, task in enumerate(tasks):
+            outcome = execute(task)
+            yield index, outcome
+            if isinstance(outcome, StopRequested):
+                return
+
+    def preload(self, module: str) -> None:
+        """There is no other process."""

@@ -1,1 +1,0 @@
-"""Our own files: atomic, verified HDF5."""

@@ -1,0 +1,59 @@
+"""A theoretical error once its size is known, and what it does to the data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hpclss.core import Array
+from hpclss.data import DataVector
+from hpclss.problem import Problem
+from hpclss.theory_error.calibration import Calibration
+from hpclss.theory_error.covariance import smooth_covariance
+
+
+@dataclass(frozen=True, eq=False)
+class TheoryError:
+    """One observable's theoretical error.
+
+    Attributes:
+        amplitudes: Those of the calibrated curve; see `smooth_residual`.
+        curves: Each kind of envelope on the entries of the data; only those in use, if it was read from a file.
+        point: The varied parameters at which it was calibrated.
+        on_fitted_data: Whether it was calibrated on the data that it is applied to.
+        self_calibrated: Whether there were no mocks, so that `point` followed the best fit.
+        calibration: How it was found, unless it was read from a file.
+    """
+
+    k_fid: float
+    amplitudes: Array
+    curves: dict[str, Array]
+    point: dict[str, float]
+    on_fitted_data: bool
+    self_calibrated: bool
+    calibration: Calibration | None = None
+
+    def envelopes(self, kind: str) -> dict[str, Array]:
+        """Return every envelope that enters the covariance when the one of this `kind` is asked for.
+
+        Without mocks the best fit absorbs some of the error, which shrinks the calibrated envelope, which lets it
+        absorb more. Left alone that ends as a sharp cut at the highest k, so an envelope that cannot shrink is added.
+        """
+        kinds = [kind, "envelope1"] if self.self_calibrated else [kind]
+        return {each: self.curves[each] for each in kinds}
+
+
+def with_theory_errors(problem: Problem, errors: Mapping[str, TheoryError]) -> list[DataVector]:
+    """Return the problem's corrected data, less each error's mean (eq. 2.4) and with its covariance added."""
+    vectors = []
+    for vector in problem.corrected_data():
+        values, covariance = vector.values.copy(), vector.covariance.copy()
+        for name in errors.keys() & set(vector.names):
+            recipe, rows = problem.theory_errors[name], vector.observable == name
+            if recipe.envelope == "calibrated":
+                values[rows] -= errors[name].curves["calibrated"]
+            for envelope in errors[name].envelopes(recipe.envelope).values():
+                added = smooth_covariance(vector.of(name), envelope, recipe.delta_k, recipe.delta_ell)
+                covariance[np.ix_(rows, rows)] += added
+        vectors.append(replace(vector, values=values, covariance=covariance))
+    return vectors

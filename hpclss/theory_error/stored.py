@@ -1,0 +1,63 @@
+"""A theoretical error as plain values, which `theory_error.json` holds and later analyses of the tracer can use."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from hpclss.core import Array, Record
+from hpclss.data import DataVector
+from hpclss.problem import Problem
+from hpclss.theory_error.covariance import smooth_curve
+from hpclss.theory_error.error import TheoryError
+
+
+def to_records(problem: Problem, errors: Mapping[str, TheoryError]) -> dict[str, Record]:
+    """Return each observable's error in the form that the manual gives for `theory_error.json`."""
+    records = {}
+    for name, error in errors.items():
+        recipe, data, calibration = problem.theory_errors[name], problem.data_of(name), error.calibration
+        profile = calibration and {
+            "k_max": calibration.cuts.tolist(),
+            "chi2_per_dof": (calibration.chi2 / calibration.dof).tolist(),
+        }
+        records[name] = recipe.conditions | {
+            "envelope": recipe.envelope,
+            "k_fid": error.k_fid,
+            "calibrated_on_fitted_data": error.on_fitted_data,
+            "iterated": error.self_calibrated,
+            "stored": calibration is None,
+            "cosmology": error.point,
+            "profile": profile,
+            "amplitudes": error.amplitudes.tolist(),
+            "ell": data.ell.tolist(),
+            "k": data.centre.tolist(),
+            "mean_of_mocks": (data.values if recipe.mock_mean is None else recipe.mock_mean).tolist(),
+            "error": np.sqrt(np.diag(data.covariance)).tolist(),
+            "curves": {kind: curve.tolist() for kind, curve in error.curves.items()},
+        }
+    return records
+
+
+def on_entries(record: Record, values: list[float], data: DataVector) -> Array:
+    """Interpolate one of the curves of a stored error to the entries of `data`."""
+    ell, k = np.array(record["ell"]), np.array(record["k"])
+    return np.concatenate(
+        [np.interp(data.centre[data.ell == n], k[ell == n], np.array(values)[ell == n]) for n in np.unique(data.ell)]
+    )
+
+
+def from_record(record: Record, data: DataVector) -> TheoryError:
+    """Return a stored error on the entries of `data`, which its multipoles and range must cover."""
+    if not set(data.ell.tolist()) <= set(record["ell"]) or data.centre.max() > record["k_max"]:
+        raise ValueError(
+            f"{data.names[0]} was calibrated only for ℓ = {sorted(set(record['ell']))}, to k = {record['k_max']:g}"
+        )
+    amplitudes = np.asarray_chkfinite(record["amplitudes"], float).reshape(3, 3)
+    curves = {
+        "calibrated": smooth_curve(data, amplitudes),
+        "envelope1": on_entries(record, record["curves"]["envelope1"], data),
+    }
+    same_data = np.isclose(on_entries(record, record["mean_of_mocks"], data), data.values, rtol=1e-6).mean() > 0.5
+    return TheoryError(
+        float(record["k_fid"]), amplitudes, curves, record["cosmology"], bool(same_data), bool(record["iterated"])
+    )
