@@ -22,6 +22,20 @@ while len(list(pathlib.Path().glob("ready*"))) < int(sys.argv[1]):
     time.sleep(0.01)
 print(caller(1), sum(caller.stats.cache_misses.values()))
 """
+CRAY_DVS = """
+import fcntl
+def flock(*_):
+    raise OSError(524, "Unknown error 524")
+fcntl.flock = flock
+"""
+RECORDING = """
+import os, sys
+log = os.open("touched", os.O_WRONLY | os.O_CREAT)
+def record(event, arguments):
+    if event.startswith(("open", "os.", "tempfile.")) and "/cache/" in str(arguments[0]):
+        os.write(log, f"{event}\\n".encode())
+sys.addaudithook(record)
+"""
 
 
 @pytest.fixture
@@ -31,9 +45,10 @@ def folder(tmp_path):
     return tmp_path
 
 
-def call(folder, processes=1, cache="cache"):
+def call(folder, processes=1, cache="cache", before=""):
     options = {"cwd": folder, "environment": {"NUMBA_CACHE_DIR": cache, "PYTHONDONTWRITEBYTECODE": "1"}}
-    results = list(map(finish, [start(sys.executable, "-c", MAIN, processes, **options) for _ in range(processes)]))
+    started = [start(sys.executable, "-c", before + MAIN, processes, **options) for _ in range(processes)]
+    results = list(map(finish, started))
     assert [result.stderr for result in results] == [""] * processes
     return sorted(result.stdout.strip() for result in results)
 
@@ -54,3 +69,9 @@ def test_a_damaged_cache_is_made_again(folder):
 def test_with_nowhere_to_cache_nothing_is_written_beside_the_sources(folder):
     assert call(folder, cache="caller.py/below-a-file") == ["4 1"]
     assert not (folder / "__pycache__").exists()
+
+
+def test_without_locks_it_is_filled_and_a_later_process_opens_one_file(folder):
+    assert call(folder, before=CRAY_DVS) == ["4 1"]
+    assert call(folder, before=RECORDING) == ["4 0"]
+    assert (folder / "touched").read_text() == "open\n"

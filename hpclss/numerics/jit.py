@@ -3,25 +3,35 @@
 import fcntl
 import hashlib
 import os
+import pickle
+import sys
+import time
+import uuid
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache
+from numba.core.caching import NullCache
+from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.serialize import dumps
+from numba.core.sigutils import normalize_signature
 from platformdirs import user_cache_path
 
 # Reordering lets sums vectorise. NaN and infinity keep their meaning, which full fastmath would take away.
 _OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": {"reassoc", "contract", "arcp", "nsz"}, "error_model": "numpy"}
+_OWN_SOURCE = Path(__file__).read_bytes()
+_LONGEST_WAIT = 30.0  # seconds for another process's compilation; that process may have been stopped
+_DIGEST_BYTES = 32
 _fingerprints: dict[str, str] = {}
 
 
 def _fingerprint(function: Any) -> str:
     """Return a hash of the function's file, and of the numbers, kernels and intrinsics that its module imports."""
     if function.__module__ not in _fingerprints:
-        digest = hashlib.sha256(Path(function.__code__.co_filename).read_bytes() + Path(__file__).read_bytes())
+        digest = hashlib.sha256(Path(function.__code__.co_filename).read_bytes() + _OWN_SOURCE)
         _fingerprints[function.__module__] = ""
         for name, value in list(function.__globals__.items()):
             if isinstance(value, int | float) and name.isupper():
@@ -32,40 +42,62 @@ def _fingerprint(function: Any) -> str:
     return _fingerprints[function.__module__]
 
 
-class _SharedCache(FunctionCache):
-    """Numba's cache, filled by one process while the others wait. A damaged or full cache only costs a compilation."""
+class _SharedCache(NullCache):
+    """One file for each compiled kernel, written by one process while the others wait.
+
+    Numba's own cache probes its folder with a temporary file for every kernel that a module defines, on every rank.
+    This one opens one file for each kernel that is called. A damaged, full or read-only cache costs a compilation.
+    """
 
     def __init__(self, function: Callable[..., Any], folder: Path) -> None:
-        chosen = numba.config.CACHE_DIR  # type: ignore[attr-defined]
-        vars(numba.config)["CACHE_DIR"] = str(folder)
-        try:
-            super().__init__(function)
-        finally:
-            vars(numba.config)["CACHE_DIR"] = chosen
-        self._lock_path = Path(self.cache_path) / f"{function.__name__}.lock"
+        self._function = function
+        self._folder = folder
         self.turn = ExitStack()  # holds the lock from a miss until the compilation ends
 
-    def _load(self, signature: Any, context: Any) -> Any:
-        try:
-            return super().load_overload(signature, context)
-        except Exception:
-            self.flush()
-            return None
+    def _path(self, signature: Any, codegen: Any) -> Path:
+        closure = [cell.cell_contents for cell in self._function.__closure__ or ()]
+        arguments = [str(argument) for argument in normalize_signature(signature)[0]]
+        compiler = (sys.version_info[:2], numba.__version__, codegen.magic_tuple())
+        place = (self._function.__module__, self._function.__code__.co_firstlineno)
+        identity = repr((place, arguments, compiler)).encode() + dumps(closure)
+        return self._folder / f"{self._function.__name__}-{hashlib.sha256(identity).hexdigest()[:16]}.nbc"
+
+    def _read(self, path: Path, context: Any) -> Any:
+        with suppress(Exception):  # it is missing, or names a class that has moved
+            contents = path.read_bytes()
+            digest, pickled = contents[:_DIGEST_BYTES], contents[_DIGEST_BYTES:]
+            if hashlib.sha256(pickled).digest() == digest:
+                return CompileResult._rebuild(context, *pickle.loads(pickled))
+        return None
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        with suppress(OSError):
-            while (overload := self._load(signature, context)) is None:
-                lock = self.turn.enter_context(self._lock_path.open("a+b"))
+        context.refresh()
+        path = self._path(signature, context.codegen())
+        start = time.monotonic()
+        with suppress(OSError):  # where there are no locks, each process compiles
+            if (overload := self._read(path, context)) is not None:
+                return overload
+            self._folder.mkdir(parents=True, exist_ok=True)
+            lock = self.turn.enter_context(path.with_suffix(".lock").open("ab"))
+            while (waited := time.monotonic() - start) < _LONGEST_WAIT and not path.exists():
                 with suppress(BlockingIOError):
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    return self._load(signature, context)
-                fcntl.flock(lock, fcntl.LOCK_SH)  # all who wait wake together
-                self.turn.close()
-            return overload
+                    break
+                time.sleep(0.02 + waited / 10)
+        return self._read(path, context)
 
     def save_overload(self, signature: Any, result: Any) -> None:
+        if result.library.has_dynamic_globals:  # addresses in this process
+            return
+        path = self._path(signature, result.codegen)
+        unfinished = path.with_suffix(f".{uuid.uuid4().hex}")
+        pickled = dumps(result._reduce())
         with suppress(OSError):
-            super().save_overload(signature, result)
+            try:
+                unfinished.write_bytes(hashlib.sha256(pickled).digest() + pickled)
+                unfinished.replace(path)
+            finally:
+                unfinished.unlink(missing_ok=True)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -78,17 +110,12 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
         return function
     folder = Path(os.environ.get("NUMBA_CACHE_DIR") or user_cache_path("hpclss")).absolute() / _fingerprint(function)
-    with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-    if not os.access(folder, os.W_OK):  # each process compiles; Numba would fall back on a cache that can be stale
-        return compiled
-    with suppress(RuntimeError):  # the disk is full
-        cache = compiled._cache = _SharedCache(function, folder)
-        load_or_compile = compiled.compile
+    cache = compiled._cache = _SharedCache(function, folder)
+    load_or_compile = compiled.compile
 
-        def compile_in_turn(signature: Any) -> Any:
-            with global_compiler_lock, cache.turn:
-                return load_or_compile(signature)
+    def compile_in_turn(signature: Any) -> Any:
+        with global_compiler_lock, cache.turn:
+            return load_or_compile(signature)
 
-        compiled.compile = compile_in_turn
+    compiled.compile = compile_in_turn
     return compiled
