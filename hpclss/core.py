@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from hpclss.errors import InputError
 
 Array = NDArray[Any]
-Record = dict[str, Any]  # what the store holds: arrays, numbers, strings and nested records
+Record = dict[str, Any]  # what a cache or a file holds: arrays, numbers, strings and nested records
 Statistic = Literal["multipoles", "xi", "Pmm", "Pgm", "Pgg"]
 
 
@@ -79,12 +79,12 @@ class Measurement:
 
     @property
     def k(self) -> Array:
-        """Mode-averaged wavenumbers of a power spectrum."""
+        """The mode-averaged wavenumbers of a power spectrum, h/Mpc, shape (n,)."""
         return self.scale
 
     @property
     def s(self) -> Array:
-        """Mean separations of a correlation function."""
+        """The mean separations of a correlation function, Mpc/h, shape (n,)."""
         return self.scale
 
 

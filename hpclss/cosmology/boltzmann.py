@@ -44,28 +44,33 @@ def class_settings(cosmology: CosmologyParameters, z_max: float | None) -> dict[
 
 
 def _computed(cosmology: CosmologyParameters, z_max: float | None) -> Any:
+    """Return a `classy.Class` that has run with `class_settings`. The caller must free it."""
     import classy
 
     solver = classy.Class()
     solver.set(class_settings(cosmology, z_max))
     try:
-        solver.compute(["thermodynamics"]) if z_max is None else solver.compute()
+        if z_max is None:
+            solver.compute(["thermodynamics"])
+        else:
+            solver.compute()
     except classy.CosmoError as error:
         raise InputError(f"CLASS rejects the cosmology {cosmology}: {error.message.split('=>')[-1].strip()}") from None
     return solver
 
 
 def wavenumbers(Omega_k: float) -> Array:
-    """Where the linear spectrum is tabulated, h/Mpc. Curvature removes the longest modes."""
+    """Return where the linear spectrum is tabulated, h/Mpc. Curvature removes the longest modes."""
     return np.geomspace(max(1e-4, 4 * abs(Omega_k) ** 0.5 / HUBBLE_DISTANCE), K_MAX, 700)
 
 
 def _last_scattering(solver: Any) -> tuple[float, float]:
-    """The sound horizon and D_M in Mpc where the optical depth is 1 without reionisation, as Planck defines z*.
+    """Return the sound horizon and D_M in Mpc at Planck's z*, where the optical depth is 1 without reionisation.
 
     CLASS's own z* counts reionisation in, which moves θ* by ten times its error.
     """
-    history, background = solver.get_thermodynamics(), solver.get_background()
+    history = solver.get_thermodynamics()
+    background = solver.get_background()
     z = np.interp(-np.exp(-1 - solver.tau_reio()), -history["exp(-kappa)"], history["z"])
     horizon, distance = (
         np.exp(np.interp(-np.log1p(z), -np.log1p(background["z"][:-1]), np.log(background[name][:-1])))
@@ -83,7 +88,7 @@ def acoustic_angle(cosmology: CosmologyParameters) -> float:
 
 
 def solve(cosmology: CosmologyParameters, redshifts: Sequence[float]) -> LinearTheory:
-    """Run CLASS once for all `redshifts`.
+    """Run CLASS once, and return the linear theory at all `redshifts`.
 
     Raises:
         InputError: If CLASS rejects the cosmology.
@@ -119,7 +124,7 @@ def solve(cosmology: CosmologyParameters, redshifts: Sequence[float]) -> LinearT
 
 @lru_cache(maxsize=16)
 def solve_once(cosmology: CosmologyParameters, redshifts: tuple[float, ...]) -> LinearTheory:
-    """`solve`, for the few cosmologies that one process needs again and again."""
+    """Call `solve` and keep its result, for the few cosmologies that one process needs again and again."""
     return solve(cosmology, redshifts)
 
 
@@ -133,9 +138,9 @@ class Cosmology(CosmologyParameters):
             raise InputError(describe_errors(error)) from None
 
     def linear(self, z: float) -> LinearSpectrum:
-        """The linear cdm+baryon spectrum at redshift `z`, with its growth rate and sound horizon."""
+        """Return the linear cdm+baryon spectrum at redshift `z`, with its growth rate and sound horizon."""
         return self.solve([z]).spectrum(z)
 
     def solve(self, redshifts: Sequence[float]) -> LinearTheory:
-        """Spectra, growth rates, distances, r_drag, Ω_m and σ8, from one run."""
+        """Return the spectra, growth rates and distances at `redshifts`, with r_drag, Ω_m and σ8, from one run."""
         return solve(self, redshifts)

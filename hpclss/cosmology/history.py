@@ -51,7 +51,7 @@ def history_size(table: Array) -> int:
 
 @kernel
 def _background(ln_a: float, matter: float, curvature: float, w0: float, wa: float) -> tuple[float, float, float]:
-    """a H / H0, Ω_m(a) and 2 + d ln H / d ln a."""
+    """Return a H / H0, Ω_m(a) and 2 + d ln H / d ln a, from today's Ω_m and Ω_k."""
     a = np.exp(ln_a)
     dark_energy = (1 - matter - curvature) * np.exp(-(1 + 3 * (w0 + wa)) * ln_a - 3 * wa * (1 - a))
     total = max(matter / a + curvature + dark_energy, 1e-3)
@@ -64,22 +64,26 @@ def _background(ln_a: float, matter: float, curvature: float, w0: float, wa: flo
 
 @kernel
 def _slope(f: float, background: tuple[float, float, float]) -> float:
-    """df / d ln a."""
+    """Return df / d ln a, given the values of `_background`."""
     return 1.5 * background[1] - f * (f + background[2])
 
 
 @kernel
-def _integrate(standard: Array, ln_a_of_epochs: Array, added: Array) -> float:
+def _integrate(standard: Array, ln_a_of_epochs: Array, history: Array) -> float:
     """Fill in the history of the parameters `_STANDARD`, and return ln of the growth from `_START` to today."""
     h, omega_b, omega_cdm, m_nu, w0, wa, curvature, ln10As = standard
     omega_m = abs(omega_b + omega_cdm + m_nu / NEUTRINO_MASS_PER_DENSITY)
-    matter, wa = omega_m / h**2, min(wa, 0.1 - w0)
+    matter = omega_m / h**2
+    wa = min(wa, 0.1 - w0)
     sound_horizon = h * abs(omega_b) ** -0.13 * omega_m**-0.23
 
     here = _background(_START, matter, curvature, w0, wa)
-    added[-2] = 1 - here[1] - curvature / here[0] ** 2
-    added[-1] = np.log1p(abs(m_nu) / _LIGHT_NEUTRINO)
-    ln_a, f, ln_growth, conformal_time = _START, here[1] ** 0.6, 0.0, 0.0
+    history[-2] = 1 - here[1] - curvature / here[0] ** 2
+    history[-1] = np.log1p(abs(m_nu) / _LIGHT_NEUTRINO)
+    ln_a = _START
+    f = here[1] ** 0.6
+    ln_growth = 0.0
+    conformal_time = 0.0
     epochs = len(ln_a_of_epochs)
     for epoch in range(epochs + 1):  # Runge-Kutta steps, to each epoch and then to today
         end = ln_a_of_epochs[epoch] if epoch < epochs else 0.0
@@ -94,18 +98,19 @@ def _integrate(standard: Array, ln_a_of_epochs: Array, added: Array) -> float:
             ln_growth += step * (f + 2 * f1 + 2 * f2 + f3) / 6
             f += step * (_slope(f, here) + 2 * _slope(f1, middle) + 2 * _slope(f2, middle) + _slope(f3, there)) / 6
             conformal_time += step * (1 / here[0] + 4 / middle[0] + 1 / there[0]) / 6
-            ln_a, here = ln_a + step, there
+            ln_a += step
+            here = there
         if epoch < epochs:
-            added[PER_EPOCH * epoch] = ln10As + 2 * ln_growth
-            added[PER_EPOCH * epoch + 1] = conformal_time
-            added[PER_EPOCH * epoch + 2] = np.log(here[0] * sound_horizon)
-            added[PER_EPOCH * epoch + 3] = f
+            history[PER_EPOCH * epoch] = ln10As + 2 * ln_growth
+            history[PER_EPOCH * epoch + 1] = conformal_time
+            history[PER_EPOCH * epoch + 2] = np.log(here[0] * sound_horizon)
+            history[PER_EPOCH * epoch + 3] = f
 
-    added[-3] = 0.0
+    history[-3] = 0.0
     for epoch in range(epochs + 1):
-        slot = PER_EPOCH * epoch + 1 if epoch < epochs else len(added) - 3
-        distance = conformal_time - added[slot] + 1e-9
-        added[slot] = np.log(distance / sound_horizon) + curvature * distance**2 / 6
+        slot = PER_EPOCH * epoch + 1 if epoch < epochs else len(history) - 3
+        distance = conformal_time - history[slot] + 1e-9
+        history[slot] = np.log(distance / sound_horizon) + curvature * distance**2 / 6
     return ln_growth
 
 
@@ -119,14 +124,18 @@ def fill_history(point: Array, table: Array, history: Array) -> None:
     for i in range(_COUNT):
         values[i] = point[int(table[i])] if table[i] >= 0 else table[_COUNT + i]
     h, omega_b, omega_cdm, m_nu, _, _, _, _, H0, theta_star, Omega_b, Omega_m, f_b, sigma8 = values
-    standard, epochs = values[: len(_STANDARD)], table[_FIRST_EPOCH:]
+    standard = values[: len(_STANDARD)]
+    epochs = table[_FIRST_EPOCH:]
     if not np.isnan(sigma8):
         standard[-1] = 2 * np.log(abs(sigma8))
     if np.isnan(h):
         h = table[_FIRST_EPOCH - 2] if np.isnan(H0) else H0 / 100
 
     wanted_distance = table[_FIRST_EPOCH - 1] + np.log(table[_COUNT + len(_STANDARD) + 1] / theta_star)
-    slope, step, last_miss, ln_growth = -0.3, 0.0, 0.0, 0.0
+    slope = -0.3  # of ln D_M/r_d against ln h
+    step = 0.0
+    last_miss = 0.0
+    ln_growth = 0.0
     for _ in range(1 if np.isnan(theta_star) else 1 + _SHOTS):
         h *= np.exp(step)
         standard[0] = h
@@ -135,7 +144,8 @@ def fill_history(point: Array, table: Array, history: Array) -> None:
         miss = history[-3] - wanted_distance
         if abs(step) > 1e-9:
             slope = min((miss - last_miss) / step, -0.02)
-        step, last_miss = max(-0.4, min(-miss / slope, 0.4)), miss
+        step = max(-0.4, min(-miss / slope, 0.4))
+        last_miss = miss
 
     if not np.isnan(sigma8):  # the amplitude is then given today, not at the start
         for epoch in range(len(epochs)):

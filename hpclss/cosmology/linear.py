@@ -44,30 +44,36 @@ class LinearTheory:
     Omega_m: float
 
     def with_primordial(self, ln10As: float, n_s: float) -> "LinearTheory":
-        """The same cosmology with another primordial spectrum, on which transfer functions do not depend."""
+        """Return the same cosmology with another primordial spectrum, on which transfer functions do not depend."""
         old = self.cosmology
         ratio = np.exp(ln10As - old.ln10As) * (self.k * old.h / PIVOT) ** (n_s - old.n_s)
         new = old.model_copy(update={"ln10As": ln10As, "n_s": n_s})
         return replace(self, cosmology=new, power=self.power * ratio, matter_power=self.matter_power * ratio)
 
     def to_record(self) -> Record:
+        """Return its fields as plain values and arrays, for a cache."""
         return vars(self) | {"cosmology": self.cosmology.model_dump()}
 
     @classmethod
     def from_record(cls, record: Record) -> "LinearTheory":
+        """Return the theory that `to_record` gave this record for."""
         fields: Record = {**record, "cosmology": CosmologyParameters(**record["cosmology"])}
         return cls(**fields)
 
     def spectrum(self, z: float) -> LinearSpectrum:
-        """The cdm+baryon spectrum at one of `redshifts`."""
+        """Return the cdm+baryon spectrum at one of `redshifts`."""
         row = self.redshifts.tolist().index(z)
         return LinearSpectrum(self.k, self.power[row], f=float(self.growth_rate[row]), r_drag=self.r_drag)
 
     def distortion(self, fiducial: "LinearTheory", z: float) -> tuple[float, float]:
-        """The Alcock-Paczynski (q∥, q⊥) of distances worked out in `fiducial` (Lai et al. 2024, eqs. 3.9-3.10)."""
+        """Return the Alcock-Paczynski (q∥, q⊥) at `z` of distances worked out in `fiducial`.
+
+        They are eqs. 3.9 and 3.10 of Lai et al. (2024).
+        """
         if z == 0:
             return 1.0, 1.0
-        row, fiducial_row = self.redshifts.tolist().index(z), fiducial.redshifts.tolist().index(z)
+        row = self.redshifts.tolist().index(z)
+        fiducial_row = fiducial.redshifts.tolist().index(z)
         return (
             float(fiducial.expansion_rate[fiducial_row] / self.expansion_rate[row]),
             float(self.distance[row] / fiducial.distance[fiducial_row]),
