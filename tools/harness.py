@@ -8,6 +8,8 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from hpclss.runner.job import FINISHED, UNTRUSTED
+
 ROOT = Path(__file__).resolve().parents[1]
 
 
@@ -27,7 +29,11 @@ class Validation:
         overrides += (f"sampler.runs={self.runs}",) if self.runs else ()
         start = time.monotonic()
         with (self.output / "log.txt").open("a") as log:
-            subprocess.run([*words, *(word for o in overrides for word in ("--set", o))], check=True, stdout=log)
+            process = subprocess.run([*words, *(f"--set={each}" for each in overrides)], check=False, stdout=log)
+        if process.returncode == UNTRUSTED:  # some fits are here to show a model's failure
+            print(f"{path.stem} {' '.join(overrides)}: hpclss does not trust this fit; see log.txt", flush=True)
+        elif process.returncode != FINISHED:
+            process.check_returncode()
         return self.output / folder, time.monotonic() - start
 
     def fit(self, file, *overrides, folder="work", command="fit"):
@@ -43,14 +49,15 @@ class Validation:
     def hold(self, label, value, lower=-float("inf"), upper=float("inf")):
         """Print a figure beside its limits, and remember a miss."""
         inside = lower <= value <= upper
-        self.misses += [] if inside else [label]
+        if not inside:
+            self.misses.append(label)
         print(f"{label:<72}{value:>10.3f}   [{lower:g}, {upper:g}]{'' if inside else '   MISS'}", flush=True)
 
 
 def shift(summary, name, truth=None):
     """(mean − truth) / σ; the truth is the fiducial value unless it is given."""
-    found = summary["parameters"][name]
-    return (found["mean"] - (summary["fiducial"][name] if truth is None else truth)) / found["std"]
+    figures = summary["parameters"][name]
+    return (figures["mean"] - (summary["fiducial"][name] if truth is None else truth)) / figures["std"]
 
 
 def width(summary, name):

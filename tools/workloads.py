@@ -9,9 +9,10 @@ import time
 
 import numpy as np
 
-from hpclss.runner.job import STOPPED
+from hpclss.runner.job import FINISHED, STOPPED, UNTRUSTED
 
 ONE_CORE_A_RANK = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+ENDED = (FINISHED, UNTRUSTED)  # mocks of a rough recipe need not pass the test of χ²
 FIDUCIAL = {"h": 0.6736, "omega_b": 0.02237, "omega_cdm": 0.12, "ln10As": 3.0364, "n_s": 0.9649, "m_nu": 0.06}
 PRIORS = {
     "ln10As": {"uniform": [2.0364, 4.0364]},
@@ -104,14 +105,14 @@ def start(name, folder, *options, launcher=(), environment=ONE_CORE_A_RANK):
         return subprocess.Popen(words, cwd=folder, env=os.environ | environment, **streams)
 
 
-def check(status, folder, expected=(0,)):
+def check(status, folder, expected=ENDED):
     """End the tool as hpclss ended, unless that was `expected`."""
     if status not in expected:
         print(f"hpclss exited with {status}:\n{(folder / 'log.txt').read_text()[-3000:]}", file=sys.stderr)
         sys.exit(STOPPED if status == STOPPED else 1)
 
 
-def run(name, folder, *options, expected=(0,), **how):
+def run(name, folder, *options, expected=ENDED, **how):
     """Run one command, and return the seconds from launch to exit."""
     launched = time.monotonic()
     check(start(name, folder, *options, **how).wait(), folder, expected)

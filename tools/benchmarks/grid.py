@@ -25,7 +25,7 @@ import numpy as np
 
 import hpclss
 from hpclss.cosmology.boltzmann import class_settings
-from hpclss.emulator.taylor import STEPS
+from hpclss.cosmology.parameters import TABLE
 
 TOOLS = Path(__file__).resolve().parent
 WCDM = (*workloads.LCDM, "w0")
@@ -36,7 +36,7 @@ def class_seconds(varied, samples):
     random, times = np.random.default_rng(0), []
     for _ in range(samples):
         point = workloads.FIDUCIAL | {"w0": -1}
-        point |= {name: point[name] + STEPS[name] * random.integers(-4, 5) for name in varied}
+        point |= {name: point[name] + TABLE[name].traits.step * random.integers(-4, 5) for name in varied}
         solver, start = classy.Class(), time.process_time()
         solver.set(class_settings(hpclss.Cosmology(**point), max(REDSHIFTS)))
         solver.compute()

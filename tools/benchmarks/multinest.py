@@ -9,6 +9,7 @@ import os
 import time
 from contextlib import chdir
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -17,56 +18,65 @@ from tools import workloads
 os.environ |= workloads.ONE_CORE_A_RANK
 
 import numpy as np
-from hpclss.parallel.world import IS_ROOT, RANK, SIZE, from_all, on_root, wait_for_all
 
-import hpclss
-from hpclss.cosmology.parameters import CosmologyParameters
+from hpclss.config.load import load_analysis
 from hpclss.inference.chain import Chain, merge
-from hpclss.inference.region import confined
+from hpclss.inference.fit import fit
 from hpclss.inference.samplers import multinest
 from hpclss.inference.settings import SamplerSettings
-from hpclss.inference.smc import run_smc
 from hpclss.inference.unit_cube import unit_cube
-from hpclss.runner.job import run_job
-from hpclss.runner.progress import say
+from hpclss.pipeline.measuring import measure
+from hpclss.pipeline.plan import solved_problems
+from hpclss.runner import mpi
+from hpclss.runner.folder import open_runner
+
+
+def prepare(folder, executor):
+    """Return the posterior and its pilot."""
+    analysis = load_analysis(workloads.survey())
+    with open_runner(executor, folder) as runner:
+        (problem,) = solved_problems(analysis, runner, measure(analysis, runner).inputs(analysis))
+        first_look = fit(problem, runner, analysis.sampler, pilot_only=True)
+    return first_look.posterior, first_look.chain
 
 
 def benchmark(arguments):
-    folder = arguments.output.resolve()
-    file = on_root(lambda: workloads.write(workloads.survey(), folder))
-    with chdir(folder):
-        likelihood = hpclss.load_likelihood(file)
-    target = confined(likelihood, CosmologyParameters(**workloads.FIDUCIAL), likelihood.blocks[0].terms)
+    folder, world = arguments.output.resolve(), mpi.world()
+    rank, ranks = world.Get_rank(), world.Get_size()
+    posterior, pilot = mpi.drive(world, partial(prepare, folder))
     settings = SamplerSettings(live_points=arguments.live_points)
-    pilot, seeds = run_smc(target, seed=1), range(0, 1000 * arguments.runs * SIZE, 1000)
-
+    seeds = range(0, 1000 * arguments.runs * ranks, 1000)
     with_mpi = import_module("pymultinest.run")
 
     def with_checkpoints(seed):
         state = None
         while not isinstance(state, Chain):
-            state, seed = multinest.advance(target, pilot, settings, seed, state), seed + 1
+            state, seed = multinest.advance(posterior, pilot, settings, seed, state), seed + 1
         return state
 
     def with_own_mpi(seed):
         with chdir(folder):
-            chain = multinest.run_library(with_mpi, problem := unit_cube(target, pilot), settings, seed, resume=False)
+            chain = multinest.run_library(
+                with_mpi, problem := unit_cube(posterior, pilot), settings, seed, resume=False
+            )
         return chain and replace(chain, z=np.array([problem.point(cube) for cube in chain.z.copy()]))
 
     ways = {
-        "One rank": lambda: [with_checkpoints(seed) for seed in seeds if IS_ROOT],
-        f"MultiNest's MPI on {SIZE} ranks": lambda: [chain for chain in map(with_own_mpi, seeds) if IS_ROOT],
-        f"Independent runs on {SIZE} ranks": lambda: [with_checkpoints(seed) for seed in seeds[RANK::SIZE]],
+        "One rank": lambda: [with_checkpoints(seed) for seed in seeds if rank == 0],
+        f"MultiNest's MPI on {ranks} ranks": lambda: [chain for chain in map(with_own_mpi, seeds) if rank == 0],
+        f"Independent runs on {ranks} ranks": lambda: [with_checkpoints(seed) for seed in seeds[rank::ranks]],
     }
-    multinest.advance(target, pilot, SamplerSettings(live_points=50), 0, None)  # loads the kernels
+    multinest.advance(posterior, pilot, SamplerSettings(live_points=50), 0, None)  # loads the kernels
     first_rate = None
     for label, way in ways.items():
-        wait_for_all()
+        world.Barrier()
         start = time.monotonic()
-        chain = merge([run for runs in from_all(way()) for run in runs])
+        chain = merge([run for runs in world.allgather(way()) for run in runs])
         rate = chain.effective_samples / (time.monotonic() - start)
         first_rate = first_rate or rate
-        say(f"{label:<32}{rate:>7.0f} effective samples/s{rate / first_rate:>6.2f}×  ln Z {chain.log_evidence:.2f}")
+        if rank == 0:
+            figures = f"{rate:>7.0f} effective samples/s{rate / first_rate:>6.2f}×  ln Z {chain.log_evidence:.2f}"
+            print(f"{label:<32}{figures}", flush=True)
 
 
 if __name__ == "__main__":
@@ -74,5 +84,4 @@ if __name__ == "__main__":
     parser.add_argument("--runs", type=workloads.positive(int), default=2, help="for each rank")
     parser.add_argument("--live-points", type=int, default=SamplerSettings().live_points)
     parser.add_argument("--output", type=Path, default=Path("runs/benchmark_multinest"))
-    arguments = parser.parse_args()
-    run_job(lambda: benchmark(arguments))
+    benchmark(parser.parse_args())

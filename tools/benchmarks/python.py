@@ -3,7 +3,7 @@
     tools/env python -m tools.benchmarks.python
 
 Times are the processor's, on one core. Memory is the most that one call allocates. Readers of the public samples need
-HPCLSS_DATA. `benchmark_commands.py` times the likelihoods, and `benchmark_readers.py` the catalogues.
+HPCLSS_DATA. `commands.py` times the likelihoods, and `readers.py` the catalogues.
 """
 
 import os

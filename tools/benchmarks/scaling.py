@@ -15,9 +15,9 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from hpclss.store.shelf import open_shelf
 from matplotlib.figure import Figure
 
+from hpclss.runner.folder import stored_results
 from hpclss.runner.job import STOPPED
 from hpclss.runner.keys import key_of
 from hpclss.storage import write_atomically
@@ -40,22 +40,22 @@ class Case:
 
 
 def case_of(stage, kind, ranks, most_ranks, size):
-    shares = size * (most_ranks if kind == "strong" else ranks)
+    portions = size * (most_ranks if kind == "strong" else ranks)
     if stage == "mocks":
-        return Case(stage, workloads.mock_suite(math.ceil(MOCKS * shares)), ranks)
+        return Case(stage, workloads.mock_suite(math.ceil(MOCKS * portions)), ranks)
     if stage == "fit":
-        return Case(stage, workloads.survey(runs=math.ceil(SAMPLER_RUNS * shares)), ranks)
+        return Case(stage, workloads.survey(runs=math.ceil(SAMPLER_RUNS * portions)), ranks)
     if kind == "weak":
         limit = ("--time-limit", f"{max(5, GRID_SECONDS * size):.1f}s")
         return Case(stage, workloads.survey(GRID_PARAMETERS[1:], "full"), ranks, limit)
-    varied = 1 + max(1, math.ceil(math.log(CLASS_RUNS * shares, 9)))
+    varied = 1 + max(1, math.ceil(math.log(CLASS_RUNS * portions, 9)))
     return Case(stage, workloads.survey(GRID_PARAMETERS[:varied], "full"), ranks)
 
 
 def work_done(stage, folder):
     if stage == "fit":
         return round(json.loads((folder / "summary.json").read_text())["effective_samples"])
-    return len(open_shelf(folder / "work" / ("linear" if stage == "grid" else "mocks")))
+    return len(stored_results(folder).keys("linear" if stage == "grid" else "mocks"))
 
 
 def prepare(stages, output, launcher):
@@ -73,7 +73,7 @@ def measure(case, output, launcher):
         if case.command == "fit":
             shutil.copytree(output / "prepared/work", folder / "work")
         workloads.write(case.analysis, folder)
-        expected = (0, STOPPED) if case.options else (0,)
+        expected = (*workloads.ENDED, STOPPED) if case.options else workloads.ENDED
         seconds = workloads.run(case.command, folder, *case.options, expected=expected, launcher=launcher)
         write_atomically(record, json.dumps({"work": work_done(case.command, folder), "seconds": seconds}).encode())
     return json.loads(record.read_text())

@@ -5,11 +5,10 @@ import subprocess
 
 import numpy as np
 import yaml
-from hpclss.report.names import identifiers
 
 import hpclss
 from hpclss.inference.chain import resample
-from hpclss.storage import read_record
+from hpclss.names import identifiers
 from tools.harness import ROOT, main
 
 FILE = ROOT / "params/desi_abacus.yaml"
@@ -19,8 +18,10 @@ POINTS, ACCEPTED_STEPS = 16, 30
 def prepare(validation):
     """Fit with hpclss; return its likelihood, its posterior, Cobaya's input, and Cobaya's names for the parameters."""
     output, _ = validation.command("fit", FILE)
-    overrides = [f"output={output}", *[f"sampler.runs={validation.runs}"] * bool(validation.runs)]
-    likelihood, posterior = hpclss.load_likelihood(FILE, overrides), read_record(output / "posterior.h5")
+    overrides = [f"output={output}"]
+    if validation.runs:
+        overrides.append(f"sampler.runs={validation.runs}")
+    likelihood, posterior = hpclss.load_likelihood(FILE, overrides), hpclss.load(output).posterior
     cosmology = json.loads(posterior["settings"])["cosmology"]
     names = identifiers(likelihood.names) | {"ln10As": "ln_A_s_1e10"}
     params = {"n_s": cosmology["fiducial"]["n_s"]}
@@ -35,10 +36,10 @@ def prepare(validation):
     return likelihood, posterior, info, [names[name] for name in likelihood.names]
 
 
-def hold(validation, found, expected):
-    print(f"{len(found)} points, over which ln L spans {np.ptp(expected):.1f}")
-    validation.hold("largest error of a difference of ln L between two points", np.ptp(found - expected), upper=0.1)
-    validation.hold("largest error of ln L itself", np.abs(found - expected).max(), upper=0.1)
+def hold(validation, values, expected):
+    print(f"{len(values)} points, over which ln L spans {np.ptp(expected):.1f}")
+    validation.hold("largest error of a difference of ln L between two points", np.ptp(values - expected), upper=0.1)
+    validation.hold("largest error of ln L itself", np.abs(values - expected).max(), upper=0.1)
 
 
 def samples(validation):
@@ -49,8 +50,8 @@ def samples(validation):
     rows = resample(posterior["weights"], POINTS, np.random.default_rng(1))
     points = np.column_stack([posterior["samples"][name][rows] for name in likelihood.names])
     model = get_model(info)
-    found = [model.loglike(dict(zip(names, point, strict=True)), return_derived=False) for point in points]
-    hold(validation, np.array(found), likelihood(points))
+    values = [model.loglike(dict(zip(names, point, strict=True)), return_derived=False) for point in points]
+    hold(validation, np.array(values), likelihood(points))
 
 
 def chain(validation):

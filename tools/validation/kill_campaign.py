@@ -16,9 +16,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-from hpclss.pipeline.workspace import Workspace, is_running
-from hpclss.store.shelf import homes_in, open_shelf
 
+from hpclss.runner.bundles import keys_in
+from hpclss.runner.folder import is_running, stored_results
 from hpclss.runner.keys import key_of
 from hpclss.storage import read_record
 from tools import workloads
@@ -51,7 +51,7 @@ def files_of(folder):
 def stage_of(folder, reference):
     """The kind of the first task that the undisturbed run stored and this one has not."""
     for path in sorted(reference.glob("work/*/*.h5"), key=lambda path: path.stat().st_mtime_ns):
-        if not homes_in([path]).keys() <= open_shelf(folder / "work" / path.parent.name).keys():
+        if not set(keys_in(path)) <= stored_results(folder).keys(path.parent.name):
             return path.parent.name
     return "results"
 
@@ -63,7 +63,7 @@ def wait_for_moment(launcher, folder, seconds, chance):
     processes = []
     while launcher.poll() is None:
         with suppress(psutil.NoSuchProcess, FileNotFoundError):
-            if not is_running(Workspace(folder)) or not processes:  # all ranks exist once the folder is taken
+            if not is_running(folder) or not processes:  # all ranks exist once the folder is taken
                 processes = psutil.Process(launcher.pid).children(recursive=True)
             if at_a_write:
                 due = len(files_of(folder) - old) + len([*folder.glob("**/.*.partial")]) >= wanted
@@ -102,7 +102,7 @@ def disturbed(analysis, folder, reference, seconds, most_kills, most_ranks, chan
         launcher = launch("run", folder, ranks)
         if len(stages) == most_kills or not (processes := wait_for_moment(launcher, folder, seconds, chance)):
             break
-        working = is_running(Workspace(folder))
+        working = is_running(folder)
         kill(launcher, processes, chance)
         if (folder / "summary.json").exists():  # too late to count
             most_kills = len(stages)
@@ -115,20 +115,21 @@ def disturbed(analysis, folder, reference, seconds, most_kills, most_ranks, chan
 
 def fingerprints(folder):
     """A hash of each stored mock, CLASS run, grid point and emulator, and of each covariance."""
-    shelves = {label: open_shelf(folder / "work" / label) for label in GRID_AND_MOCKS}
-    stored = {(label, key): key_of(record) for label, shelf in shelves.items() for key, record in shelf.items()}
+    cache = stored_results(folder)
+    keys = {kind: cache.keys(kind) for kind in GRID_AND_MOCKS}
+    stored = {(kind, key): key_of(record) for kind in keys for key, record in cache.read_all(kind, keys[kind])}
     written = {path.relative_to(folder): path.read_bytes() for path in folder.glob("*/*/covariance.txt")}
-    assert written and all(shelves.values()), f"{folder} lacks a stage"
-    return stored | written | {"fitted": key_of(read_record(folder / "posterior.h5", "tracers"))}
+    assert written and all(keys.values()), f"{folder} lacks a stage"
+    return stored | written | {"fitted": key_of(read_record(folder / "posterior.h5")["tracers"])}
 
 
 def differences(folder, reference):
     """Results that are not the same bit for bit; the largest shift of a mean, in σ; that of ln Z, in its errors."""
-    found, expected = fingerprints(folder), fingerprints(reference)
+    hashes, expected = fingerprints(folder), fingerprints(reference)
     summary, other = (json.loads((each / "summary.json").read_text()) for each in (reference, folder))
     error = math.hypot(summary["log_evidence_error"], other["log_evidence_error"])
     return (
-        sum(found.get(name) != value for name, value in expected.items()),
+        sum(hashes.get(name) != value for name, value in expected.items()),
         largest_shift(summary, other, summary["parameters"]),
         abs(summary["log_evidence"] - other["log_evidence"]) / error,
     )
@@ -147,17 +148,17 @@ def main():
 
     shutil.rmtree(reference, ignore_errors=True)
     seconds = undisturbed(analysis, reference)
-    stages, found = [], []
+    stages, outcomes = [], []
     while (left := arguments.kills - len(stages)) > 0:
-        folder = output / f"killed-{len(found) + 1}"
+        folder = output / f"killed-{len(outcomes) + 1}"
         shutil.rmtree(folder, ignore_errors=True)
         killed_in = disturbed(analysis, folder, reference, seconds, left, arguments.most_ranks, chance)
         print(f"{folder.name} finished after kills in: {', '.join(killed_in)}", flush=True)
         stages += killed_in
-        found.append(differences(folder, reference))
+        outcomes.append(differences(folder, reference))
 
-    print(f"\n{len(stages)} kills in {len(found)} runs:", ", ".join(f"{s} {n}" for s, n in Counter(stages).items()))
-    validation, (unequal, means, evidence) = Validation(output, 1, None), map(max, zip(*found, strict=True))
+    print(f"\n{len(stages)} kills in {len(outcomes)} runs:", ", ".join(f"{s} {n}" for s, n in Counter(stages).items()))
+    validation, (unequal, means, evidence) = Validation(output, 1, None), map(max, zip(*outcomes, strict=True))
     validation.hold("Mocks, grid results and covariances that differ in any bit", unequal, upper=0)
     validation.hold("Largest shift of a posterior mean, in σ", means, upper=0.15)
     validation.hold("Largest shift of ln Z, in combined errors", evidence, upper=3)
