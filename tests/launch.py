@@ -1,9 +1,15 @@
-"""Start programs as users do: under mpirun, or on their own."""
+"""Start programs as users do, under mpirun or on their own; or call the command line here, which is quicker."""
 
 import os
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
+from unittest.mock import DEFAULT, patch
+
+from typer.testing import CliRunner
+
+from hpclss.cli import app
 
 BIN = Path(sys.executable).parent
 HPCLSS = BIN / "hpclss"
@@ -43,3 +49,17 @@ def finish(process, timeout=400):
 
 def run(*command, **options):
     return finish(start(*command, **options))
+
+
+def _reraise(error):
+    raise error
+
+
+def call(*words, cwd="."):
+    """Run one command of hpclss in this process, where it neither handles signals nor ends the process."""
+    with (
+        chdir(cwd),
+        patch.multiple("hpclss.runner.job", stop_on_signals=DEFAULT, ignore_signals=DEFAULT, _abort=_reraise),
+    ):
+        result = CliRunner().invoke(app, [str(word) for word in words], catch_exceptions=False)
+    return subprocess.CompletedProcess(words, result.exit_code, result.stdout, result.stderr)

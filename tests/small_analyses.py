@@ -4,6 +4,8 @@ import yaml
 
 FIDUCIAL = {"h": 0.68, "omega_b": 0.022, "omega_cdm": 0.12, "ln10As": 3.0, "n_s": 0.96}
 AMPLITUDE = {"ln10As": {"uniform": [2, 4]}}
+PAPER_MODEL = {"basis": "westcoast", "priors": "boss_maxf"}  # for tests that rely on its parameters and priors
+CALIBRATED = {"envelope": "calibrated"}
 AWKWARD = "<b>&_% $x\\y {z}.#!"
 
 

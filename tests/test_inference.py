@@ -13,6 +13,7 @@ from hpclss.inference.smc import run_smc
 from hpclss.likelihood.optimiser import best_fit
 from hpclss.likelihood.posterior import Posterior
 from hpclss.parameters import Prior
+from hpclss.runner.runner import Runner
 
 PRIORS = {
     "a": Prior(uniform=(-20, 30)),
@@ -53,7 +54,7 @@ def test_a_known_posterior_and_evidence_are_recovered(name, pilot, capfd):
     mean = chain.weights @ points
     np.testing.assert_array_less(abs(mean - MEAN) / STD, 0.08)
     np.testing.assert_allclose(np.sqrt(chain.weights @ (points - mean) ** 2), STD, rtol=0.05)
-    assert importance_evidence(TARGET, chain, seed=1)[0] == pytest.approx(LOG_EVIDENCE, abs=0.05)
+    assert importance_evidence(TARGET, chain, seed=1, runner=Runner())[0] == pytest.approx(LOG_EVIDENCE, abs=0.05)
     if name == "multinest":
         assert abs(chain.log_evidence - LOG_EVIDENCE) < 3 * chain.log_evidence_error < 0.3
 

@@ -3,14 +3,15 @@
 import numpy as np
 import pytest
 import yaml
-from hpclss.pipeline.published import analysis_key
-from hpclss.pipeline.suites import export_covariances
-from hpclss.pipeline.workspace import Workspace
+from launch import call
 
 from hpclss.config.load import load_analysis
 from hpclss.errors import InputError
 from hpclss.pipeline.inputs import check_inputs
-from hpclss.pipeline.measuring import load_inputs
+from hpclss.pipeline.measuring import measure
+from hpclss.pipeline.outputs import status_key
+from hpclss.runner.folder import open_runner
+from hpclss.runner.tasks import SerialExecutor
 
 SETTINGS = """
 output: out
@@ -63,7 +64,12 @@ def analysis(tmp_path):
 
 @pytest.fixture
 def inputs(analysis, tmp_path):
-    return lambda **sections: load_inputs(analysis(**sections), Workspace(tmp_path / "out"))["A"]
+    def load(**sections):
+        settings = analysis(**sections)
+        with open_runner(SerialExecutor(), tmp_path / "out") as runner:
+            return measure(settings, runner).inputs(settings)["A"]
+
+    return load
 
 
 def test_data_and_covariance_are_cut_alike(inputs):
@@ -143,20 +149,20 @@ def test_a_file_of_a_suite_with_other_bins_is_named(inputs, tmp_path):
 
 
 def test_a_changed_table_is_read_again_and_changes_the_key(analysis, inputs, tmp_path):
-    key, before = analysis_key(analysis()), inputs(data={"suite": "boxes"}).data.poles
+    key, before = status_key(analysis()), inputs(data={"suite": "boxes"}).data.poles
     np.savetxt(tmp_path / "P0.txt", MOCKS[:, 0].T + 1e3)
-    assert analysis_key(analysis()) != key
+    assert status_key(analysis()) != key
     np.testing.assert_allclose(inputs(data={"suite": "boxes"}).data.poles[0] - before[0], 1e3)
 
 
 def test_another_file_in_a_suite_changes_the_key(analysis, tmp_path):
-    key = analysis_key(analysis())
+    key = status_key(analysis())
     (tmp_path / "mock31.txt").write_bytes((tmp_path / "mock1.txt").read_bytes())
-    assert analysis_key(analysis()) != key
+    assert status_key(analysis()) != key
 
 
 def test_exported_files_read_back(analysis, inputs, tmp_path):
-    export_covariances(analysis(), Workspace(tmp_path / "out"))
+    assert call("covariance", "analysis.yaml", cwd=tmp_path).returncode == 0
     np.testing.assert_array_equal(np.loadtxt(tmp_path / "out/suites/files/P2.txt"), MOCKS[:, 1].T)
     np.testing.assert_allclose(np.loadtxt(tmp_path / "out/tracers/A/covariance.txt"), COVARIANCE)
     tracer = inputs(data={"file": "out/suites/files/mean.txt"}, covariance={"file": "out/suites/files/covariance.txt"})

@@ -2,43 +2,48 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hpclss.likelihood.dataset import DataSet
 from scipy.stats import multivariate_normal
 
-from hpclss.data import apply_hartlap_percival
+from hpclss.data import DataVector, apply_hartlap_percival
 from hpclss.emulator.polynomial import Emulator, monomial_factors
 from hpclss.likelihood.block import Block, marginalisable
 from hpclss.likelihood.gaussian import Likelihood
 from hpclss.parameters import Prior
-from hpclss.theory_error.covariance import smooth_curve, smooth_residual, two_loop_scale, with_theory_error
+from hpclss.theory_error.covariance import smooth_covariance, smooth_curve, smooth_residual, two_loop_scale
 
 SHARED = {"h": Prior(uniform=(0, 1)), "A": Prior(normal=(1, 1))}
 
 
-def random_data(random, size):
+def random_data(random, size, tracer="a"):
     root = random.normal(size=(size, 2 * size))
     ell, k = np.repeat([0, 2], size // 2), np.tile(np.linspace(0.02, 0.3, size // 2), 2)
-    return DataSet(ell, k, random.normal(size=size), root @ root.T / size)
+    return DataVector(np.full(size, tracer), ell, k, random.normal(size=size), root @ root.T / size)
+
+
+def with_theory_error(data, mean, envelope, delta_k, delta_ell):
+    covariance = data.covariance + smooth_covariance(data, envelope, delta_k, delta_ell)
+    return replace(data, values=data.values - mean, covariance=covariance)
 
 
 def random_block(random, tracer, size, linear):
     """Terms that span fewer directions than there are bins, as real ones do."""
-    monomials = ((), ("b1",), ("b1", "b1"), *((name,) for name in linear), *(("b1", name) for name in linear[:1]))
+    b1, *linear = (f"{tracer}.{name}" for name in ("b1", *linear))
+    monomials = ((), (b1,), (b1, b1), *((name,) for name in linear), *((b1, name) for name in linear[:1]))
     factors = monomial_factors(2, 2)
     coefficients = random.normal(size=(len(factors), len(monomials), 7)) @ random.normal(size=(7, size))
     terms = Emulator(random.normal(size=2), random.normal(size=(2, 2)), factors, coefficients)
-    priors = {"b1": Prior(normal=(2, 1))} | {
+    priors = {b1: Prior(normal=(2, 1))} | {
         name: Prior(normal=(random.normal(), random.uniform(0.5, 2))) for name in linear
     }
     return Block(
-        tracer, random_data(random, size), ("A", "h"), terms, monomials, priors, marginalisable(monomials, priors)
+        random_data(random, size, tracer), ("A", "h"), terms, monomials, priors, marginalisable(monomials, priors)
     )
 
 
 def offset_and_design(block, values):
-    zero = values | {block.full_name(name): 0.0 for name in block.linear}
+    zero = values | dict.fromkeys(block.linear, 0.0)
     offset = block.model(zero)
-    design = np.array([block.model(zero | {block.full_name(name): 1.0}) - offset for name in block.linear])
+    design = np.array([block.model(zero | {name: 1.0}) - offset for name in block.linear])
     mean, sigma = np.array([block.priors[name].normal for name in block.linear]).reshape(-1, 2).T
     return offset, design.reshape(len(mean), len(offset)), mean, sigma
 
@@ -64,6 +69,32 @@ def test_marginalising_equals_widening_the_covariance(problem):
         assert likelihood(list(point)) == value
 
 
+@pytest.mark.parametrize("flat", [False, True])
+def test_the_jeffreys_likelihood_is_the_integral_under_that_prior(problem, flat):
+    """Each linear parameter's Gaussian factor is 1 at its peak, and Jeffreys's prior is √det(F / 2π)."""
+    blocks, plain, points = problem
+    if flat:
+        blocks = [replace(b, priors=b.priors | dict.fromkeys(b.linear[:1], Prior(flat=True))) for b in blocks]
+    jeffreys = Likelihood(blocks, SHARED, jeffreys=True)
+    for point, value in zip(points, jeffreys(points), strict=True):
+        expected = 0
+        for block, with_normal_priors in zip(blocks, problem[0], strict=True):
+            values = dict(zip(plain.names, point, strict=True))
+            offset, design, mean, sigma = offset_and_design(with_normal_priors, values)
+            if flat:
+                sigma[:1] = 1e4  # as good as flat, and the limit is finite
+            widened = block.data.covariance + design.T * sigma**2 @ design
+            residual = block.data.values - offset - mean @ design
+            log_integral = (
+                -(residual @ np.linalg.solve(widened, residual) + np.linalg.slogdet(2 * np.pi * widened)[1]) / 2
+            )
+            log_integral += np.log(2 * np.pi * sigma**2).sum() / 2
+            fisher = design @ np.linalg.solve(block.data.covariance, design.T) + np.diag(sigma**-2)
+            expected += log_integral + np.linalg.slogdet(fisher / (2 * np.pi))[1] / 2
+        assert value == pytest.approx(expected, rel=1e-5 if flat else 1e-8)
+    np.testing.assert_allclose(jeffreys.by_block(points).sum(axis=1), jeffreys(points))
+
+
 def test_linear_parameters_follow_their_conditional_posterior(problem):
     blocks, likelihood, points = problem
     offset, design, mean, sigma = offset_and_design(blocks[0], dict(zip(likelihood.names, points[0], strict=True)))
@@ -82,16 +113,14 @@ def test_the_profile_is_the_chi2_at_the_best_linear_parameters(problem):
     totals = []
     for point in points:
         values = {name: column[0] for name, column in likelihood.complete(point[None]).items()}
-        pulls = [
-            (values[b.full_name(n)] - b.priors[n].normal[0]) / b.priors[n].normal[1] for b in blocks for n in b.linear
-        ]
-        totals.append(sum(likelihood.chi2(values).values()) + np.sum(np.square(pulls)))
+        pulls = [(values[n] - b.priors[n].normal[0]) / b.priors[n].normal[1] for b in blocks for n in b.linear]
+        totals.append(likelihood.chi2(values) + np.sum(np.square(pulls)))
     np.testing.assert_allclose(np.diff(totals), -2 * np.diff(likelihood.profile(points)), rtol=1e-7)
 
 
 def test_mock_factors_are_those_of_the_paper():
     data = random_data(np.random.default_rng(0), 72)
-    factor = apply_hartlap_percival(data, 1000, parameters=12).covariance / data.covariance
+    factor = apply_hartlap_percival(replace(data, mocks=1000), parameters=12).covariance / data.covariance
     np.testing.assert_allclose(factor, 1.0501043 / 0.9269269, rtol=1e-6)
 
 
@@ -107,7 +136,7 @@ def test_fully_coherent_theory_error_marginalises_one_amplitude():
         terms=block.terms.with_coefficients(np.concatenate([block.terms.coefficients, extra], axis=1)),
         monomials=(*block.monomials, ("alpha",)),
         priors=block.priors | {"alpha": Prior(normal=(1, 1))},
-        linear=("c", "alpha"),
+        linear=("a.c", "alpha"),
     )
     points = random.uniform(size=(5, 3))
     np.testing.assert_allclose(Likelihood([with_error], SHARED)(points), Likelihood([with_amplitude], SHARED)(points))
@@ -120,7 +149,7 @@ def test_an_infinite_diagonal_envelope_is_a_sharp_cut():
     keep = block.data.centre < 0.2
     with_error = replace(block, data=with_theory_error(block.data, np.zeros(40), 1e7 * ~keep, 1e-9, 1e-9))
     cut = replace(
-        block, data=block.data.subset(keep), terms=block.terms.with_coefficients(block.terms.coefficients[..., keep])
+        block, data=block.data.select(keep), terms=block.terms.with_coefficients(block.terms.coefficients[..., keep])
     )
     points = random.uniform(size=(5, 3))
     np.testing.assert_allclose(*(np.diff(Likelihood([b], SHARED)(points)) for b in (with_error, cut)), rtol=1e-6)

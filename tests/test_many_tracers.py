@@ -11,21 +11,24 @@ from hpclss.inference.settings import SamplerSettings
 from hpclss.inference.smc import run_smc
 from hpclss.likelihood.posterior import BlockStructure, Posterior
 from hpclss.parameters import Prior
+from hpclss.runner.runner import Runner
 
 TRACERS = 12
 PRIORS = dict.fromkeys(["u", "v", *(f"{n}.{name}" for n in range(TRACERS) for name in "ab")], Prior(uniform=(-20, 20)))
 OWNERS = np.repeat(np.arange(TRACERS + 1), 2)
 
 
-def shares(x):
-    """Each share is a normalised density, of (u, v) or of a tracer's (a, b) given them."""
+def by_block(x):
+    """Each block is a normalised density, of (u, v) or of a tracer's (a, b) given them."""
     u, v, a, b = x[:, :1], x[:, 1:2], x[:, 2::2], x[:, 3::2]
     two_modes = np.logaddexp(np.log(0.8) - (b - 1) ** 2 / 0.5, np.log(0.2) - (b + 3) ** 2 / 0.5)
     own = two_modes - (a - 2 * u) ** 2 / 0.02 - np.log(2 * np.pi * 0.05)
     return np.hstack([-((u - 1) ** 2 / 0.25 + (v - u) ** 2) / 2 - np.log(np.pi), own])
 
 
-TARGET = Posterior(lambda x: shares(x).sum(axis=1), PRIORS, BlockStructure(shares, OWNERS, lambda x: np.zeros(len(x))))
+TARGET = Posterior(
+    lambda x: by_block(x).sum(axis=1), PRIORS, BlockStructure(by_block, OWNERS, lambda x: np.zeros(len(x)))
+)
 LOG_EVIDENCE = -len(PRIORS) * np.log(40)
 
 
@@ -51,7 +54,7 @@ def test_the_pilot_weighs_every_tracers_modes(pilot):
 
 
 def test_importance_sampling_finds_the_evidence(pilot):
-    value, error = importance_evidence(TARGET, pilot, seed=1)
+    value, error = importance_evidence(TARGET, pilot, seed=1, runner=Runner())
     assert abs(value - LOG_EVIDENCE) < 3 * error < 0.1
 
 

@@ -5,22 +5,26 @@ from types import SimpleNamespace
 import h5py
 import numpy as np
 import pytest
-from hpclss.pipeline.accuracy import _test_points
 from scipy.stats import gamma, norm
 from test_cosmology import PLANCK
 from test_model import GALAXY, K, linear_of, toy_spectrum
 
 from hpclss import Cosmology, LinearSpectrum, Model
 from hpclss.config.load import load_analysis
+from hpclss.cosmology.derived import today
+from hpclss.cosmology.parameters import TABLE
+from hpclss.cosmology.parametrisation import parametrise
 from hpclss.emulator.exact import ExactModel
 from hpclss.emulator.polynomial import Emulator
+from hpclss.inference.accuracy import choose_test_points
 from hpclss.inference.evidence import importance_evidence
-from hpclss.inference.region import confined
+from hpclss.inference.region import restrict_to_emulator
 from hpclss.inference.smc import run_smc
 from hpclss.numerics.mixture import fit_mixture
-from hpclss.parameters import Prior
+from hpclss.observables.base import Theory
+from hpclss.parameters import Parameter, Prior
 from hpclss.pipeline.external import read_external
-from hpclss.theory.quantities import today
+from hpclss.runner.runner import Runner
 from hpclss.theory.shapefit import compress, tilt
 
 ROOT = Path(__file__).parents[1]
@@ -61,11 +65,11 @@ def test_the_response_to_m_is_pybird_s():
 
 @pytest.mark.parametrize("dewiggle", ["eisenstein_hu", "polynomial", "spectral"])
 def test_the_primordial_spectrum_compresses_to_its_tilt_and_amplitude(template, dewiggle):
-    found = compress(template.with_primordial(3.2364, 1.0149), template, template, 0.8, dewiggle)
-    assert found["m"] == pytest.approx(0.05, abs=1e-3)
-    assert found["df"] == pytest.approx(np.exp(0.1) * (0.03 * 0.6736 / 0.05) ** 0.025)
-    assert (found["alpha_par"], found["alpha_perp"]) == (1, 1)
-    assert found["fsigma8"] / found["df"] == pytest.approx(0.450144, rel=1e-3)  # the template's, in Lai et al. (2024)
+    values = compress(template.with_primordial(3.2364, 1.0149), template, template, 0.8, dewiggle)
+    assert values["m"] == pytest.approx(0.05, abs=1e-3)
+    assert values["df"] == pytest.approx(np.exp(0.1) * (0.03 * 0.6736 / 0.05) ** 0.025)
+    assert (values["alpha_par"], values["alpha_perp"]) == (1, 1)
+    assert values["fsigma8"] / values["df"] == pytest.approx(0.450144, rel=1e-3)  # the template's, in Lai et al. (2024)
 
 
 def test_the_dewigglings_agree_and_h_changes_no_slope(template):
@@ -80,15 +84,15 @@ def test_the_dewigglings_agree_and_h_changes_no_slope(template):
 
 def test_cmb_quantities_are_planck_s(template):
     """Planck 2018, TT,TE,EE+lowE+lensing, whose means are this cosmology."""
-    found = today(template)
-    assert found["theta_star"] == pytest.approx(1.0411, abs=0.0001)
-    assert found["r_drag"] == pytest.approx(147.09, abs=0.05)
+    values = today(template)
+    assert values["theta_star"] == pytest.approx(1.0411, abs=0.0001)
+    assert values["r_drag"] == pytest.approx(147.09, abs=0.05)
 
 
 def test_the_fiducial_fits_desi_dr1_as_published(data):
     ((part, measured),) = read_external(load_analysis(ROOT / "params/desi_dr1.yaml")).values()
     theory = FIDUCIAL.solve(sorted({z for _, z in part.entries}))
-    difference = part.terms(theory, [theory, theory], {}, {}) - measured.values
+    difference = part.terms(Theory(theory, dict.fromkeys(part.references, theory), {})) - measured.values
     assert difference @ np.linalg.solve(measured.covariance, difference) == pytest.approx(32.8, abs=0.1)
 
 
@@ -103,12 +107,13 @@ def test_a_mixture_follows_a_skewed_density():
 def test_the_cut_on_dark_energy_leaves_the_prior_normalised():
     priors = {"w0": Prior(uniform=(-2, 0)), "wa": Prior(uniform=(-1, 3))}
     everywhere = Emulator(np.zeros(2), np.eye(2) / 100, np.zeros(0), np.zeros(0))
-    flat = SimpleNamespace(priors=priors, owners=np.zeros(2, int), shares=lambda x: 0 * x[:, :1])
-    target = confined(flat, FIDUCIAL, everywhere)
-    chain = run_smc(target, seed=1)
-    assert target.points(chain.z).sum(axis=1).max() < 0
-    exact = ExactModel(FIDUCIAL, priors, np.array([-1.0, 0.0]), {}, (0.5,))
-    against_the_cut = target.points(chain.z)[np.argsort(target.points(chain.z).sum(axis=1))[-600:]]
-    tested = _test_points(exact, against_the_cut, np.full(600, 1 / 600), np.random.default_rng(0))
+    flat = SimpleNamespace(priors=priors, owners=np.zeros(2, int), by_block=lambda x: 0 * x[:, :1])
+    varied = tuple(Parameter(name, priors[name], getattr(FIDUCIAL, name), TABLE[name].traits) for name in priors)
+    exact = ExactModel(parametrise(FIDUCIAL, priors), varied, {}, (0.5,))
+    posterior = restrict_to_emulator(flat, exact, everywhere)
+    chain = run_smc(posterior, seed=1)
+    assert posterior.points(chain.z).sum(axis=1).max() < 0
+    against_the_cut = posterior.points(chain.z)[np.argsort(posterior.points(chain.z).sum(axis=1))[-600:]]
+    tested = choose_test_points(exact, against_the_cut, np.full(600, 1 / 600), np.random.default_rng(0))
     assert tested.sum(axis=1).max() < 0  # or CLASS would refuse them
-    assert importance_evidence(target, chain, seed=1)[0] == pytest.approx(0, abs=0.03)
+    assert importance_evidence(posterior, chain, seed=1, runner=Runner())[0] == pytest.approx(0, abs=0.03)
