@@ -1,12 +1,15 @@
 """The text files that hpclss writes for users, and what their headers say when they are read back."""
 
 import io
+import json
 import re
+from pathlib import Path
 from collections.abc import Sequence
 
 import numpy as np
 
 from hpclss.core import Array, Measurement, Record
+from hpclss.formats.files import head_of, reading
 from hpclss.formats.layout import VALUE_COLUMNS, bin_columns, value_name
 from hpclss.formats.rows import Rows
 from hpclss.formats.table import header_number, header_numbers
@@ -32,8 +35,11 @@ def _known(**numbers: float | None) -> list[str]:
     return [f"{name} = {float(number)!r}" for name, number in numbers.items() if number is not None]
 
 
-def measurement_text(measurement: Measurement) -> bytes:
-    """Return a measurement as a table that `file:` reads back whole, with no further settings."""
+def measurement_text(measurement: Measurement, **cosmologies: Record | None) -> bytes:
+    """Return a measurement as a table that `file:` reads back whole, with no further settings.
+
+    `cosmologies` are header lines for `stated_cosmology`: the `cosmology` of boxes, or that of the `distances` alone.
+    """
     about_bins = [measurement.scale, *measurement.bins.T]
     if measurement.modes is not None:
         about_bins.append(measurement.modes)
@@ -44,6 +50,7 @@ def measurement_text(measurement: Measurement) -> bytes:
         columns += list(measurement.errors)
     title = f"mean of {measurement.mocks} mocks" if measurement.mocks else "the fitted data"
     facts = _known(shot_noise=measurement.shot_noise, box_volume=measurement.volume, redshift=measurement.z)
+    facts += [f"{label} = {json.dumps(values)}" for label, values in cosmologies.items() if values]
     return _text(np.column_stack(columns), [title, *facts, " ".join(names)])
 
 
@@ -63,6 +70,13 @@ def read_measurement_header(text: str) -> Record:
         "volume": header_number(text, r"box_volume\s*="),
         "z": header_number(text, r"redshift\s*="),
     }
+
+
+def stated_cosmology(path: Path, label: str) -> Record | None:
+    """Return the parameters that the header of a table of ours gives under `label`, or None if it gives none."""
+    with reading(path):
+        match = re.search(rb"^# %b = (\{.*\})" % label.encode(), head_of(path), re.MULTILINE)
+        return json.loads(match[1]) if match else None
 
 
 def mock_columns_text(mocks: Sequence[Measurement], name: str) -> bytes:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from hpclss.config.analysis import Analysis
 from hpclss.errors import InputError, check_choice, error_context
 from hpclss.parameters import Prior, full_name, own_name, tracer_of
+from hpclss.pipeline.declared import box_cosmology
 from hpclss.pipeline.inputs import TracerInputs, check_inputs
 from hpclss.pipeline.outputs import check_output_spares_inputs
 from hpclss.pipeline.problems import tracer_problems, with_conversion
@@ -36,10 +37,9 @@ def _check_calibration_point(analysis: Analysis, problem: Problem) -> None:
 
 def _check_mock_cosmology(analysis: Analysis, name: str) -> None:
     source, fiducial = analysis.tracers[name].calibration, analysis.cosmology.fiducial
-    if source and source.suite:
-        declared = analysis.suites[source.suite].cosmology or fiducial
-    else:
-        declared = fiducial.replacing(source.synthetic.cosmology) if source and source.synthetic else fiducial
+    if not source:
+        return
+    declared = box_cosmology(analysis, source) or fiducial.replacing(source.synthetic.cosmology if source.synthetic else {})
     if declared.model_dump() != fiducial.model_dump():
         raise InputError(
             f"tracers.{name}.calibration: its cosmology is not the fiducial one, and the difference would be "

@@ -11,7 +11,9 @@ from hpclss.config.suites import Suite
 from hpclss.consistency.covariances import smallest_volume
 from hpclss.consistency.linear import distances
 from hpclss.core import Measurement
-from hpclss.cosmology.parameters import CosmologyParameters
+from hpclss.cosmology.parameters import CosmologyParameters, checked_cosmology
+from hpclss.errors import error_context
+from hpclss.formats.exported import stated_cosmology
 from hpclss.formats.matrix import read_covariance
 
 _SAME_DISTANCE = 1e-3
@@ -28,35 +30,46 @@ def suite_of(analysis: Analysis, source: DataSource | CovarianceSource) -> Suite
     return None if source.suite is None else analysis.suites[source.suite]
 
 
+def _in_header(source: DataSource | CovarianceSource, label: str) -> CosmologyParameters | None:
+    values = stated_cosmology(source.file, label) if source.file else None
+    with error_context(str(source.file)):
+        return checked_cosmology(values) if values else None
+
+
+def _own_distances(analysis: Analysis, source: DataSource) -> CosmologyParameters | None:
+    return box_cosmology(analysis, source) or _in_header(source, "distances")
+
+
 def box_cosmology(analysis: Analysis, source: DataSource | CovarianceSource) -> CosmologyParameters | None:
-    """Return the cosmology of the boxes that `source` names, if their suite gives it or hpclss has to assume it."""
+    """Return the cosmology of the boxes that `source` names, if it is stated or hpclss has to assume it."""
     suite = suite_of(analysis, source)
     if suite is None:
-        return None
+        return _in_header(source, "cosmology")
     assumed = suite.generate or (suite.catalogues and suite.catalogues.add_rsd)
     return suite.cosmology or (analysis.cosmology.fiducial if assumed else None)
 
 
 def distance_cosmology(analysis: Analysis, tracer: Tracer) -> CosmologyParameters:
     """Return the cosmology in which the distances of a tracer's data are measured. A box's are those of its own."""
-    return tracer.fiducial or box_cosmology(analysis, tracer.data) or analysis.cosmology.fiducial
+    return tracer.fiducial or _own_distances(analysis, tracer.data) or analysis.cosmology.fiducial
 
 
 def check_distances(analysis: Analysis, tracer: Tracer, source: DataSource) -> None:
     """Refuse boxes in redshift space whose distances are not those in which the tracer's model is computed."""
-    own = box_cosmology(analysis, source)
+    own = _own_distances(analysis, source)
     if own is None:
         return
     difference = np.abs(distances(own, tracer.z) / distances(distance_cosmology(analysis, tracer), tracer.z) - 1).max()
     if difference <= _SAME_DISTANCE:
         return
+    name = f"the suite '{source.suite}'" if source.suite else "this file"
     if source is tracer.data:
         raise ValueError(
-            f"a box's distances are those of its own cosmology, and those of the suite '{source.suite}' differ by "
-            f"{difference:.1%} from those of the tracer's 'fiducial'. Give it as the suite's 'cosmology' alone"
+            f"a box's distances are those of its own cosmology, and those of {name} differ by {difference:.1%} from "
+            "those of the tracer's 'fiducial'. Leave that out, and give a suite its 'cosmology'"
         )
     raise ValueError(
-        f"the distances of the suite '{source.suite}' differ by {difference:.1%} from the data's, which would be taken "
+        f"the distances of {name} differ by {difference:.1%} from the data's, which would be taken "
         "for theoretical error. Calibrate on boxes with the data's distances, or leave 'calibration' out"
     )
 

@@ -12,6 +12,8 @@ from urllib.parse import quote
 import numpy as np
 
 from hpclss.config.analysis import Analysis
+from hpclss.config.inputs import DataSource
+from hpclss.pipeline.declared import box_cosmology
 from hpclss.core import Record
 from hpclss.covariance.sample import sample_covariance
 from hpclss.errors import InputError
@@ -36,24 +38,30 @@ def _folder(kind: str, name: str) -> str:
     return f"{kind}/{quote(name, safe='').replace('.', '%2E')}"
 
 
-def _suite_files(mock_set: MockSet, mocks: Mocks, with_covariance: bool) -> Files:
+def _suite_files(analysis: Analysis, name: str, measured: Measured, with_covariance: bool) -> Files:
+    mock_set, mocks = measured.sets[name], measured.mocks[name]
     members = list(mocks.values())
+    cosmology = box_cosmology(analysis, DataSource(suite=name))
+    redshifts = {tracer.z for tracer in analysis.tracers.values() if tracer.data.suite == name}
+    stated = [analysis.suites[name].z, members[0].z, redshifts.pop() if len(redshifts) == 1 else None]
+    mean = replace(mean_of(members), z=next((z for z in stated if z is not None), None))
     volume = mock_set.volume or members[0].volume
     origins = [f"{number}\t{mock.shot_noise!r}\t{mock_set.origins[number]}\n" for number, mock in mocks.items()]
     files = {
-        "mean.txt": measurement_text(replace(mean_of(members), mocks=len(members), volume=volume)),
+        "mean.txt": measurement_text(replace(mean, mocks=len(members), volume=volume), cosmology=cosmology and cosmology.model_dump()),
         "mocks.txt": "".join(["# mock\tshot_noise\torigin\n", *origins]).encode(),
-        **{f"{name}.txt": mock_columns_text(members, name) for name in value_names(members[0])},
+        **{f"{column}.txt": mock_columns_text(members, column) for column in value_names(members[0])},
     }
     if with_covariance and len(members) > 1:
         matrix = sample_covariance(np.array([member.poles for member in members]))
-        files[_COVARIANCE] = covariance_text(matrix, members[0], len(members), volume)
+        files[_COVARIANCE] = covariance_text(matrix, mean, len(members), volume)
     return files
 
 
 def _tracer_files(inputs: TracerInputs) -> Files:
     covariance = covariance_text(inputs.covariance, inputs.data, inputs.covariance_mocks)
-    data = measurement_text(replace(inputs.data, mocks=None))  # the covariance may be scaled to the mean already
+    # The covariance may be scaled to the mean already, so the data do not state their mocks.
+    data = measurement_text(replace(inputs.data, mocks=None), distances=inputs.fiducial and inputs.fiducial.model_dump())
     return dict(zip(_TRACER_FILES, [data, covariance], strict=True))
 
 
@@ -124,7 +132,7 @@ def export(analysis: Analysis, measured: Measured, with_covariances: bool = Fals
         folder = _folder("suites", name)
         if name in measured.mocks and (folder in earlier or not only_refresh):
             with_covariance = with_covariances or (output / folder / _COVARIANCE).exists()
-            wanted[folder] = _suite_files(measured.sets[name], measured.mocks[name], with_covariance)
+            wanted[folder] = _suite_files(analysis, name, measured, with_covariance)
             keys[folder] = _suite_key(analysis, name)
         elif folder in earlier and earlier[folder] == _suite_key(analysis, name):
             del wanted[folder]

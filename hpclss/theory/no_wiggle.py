@@ -16,6 +16,7 @@ from hpclss.theory.loops import GRID
 _SAMPLES = 2048
 _REACH = 512.0  # the highest k r_drag sampled
 _PEAK_START = 0.73  # in units of r_drag
+_NEUTRINO_SHARE = 7 / 8 * (4 / 11) ** (4 / 3)  # one species' density over the photons'
 _CMB_TEMPERATURE = 2.7255  # K
 
 
@@ -63,13 +64,17 @@ def by_polynomial(power: Array, r_drag: float) -> Array:
 
 
 def eisenstein_hu(cosmology: CosmologyParameters, k: Array) -> Array:
-    """Return the no-wiggle shape of Eisenstein & Hu (1998), eqs. 26-31, with the primordial tilt, at `k` in h/Mpc."""
+    """Return the no-wiggle shape of Eisenstein & Hu (1998), eqs. 26-31, with the primordial tilt, at `k` in h/Mpc.
+
+    They assume the standard neutrinos. More radiation delays equality and shrinks the sound horizon.
+    """
+    radiation = (1 + _NEUTRINO_SHARE * cosmology.N_eff) / (1 + _NEUTRINO_SHARE * 3.046)
     matter = cosmology.omega_b + cosmology.omega_cdm
     baryons = cosmology.omega_b / matter
     k = k * cosmology.h  # 1/Mpc
-    horizon = 44.5 * np.log(9.83 / matter) / np.sqrt(1 + 10 * cosmology.omega_b**0.75)
+    horizon = 44.5 * np.log(9.83 / matter) / np.sqrt(1 + 10 * cosmology.omega_b**0.75) * radiation**-0.25
     suppression = 1 - 0.328 * np.log(431 * matter) * baryons + 0.38 * np.log(22.3 * matter) * baryons**2
     shape_parameter = matter * (suppression + (1 - suppression) / (1 + (0.43 * k * horizon) ** 4))
-    q = k * (_CMB_TEMPERATURE / 2.7) ** 2 / shape_parameter
+    q = k * (_CMB_TEMPERATURE / 2.7) ** 2 / shape_parameter * np.sqrt(radiation)
     logarithm = np.log(2 * np.e + 1.8 * q)
     return (k / PIVOT) ** cosmology.n_s * (logarithm / (logarithm + (14.2 + 731 / (1 + 62.5 * q)) * q**2)) ** 2

@@ -4,25 +4,26 @@ import numpy as np
 
 from hpclss.core import Array, LinearSpectrum
 from hpclss.covariance.gaussian import kaiser_multipoles
+from hpclss.numerics.interpolation import log_interpolate
 
 _K_NONLINEAR = 0.45  # h/Mpc
 
 
 def tree_level(observable: str, ell: Array, k: Array, linear: LinearSpectrum, b1: float) -> Array:
-    """The linear prediction for each entry (ℓ, k) of a data vector."""
-    power = np.exp(np.interp(np.log(k), np.log(linear.k), np.log(linear.p)))
+    """Return the linear prediction for each entry (ℓ, k) of a data vector."""
+    power = log_interpolate(linear.k, linear.p, k)
     if observable == "multipoles":
         return kaiser_multipoles(power, b1, linear.f)[ell // 2, np.arange(len(k))]
     return b1 ** observable.count("g") * power
 
 
 def envelope1(k: Array, tree: Array, growth_factor: float) -> Array:
-    """A fit to the two-loop matter spectrum. `tree` is at the tracer's redshift, so holds D² of the D⁶."""
+    """Return a fit to the two-loop matter spectrum. `tree` is at the tracer's redshift, so holds D² of the D⁶."""
     return growth_factor**4 * (k / _K_NONLINEAR) ** 3.3 * tree
 
 
 def envelope2(ell: Array, k: Array, tree: Array, one_loop_model: Array) -> Array:
-    """The square of the one-loop term, counterterms included, over the tree level.
+    """Return the square of the one-loop term, counterterms included, over the tree level.
 
     Their ratio is smoothed with a quartic that vanishes at k = 0, since an envelope with wiggles would absorb the BAO.
     """
