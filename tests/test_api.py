@@ -84,7 +84,9 @@ def test_getdist_has_the_summarys_moments(result):
 
 
 def test_predictions_are_the_exact_model(result):
-    np.testing.assert_allclose(result.predict()["LRG"].ravel(), result.posterior["tracers"]["LRG"]["best_fit"], rtol=1e-5)
+    np.testing.assert_allclose(
+        result.predict()["LRG"].ravel(), result.posterior["tracers"]["LRG"]["best_fit"], rtol=1e-5
+    )
     best = {name.removeprefix("LRG."): value for name, value in result.best_fit.items() if name.startswith("LRG.")}
     expected = poles(best | {"b1": 1.5, "b4": best["b2"]}, h=0.7, ln10As=result.best_fit["ln10As"])
     for changed in (result.predict(h=0.7, LRG_b1=1.5), result.predict({"LRG.b1": 1.5}, H0=70)):
@@ -101,7 +103,11 @@ def test_a_likelihood_takes_dicts(likelihood):
     point = {"LRG.b2": 0.6, "n_s": 0.96, "ln10As": 3.0, "LRG.b1": 2.0}
     assert likelihood(point) == likelihood([3.0, 0.96, 2.0, 0.6])
     assert likelihood(point | {"LRG.b1": [2.0, 2.1]}).tolist() == [likelihood([3, 0.96, b1, 0.6]) for b1 in (2, 2.1)]
-    for wrong, message in [({"ln10As": 3}, "n_s, LRG.b1"), (point | {"h": 0.7}, "'h'"), (point | {"LRG.cct": 0}, "margin")]:
+    for wrong, message in [
+        ({"ln10As": 3}, "n_s, LRG.b1"),
+        (point | {"h": 0.7}, "'h'"),
+        (point | {"LRG.cct": 0}, "margin"),
+    ]:
         with pytest.raises(hpclss.InputError, match=message):
             likelihood(wrong)
 
@@ -109,7 +115,9 @@ def test_a_likelihood_takes_dicts(likelihood):
 def dense_log_likelihood(biases, priors, **cosmology):
     """The linear parameters' priors, added to the covariance."""
     offset = poles(biases, **cosmology).ravel()
-    templates = np.array([poles(biases | {name: sigma}, **cosmology).ravel() - offset for name, sigma in priors.items()])
+    templates = np.array(
+        [poles(biases | {name: sigma}, **cosmology).ravel() - offset for name, sigma in priors.items()]
+    )
     total, residual = toy_survey.covariance() + templates.T @ templates, poles().ravel() - offset
     return -(residual @ np.linalg.solve(total, residual) + np.linalg.slogdet(2 * np.pi * total)[1]) / 2
 

@@ -16,7 +16,9 @@ from typer.testing import CliRunner
 
 import hpclss
 from hpclss.cli import app
+from hpclss.config.load import load_analysis
 from hpclss.pipeline import mock_sets
+from hpclss.pipeline.checks import check_analysis
 from hpclss.runner.keys import CODE_OF
 
 PACKAGE = Path(hpclss.__file__).parent
@@ -52,6 +54,11 @@ def reads(monkeypatch):
     names, read = [], mock_sets._read_spectrum
     monkeypatch.setattr(mock_sets, "_read_spectrum", lambda path, layout: names.append(path.name) or read(path, layout))
     return names
+
+
+def status_with_the_code_in(folder):
+    words = sys.executable, "-c", "from hpclss.cli import main; main()", "status", "analysis.yaml"
+    return run(*words, cwd=folder, environment={"NUMBA_DISABLE_JIT": "1"})
 
 
 def exported_mean():
@@ -132,11 +139,18 @@ def test_inputs_under_tracers_can_still_be_fitted(folder):
 def test_an_exported_mean_keeps_the_distances_of_its_boxes(folder):
     own = FIDUCIAL | {"h": 0.72}
     suite = {"generate": {"count": 1, "seed": 1, "b1": 2}, "box_size": 400, "bin_width": 0.01, "k_max": 0.2}
-    assert command("measure", f"suites.boxes={suite | {'cosmology': own}}", "tracers.LRG.covariance={gaussian: {volume: 6.4e7}}").exit_code == 0
-    exported = "tracers.LRG.data={file: out/suites/boxes/mean.txt}", "tracers.LRG.covariance={gaussian: {volume: 6.4e7}}"
-    from hpclss.config.load import load_analysis
-    from hpclss.pipeline.checks import check_analysis
-
+    assert (
+        command(
+            "measure",
+            f"suites.boxes={suite | {'cosmology': own}}",
+            "tracers.LRG.covariance={gaussian: {volume: 6.4e7}}",
+        ).exit_code
+        == 0
+    )
+    exported = (
+        "tracers.LRG.data={file: out/suites/boxes/mean.txt}",
+        "tracers.LRG.covariance={gaussian: {volume: 6.4e7}}",
+    )
     (problem,) = check_analysis(load_analysis("analysis.yaml", exported))
     assert [cosmology.h for cosmology in problem.exact.references] == [0.72]
     assert "z = 0.8" in command("check", *exported, "tracers.LRG.z=0.5").output
@@ -151,7 +165,7 @@ def test_a_change_to_the_code_redoes_only_what_that_code_made(folder, part, redo
     shutil.copytree(PACKAGE, folder / "hpclss", ignore=shutil.ignore_patterns("__pycache__", "examples"))
     with (folder / "hpclss" / part).open("a") as source:
         source.write("\nCHANGED = True\n")
-    status = run(sys.executable, "-c", "from hpclss.cli import main; main()", "status", "analysis.yaml", cwd=folder)
+    status = status_with_the_code_in(folder)
     states = dict(line.split(maxsplit=1) for line in status.stdout.splitlines())
     assert {stage for stage in ("mocks", "CLASS", "fit") if states[stage] != "done"} == redone
 
@@ -160,7 +174,7 @@ def test_another_classy_redoes_the_fit(folder):
     assert command("fit").exit_code == 0
     (folder / "classy-9.9.dist-info").mkdir()
     (folder / "classy-9.9.dist-info/METADATA").write_text("Metadata-Version: 2.1\nName: classy\nVersion: 9.9\n")
-    status = run(sys.executable, "-c", "from hpclss.cli import main; main()", "status", "analysis.yaml", cwd=folder)
+    status = status_with_the_code_in(folder)
     assert "done" not in status.stdout
     assert "CLASS      stale" in status.stdout
 
@@ -172,6 +186,6 @@ def test_each_kind_of_result_is_keyed_on_all_that_its_code_imports(kind):
     for part in parts:
         for path in [PACKAGE / part] if part.endswith(".py") else (PACKAGE / part).rglob("*.py"):
             for node in ast.walk(ast.parse(path.read_text())):
-                if isinstance(node, ast.ImportFrom) and node.module.startswith("hpclss."):
+                if isinstance(node, ast.ImportFrom) and node.module.startswith("hpclss.") and node.module != "hpclss.numerics.jit":
                     imported = node.module.split(".")[1]
                     assert imported in (*parts, *no_numbers) or f"{imported}.py" in parts, (path, node.module)

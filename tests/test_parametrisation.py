@@ -41,7 +41,11 @@ def test_the_emulators_history_follows_the_cosmology_in_any_parameters(names):
         history = history_of(list(priors), settings.parametrisation, [0.8])
         return np.diff(with_features(points, history.table)[:, len(priors) :], axis=0)[0]
 
-    np.testing.assert_allclose(change(names), change(("h", "omega_b", "omega_cdm", "ln10As")), atol=0.006)
+    expected = change(("h", "omega_b", "omega_cdm", "ln10As"))
+    if "sigma8" in names:  # the amplitude is then σ8² at the tracer's redshift
+        theories = linear_theory(**TRUTH), linear_theory(**TRUTH | {"h": 0.75, "w0": -1.2})
+        (expected[0],) = np.diff([2 * np.log(each.sigma8 * each.growth_factor[0]) for each in theories])
+    np.testing.assert_allclose(change(names), expected, atol=0.002)
 
 
 def test_n_eff_reaches_class():
@@ -62,7 +66,9 @@ def test_the_prior_is_on_the_parameter_that_is_named():
     settings = analysis(vary={"sigma8": {"uniform": [0.6, 1.0]}}, tracers={}, external={"none": nothing})
     result = hpclss.run(settings, ["sampler.live_points=400"])
     figures, samples = result.summary["parameters"]["sigma8"], result.samples
-    assert (figures["mean"], figures["std"]) == pytest.approx((0.8, 0.4 / 12**0.5), abs=0.006)  # 0.783 if flat in ln A_s
+    assert (figures["mean"], figures["std"]) == pytest.approx(
+        (0.8, 0.4 / 12**0.5), abs=0.006
+    )  # 0.783 if flat in ln A_s
     np.testing.assert_allclose(samples["ln10As"], 3 + 2 * np.log(samples["sigma8"] / linear_theory().sigma8), atol=2e-3)
 
 

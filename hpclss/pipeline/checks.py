@@ -39,7 +39,9 @@ def _check_mock_cosmology(analysis: Analysis, name: str) -> None:
     source, fiducial = analysis.tracers[name].calibration, analysis.cosmology.fiducial
     if not source:
         return
-    declared = box_cosmology(analysis, source) or fiducial.replacing(source.synthetic.cosmology if source.synthetic else {})
+    declared = box_cosmology(analysis, source) or fiducial.replacing(
+        source.synthetic.cosmology if source.synthetic else {}
+    )
     if declared.model_dump() != fiducial.model_dump():
         raise InputError(
             f"tracers.{name}.calibration: its cosmology is not the fiducial one, and the difference would be "

@@ -48,7 +48,9 @@ def _suite_files(analysis: Analysis, name: str, measured: Measured, with_covaria
     volume = mock_set.volume or members[0].volume
     origins = [f"{number}\t{mock.shot_noise!r}\t{mock_set.origins[number]}\n" for number, mock in mocks.items()]
     files = {
-        "mean.txt": measurement_text(replace(mean, mocks=len(members), volume=volume), cosmology=cosmology and cosmology.model_dump()),
+        "mean.txt": measurement_text(
+            replace(mean, mocks=len(members), volume=volume), cosmology=cosmology and cosmology.model_dump()
+        ),
         "mocks.txt": "".join(["# mock\tshot_noise\torigin\n", *origins]).encode(),
         **{f"{column}.txt": mock_columns_text(members, column) for column in value_names(members[0])},
     }
@@ -61,7 +63,9 @@ def _suite_files(analysis: Analysis, name: str, measured: Measured, with_covaria
 def _tracer_files(inputs: TracerInputs) -> Files:
     covariance = covariance_text(inputs.covariance, inputs.data, inputs.covariance_mocks)
     # The covariance may be scaled to the mean already, so the data do not state their mocks.
-    data = measurement_text(replace(inputs.data, mocks=None), distances=inputs.fiducial and inputs.fiducial.model_dump())
+    data = measurement_text(
+        replace(inputs.data, mocks=None), distances=inputs.fiducial and inputs.fiducial.model_dump()
+    )
     return dict(zip(_TRACER_FILES, [data, covariance], strict=True))
 
 
