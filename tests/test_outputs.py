@@ -186,6 +186,10 @@ def test_each_kind_of_result_is_keyed_on_all_that_its_code_imports(kind):
     for part in parts:
         for path in [PACKAGE / part] if part.endswith(".py") else (PACKAGE / part).rglob("*.py"):
             for node in ast.walk(ast.parse(path.read_text())):
-                if isinstance(node, ast.ImportFrom) and node.module.startswith("hpclss.") and node.module != "hpclss.numerics.jit":
+                if (
+                    isinstance(node, ast.ImportFrom)
+                    and node.module.startswith("hpclss.")
+                    and node.module != "hpclss.numerics.jit"
+                ):
                     imported = node.module.split(".")[1]
                     assert imported in (*parts, *no_numbers) or f"{imported}.py" in parts, (path, node.module)

@@ -19,6 +19,10 @@ relative to the working directory.
 
 `--set a.b.c=VALUE` changes any setting: `*` stands for every key at its level, a number indexes a list
 (`tracers.*.range.1=0.2`), and `null` removes a tracer, an external data set or a varied parameter.
+
+## Cosmologies
+
+Wherever a cosmology is given, [alternative parameters](fitting.md#cosmological-parameters) can replace CLASS's own.
 """
 
 
