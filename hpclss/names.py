@@ -20,6 +20,9 @@ _SYMBOLS = {
     "bGamma3": (r"b_{\Gamma_3}", "<i>b</i><sub>Γ3</sub>"),
     "gamma": (r"\gamma", "<i>γ</i>"),
     "Rstar2": (r"{R_*^2}", "<i>R</i><sub>*</sub><sup>2</sup>"),
+    **{f"alpha{n}p": (rf"{{\alpha_{n}^\prime}}", f"<i>α</i><sub>{n}</sub>′") for n in (0, 2, 4)},
+    **{f"b{n}p": (rf"{{b_{n}^\prime}}", f"<i>b</i><sub>{n}</sub>′") for n in "123s"},
+    **{f"sn{n}p": (rf"{{\mathrm{{SN}}_{n}^\prime}}", f"SN<sub>{n}</sub>′") for n in (0, 2)},
     "Sigma": (r"\Sigma", "Σ"),
 }
 _IN_TEXT = str.maketrans(
@@ -38,6 +41,9 @@ _IN_MATHEMATICS = str.maketrans(
 def _symbols(name: str) -> tuple[str, str]:
     """A parameter that is not in the table is a letter with a subscript, like `b1` or `N_mono`."""
     own = own_name(name)
+    if own.endswith(("_s", "_scaled")) and own not in _SYMBOLS:
+        latex, html = _symbols(own.rpartition("_")[0])
+        return rf"{{{{{latex}}}^\prime}}", f"{html}′"
     letter, subscript = own[0], own[1:].replace("_", "")
     plain = (rf"{letter}_\mathrm{{{subscript}}}" if subscript else letter, f"<i>{letter}</i><sub>{subscript}</sub>")
     return _SYMBOLS.get(own, plain)

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 from math import inf
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
-from pydantic import Discriminator, PositiveFloat, Tag, model_validator
+from pydantic import PositiveFloat, model_validator
 
 from hpclss.schema import Section
 
@@ -34,11 +34,6 @@ class Prior(Section):
             return self.normal[0] - 5 * self.normal[1], self.normal[0] + 5 * self.normal[1]
         return self.uniform or (-inf, inf)
 
-
-PriorOrValue = Annotated[
-    Annotated[Prior, Tag("prior")] | Annotated[float, Tag("value")],
-    Discriminator(lambda setting: "prior" if isinstance(setting, dict | Prior) else "value"),
-]
 
 # What a change of a parameter costs: a new CLASS run, only a rescaling of one, or nothing in linear theory.
 Role = Literal["boltzmann", "primordial", "nuisance"]

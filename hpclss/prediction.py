@@ -17,6 +17,7 @@ from hpclss.observables.shapefit import with_template
 from hpclss.parameters import Prior
 from hpclss.theory.geometry import Bands
 from hpclss.theory.settings import SHAPEFIT_PRIORS, ModelSettings
+from hpclss.theory.ties import evaluate
 
 
 def sample_record(sample: TracerSample) -> Record:
@@ -50,9 +51,7 @@ def _sample(tracer: str, record: Record) -> TracerSample:
         data=Measurement(**data),
         fiducial=CosmologyParameters(**settings["fiducial"]),
         model=ModelSettings(**settings["model"]),
-        nuisance={
-            name: Prior(**rule) if isinstance(rule, dict) else rule for name, rule in settings["nuisance"].items()
-        },
+        nuisance=ModelSettings(nuisance=settings["nuisance"]).nuisance,
         window=Bands(**record["window"]) if record.get("window") else None,
         mode_averaged=settings["mode_averaged"],
     )
@@ -71,6 +70,18 @@ def _as_shapefit(observable: Observable, tracer: str, settings: Record) -> Obser
     return with_template(observable, tracer, priors, {}, recompute_loops=settings["loops"] == "exact")
 
 
+def _model(observable: Observable, theory: Theory, changes: Mapping[str, float]) -> Array:
+    """Return the model vector. The basis's parameters stay at `theory.inputs`, unless a scaled one `changes`."""
+    values, ties = dict(theory.inputs), observable.ties
+    if ties is None:
+        return sum_of_terms(observable.monomials, values, observable.terms(theory).reshape(-1, observable.size))
+    own = {name for monomial in ties.own_monomials for name in monomial}
+    if changes.keys() & (observable.nuisance.keys() - own):
+        scaled = values | observable.scales(theory)
+        values |= {name: evaluate(rule, scaled) for name, rule in ties.rules.items() if name not in changes}
+    return sum_of_terms(ties.own_monomials, values, observable.own_terms(theory).reshape(-1, observable.size))
+
+
 def predict(posterior: Record, best_fit: Mapping[str, float], changes: Mapping[str, float]) -> dict[str, Array]:
     """Return each tracer's model, shape (multipoles, bins), at the `best_fit` of a posterior with some `changes`."""
     settings = json.loads(posterior["settings"])
@@ -83,6 +94,7 @@ def predict(posterior: Record, best_fit: Mapping[str, float], changes: Mapping[s
     known = [] if is_shapefit else list(TABLE)
     for observable in observables.values():
         known += [*(each.name for each in observable.inputs), *observable.nuisance]
+        known += observable.ties.rules if observable.ties else ()
     for name, value in changes.items():
         check_choice("predict", name, known)
         if not isfinite(value):
@@ -101,8 +113,6 @@ def predict(posterior: Record, best_fit: Mapping[str, float], changes: Mapping[s
     values = {**best_fit, **changes}
     theory = Theory(solve_once(cosmology, redshifts), references, values)
     return {
-        name: sum_of_terms(each.monomials, values, each.terms(theory).reshape(-1, each.size)).reshape(
-            samples[name].data.poles.shape
-        )
+        name: _model(each, theory, changes).reshape(samples[name].data.poles.shape)
         for name, each in observables.items()
     }

@@ -11,7 +11,7 @@ def describe_errors(error: ValidationError) -> str:
     """A line for each problem, with its key."""
     lines = []
     for problem in error.errors():
-        key = ".".join(str(part) for part in problem["loc"] if part not in ("prior", "value"))
+        key = ".".join(str(part) for part in problem["loc"] if part not in ("prior", "scaled prior", "value"))
         cause = problem["msg"].removeprefix("Value error, ")
         if problem["type"] == "missing":
             cause = "this key is required"

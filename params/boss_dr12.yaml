@@ -1,5 +1,5 @@
 # The real sky: the four patches of BOSS DR12 with their windows, as in Ivanov, Simonović & Zaldarriaga (2020).
-# For the other basis, add --set model.basis=eastcoast --set model.priors=boss. For theoretical error, --set theory_error={}.
+# For the other basis, add --set model.basis=eastcoast. For theoretical error, --set theory_error={}.
 output: runs/boss_dr12
 
 cosmology:

@@ -10,7 +10,7 @@ cosmology:
     omega_b: {normal: [0.02237, 0.00037]}
 
 method: full
-model: {basis: westcoast, priors: boss_maxf}
+model: {basis: westcoast}
 
 suites:
   lrg: {generate: {count: 150, seed: 1, b1: 2.0}, box_size: 1000, bin_width: 0.01, k_max: 0.25}

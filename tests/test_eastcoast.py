@@ -96,7 +96,7 @@ def test_the_sets_of_priors_are_those_of_table_2():
     assert (
         rules("boss_maxf", ells=(0, 2, 4))["cr1"] == rules("boss_minf", ells=(0, 2, 4))["cr2"] == Prior(normal=(0, 4))
     )
-    assert rules("minf", b1=2.0)["b3"].terms == pytest.approx({(): (294 - 1015) / 441})
+    assert rules("minf", b1=2.0)["b3"] == pytest.approx((294 - 1015) / 441)
     assert rules("coevolution")["b3"] == 1
     with pytest.raises(InputError, match="did you mean 'cct'"):
         rules("minf", c_ct=1.0)

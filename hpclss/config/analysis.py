@@ -13,9 +13,8 @@ from hpclss.config.suites import Suite
 from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.emulator.settings import GridSettings
 from hpclss.inference.settings import SamplerSettings
-from hpclss.parameters import PriorOrValue
 from hpclss.schema import Section
-from hpclss.theory.settings import ModelSettings
+from hpclss.theory.settings import ModelSettings, NuisanceSetting
 
 MOST_TRACERS = 64
 
@@ -26,7 +25,7 @@ class Tracer(Section):
     z: float = Field(ge=0, le=10)
     """Redshift."""
     nbar: PositiveFloat | None = None
-    """Number density, (h/Mpc)³. Needed by generated mocks and by a Gaussian covariance."""
+    """Number density, (h/Mpc)³. It scales the priors on noise. Generated mocks and a Gaussian covariance need it."""
     data: DataSource
     """What is fitted."""
     covariance: CovarianceSource
@@ -44,7 +43,7 @@ class Tracer(Section):
     """Match each bin of the model to the data's mean k. A small box's few modes matter at sub-percent errors."""
     fiducial: CosmologyParameters | None = None
     """The cosmology in which the data's distances were worked out. Left out: their suite's, or `cosmology.fiducial`."""
-    nuisance: dict[str, PriorOrValue] = Field(default_factory=dict)
+    nuisance: dict[str, NuisanceSetting] = Field(default_factory=dict)
     """A prior or a fixed value for any nuisance parameter of this tracer, in place of the model's."""
 
     @field_validator("ells")

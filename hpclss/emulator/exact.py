@@ -12,6 +12,7 @@ from hpclss.cosmology import LinearTheory
 from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.cosmology.parametrisation import Coordinates, Parametrisation, with_primordial
 from hpclss.emulator.features import ExpansionHistory, history_of
+from hpclss.emulator.polynomial import Emulator
 from hpclss.observables.base import Observable, Theory
 from hpclss.parameters import Parameter, Prior
 
@@ -20,7 +21,7 @@ References = Mapping[CosmologyParameters, LinearTheory]
 
 @dataclass(frozen=True, eq=False)
 class ExactModel:
-    """The map from a point to every observable's terms, laid end to end.
+    """The map from a point to every observable's terms, laid end to end, and then the scales of their priors.
 
     Attributes:
         varied: The cosmological parameters that vary. They come first in a point, before the observables' own inputs.
@@ -88,12 +89,24 @@ class ExactModel:
         """Return the vector at `point`, from its CLASS run and the linear theory of `self.references`."""
         inputs = dict(zip(self.names, point.tolist(), strict=True))
         theory = Theory(with_primordial(run, self.cosmology.values(inputs)), references, inputs)
-        return np.concatenate([observable.terms(theory).ravel() for observable in self.observables.values()])
+        terms = [observable.terms(theory).ravel() for observable in self.observables.values()]
+        return np.concatenate([*terms, [observable.scales(theory)[name] for name, observable in self._scaled.items()]])
+
+    @cached_property
+    def _scaled(self) -> dict[str, Observable]:
+        """An observable that can compute each scale that any needs."""
+        return {name: each for each in self.observables.values() if each.ties for name in each.ties.scales}
+
+    def scales(self, emulator: Emulator, points: Array) -> dict[str, Array]:
+        """Return the scales of the priors at each row of `points`, by full name, from an `emulator` of the vector."""
+        first = emulator.coefficients.shape[-1] - len(self._scaled)
+        values = emulator.with_coefficients(emulator.coefficients[:, first:])(points)
+        return dict(zip(self._scaled, values.T, strict=True))
 
     def split(self, vectors: Array) -> dict[str, Array]:
         """Cut the last axis into each observable's terms, of shape (…, monomials, size)."""
         shapes = {name: (len(each.monomials), each.size) for name, each in self.observables.items()}
-        pieces = np.split(vectors, np.cumsum([rows * size for rows, size in shapes.values()])[:-1], axis=-1)
+        pieces = np.split(vectors, np.cumsum([rows * size for rows, size in shapes.values()]), axis=-1)[:-1]
         return {
             name: piece.reshape(*piece.shape[:-1], *shapes[name]) for name, piece in zip(shapes, pieces, strict=True)
         }

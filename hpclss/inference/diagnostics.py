@@ -24,6 +24,7 @@ _LARGEST_SCATTER = 0.01  # R − 1
 _FEWEST_SAMPLES = 400  # effective; they give a mean to 0.05σ
 _HIGH_PLATEAU = 2.5  # χ²/dof at the lowest cuts of a calibration
 _PLATEAU_CUTS = 3
+_VITAL = ("b1", "b1_s", "b1p", "b1_scaled", "n", *SHAPEFIT_PRIORS)  # of a tracer's parameters
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def _distance_to_bound(result: Result, name: str, figure: str) -> float:
 
 
 def _held_by_bounds(result: Result) -> list[str]:
-    vital = [name for name in result.bounds if not tracer_of(name) or own_name(name) in ("b1", "n", *SHAPEFIT_PRIORS)]
+    vital = [name for name in result.bounds if not tracer_of(name) or own_name(name) in _VITAL]
     held = [name for name in vital if _distance_to_bound(result, name, "best_fit") < _ON_BOUND]
     best = result.settings["cosmology"]["fiducial"] | result.best_fit
     if {"w0", "wa"} & set(result.priors) and best["w0"] + best["wa"] > _DARK_ENERGY_LIMIT:

@@ -27,6 +27,7 @@ from hpclss.runner.keys import library_version
 from hpclss.runner.runner import Runner
 from hpclss.storage import read_record, to_hdf5
 from hpclss.theory.model import DAMPING
+from hpclss.theory.ties import evaluate
 from hpclss.theory_error.stored import to_records
 
 _PACKAGES = ("hpclss", "classy", "emcee", "h5py", "mpi4py", "numba", "numpy", "pymultinest", "scipy")
@@ -82,7 +83,10 @@ def _all_parameters(fit: Fit, points: Array, random: np.random.Generator | None)
     derived = None if coefficients is None else fit.emulator.with_coefficients(coefficients)(inputs)
     nuisance = fit.likelihood.complete(points, random)
     in_order = {name: nuisance[name] for block in fit.likelihood.blocks for name in block.priors}
-    return _with_derived(fit.problem, inputs, derived) | in_order
+    values = in_order | fit.problem.exact.scales(fit.emulator, inputs)
+    ties = [observable.ties for observable in fit.problem.exact.observables.values() if observable.ties]
+    in_basis = {name: evaluate(rule, values) for each in ties for name, rule in each.rules.items()}
+    return _with_derived(fit.problem, inputs, derived) | in_basis | in_order
 
 
 def _outcome(fit: Fit, seed: int) -> _Outcome:

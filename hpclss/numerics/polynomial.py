@@ -14,6 +14,11 @@ class Polynomial:
 
     terms: Mapping[Monomial, float]
 
+    @property
+    def variables(self) -> set[str]:
+        """The names that it holds."""
+        return {name for monomial in self.terms for name in monomial}
+
     def __add__(self, other: "Polynomial | float") -> "Polynomial":
         return _collect([*self.terms.items(), *as_polynomial(other).terms.items()])
 

@@ -1,16 +1,20 @@
 """What an observable supplies, and what one is built from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from hpclss.core import Array, Measurement
 from hpclss.cosmology import LinearTheory
 from hpclss.cosmology.parameters import CosmologyParameters
-from hpclss.numerics.polynomial import Monomial
-from hpclss.parameters import Parameter, Prior
+from hpclss.numerics.polynomial import Monomial, Polynomial
+from hpclss.parameters import Parameter, Prior, full_name
+from hpclss.theory.basis import REAL_SPACE, Rule, Sample
 from hpclss.theory.geometry import Bands
+from hpclss.theory.priors import nuisance_rules
+from hpclss.theory.scales import scale_values
 from hpclss.theory.settings import ModelSettings
+from hpclss.theory.ties import Ties, tie
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +41,16 @@ class TracerSample:
     window: Bands | None = None
     mode_averaged: bool = False
 
+    def rules(self, bispectrum: bool = False) -> dict[str, Rule]:
+        """Return its `nuisance_rules`, with those of the `bispectrum`'s own parameters if that is fitted too."""
+        sample = Sample(self.data.observable, self.data.ells, self.nbar, self.data.shot_noise, bispectrum)
+        return nuisance_rules(self.model, sample, self.nuisance)
+
+    @property
+    def epoch(self) -> "Epoch":
+        """Where it is seen. Spectra in real space come from simulations, whose distances are known."""
+        return Epoch(self.tracer, self.z, None if self.data.observable in REAL_SPACE else self.fiducial)
+
 
 @dataclass(frozen=True, eq=False)
 class Theory:
@@ -55,11 +69,30 @@ class Theory:
     shared: dict[object, Any] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Epoch:
+    """A tracer's redshift, and the cosmology of its distances unless those are the true ones."""
+
+    tracer: str
+    z: float
+    fiducial: CosmologyParameters | None
+
+    def distortion(self, theory: Theory) -> tuple[float, float]:
+        """Return the Alcock-Paczynski (q∥, q⊥) at a point."""
+        return theory.linear.distortion(theory.references[self.fiducial], self.z) if self.fiducial else (1.0, 1.0)
+
+    def scales(self, theory: Theory) -> dict[str, float]:
+        """Return the tracer's `scale_values` at a point, by full name."""
+        values = scale_values(theory.linear.spectrum(self.z), *self.distortion(theory))
+        return {full_name(self.tracer, name): value for name, value in values.items()}
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Observable:
     """A vector that is a sum of terms, each a function of cosmology times a product of nuisance parameters.
 
-    A subclass supplies `terms`, and keeps in its fields all else that they depend on, since those key the cache.
+    A subclass supplies `terms`, and keeps in its fields all else that they depend on, since those key the cache. One
+    whose priors may be scaled supplies `own_terms` in their place, and is finished by `with_rules`.
 
     Attributes:
         size: The length of the vector.
@@ -67,6 +100,8 @@ class Observable:
         nuisance: Their priors.
         inputs: Its own parameters on which the terms depend, and which the emulator therefore takes.
         references: The fixed cosmologies whose linear theory `terms` needs.
+        ties: How the parameters of `own_terms` follow from those of `monomials`, where they differ.
+        epochs: The tracers whose scales the ties hold. Their fiducial cosmologies must be among the `references`.
     """
 
     size: int
@@ -74,15 +109,42 @@ class Observable:
     nuisance: Mapping[str, Prior] = field(default_factory=dict)
     inputs: tuple[Parameter, ...] = ()
     references: tuple[CosmologyParameters, ...] = ()
+    ties: Ties | None = None
+    epochs: tuple[Epoch, ...] = ()
 
     @property
     def identity(self) -> object:
         """Everything besides the point that the terms depend on. Priors are no part of it."""
-        return type(self).__name__, {name: value for name, value in vars(self).items() if name not in _PRIORS}
+        fields = {name: value for name, value in vars(self).items() if name not in _PRIORS}
+        return type(self).__name__, fields | {"ties": self.ties and self.ties.identity}
 
     def terms(self, theory: Theory) -> Array:
         """Return what multiplies each of `monomials`, in any shape that flattens to (len(monomials), size)."""
+        own_terms = self.own_terms(theory)
+        return self.ties.apply(own_terms, self.scales(theory)) if self.ties else own_terms
+
+    def own_terms(self, theory: Theory) -> Array:
+        """Return the terms in the basis's own parameters, before any `ties`."""
         raise NotImplementedError
+
+    def scales(self, theory: Theory) -> dict[str, float]:
+        """Return the value of each scale of its tracers, by full name."""
+        return {name: value for epoch in self.epochs for name, value in epoch.scales(theory).items()}
+
+    def with_rules(self, rules: Mapping[str, Rule], epochs: tuple[Epoch, ...]) -> Self:
+        """Return it in the parameters that `rules` leave free, and with their priors.
+
+        Args:
+            rules: By full name, as `with_tracer` gives them. The fixed parameters must have left `monomials` already.
+            epochs: Those of the tracers that the rules belong to.
+        """
+        own = {name for monomial in self.monomials for name in monomial}
+        tied = {name: rule for name, rule in rules.items() if name in own and isinstance(rule, Polynomial)}
+        ties = tie(self.monomials, tied) if tied else None
+        monomials = ties.monomials if ties else self.monomials
+        free = {name for monomial in monomials for name in monomial}
+        priors = {name: rule for name, rule in rules.items() if name in free and isinstance(rule, Prior)}
+        return replace(self, monomials=monomials, nuisance=priors, ties=ties, epochs=epochs)
 
 
 _PRIORS = ("nuisance", "inputs")

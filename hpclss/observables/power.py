@@ -1,16 +1,21 @@
 """The one-loop power spectrum of a tracer: its multipoles in redshift space, or a spectrum in real space."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from hpclss.core import Array
+from hpclss.core import Array, LinearSpectrum
+from hpclss.numerics.polynomial import Polynomial
 from hpclss.observables.base import Observable, Theory, TracerSample
 from hpclss.parameters import Parameter, Prior, Traits, full_name
-from hpclss.theory.basis import REAL_SPACE, Sample
+from hpclss.theory.bases import BASES
+from hpclss.theory.basis import REAL_SPACE
 from hpclss.theory.geometry import Bands, in_bins
 from hpclss.theory.model import DAMPING, Model, model_of
-from hpclss.theory.priors import nuisance_rules
+from hpclss.theory.priors import plain_ties, with_tracer
+from hpclss.theory.scales import scale_values
+from hpclss.theory.ties import evaluate
 
 STATISTICS = ("multipoles", *REAL_SPACE)
 _DAMPING_TRAITS = Traits("nuisance", width=1.5, step=0.5)
@@ -30,17 +35,23 @@ class OneLoop(Observable):
 
     @property
     def identity(self) -> object:
-        return self.model.identity, self.z, self.damping, self.references
+        return self.model.identity, self.z, self.damping, self.references, self.ties and self.ties.identity
 
     def damping_at(self, theory: Theory) -> float:
         """Return the damping scale at a point."""
         return theory.inputs[self.damping] if isinstance(self.damping, str) else self.damping
 
-    def terms(self, theory: Theory) -> Array:
-        if self.model.observable in REAL_SPACE:  # these come from simulations, whose distances are known
-            q_par = q_perp = 1.0
-        else:
-            q_par, q_perp = theory.linear.distortion(theory.references[self.references[0]], self.z)
+    def linear_bias(self, nuisance: Mapping[str, float], linear: LinearSpectrum) -> float:
+        """Return b1 from the free parameters by full name, for an undistorted `linear` spectrum."""
+        tracer = self.epochs[0].tracer
+        b1 = full_name(tracer, "b1")
+        if self.ties and b1 in self.ties.rules:
+            scales = {full_name(tracer, name): value for name, value in scale_values(linear).items()}
+            return float(evaluate(self.ties.rules[b1], {**nuisance, **scales}))
+        return nuisance.get(b1, self.model.fixed.get("b1", 1.0))
+
+    def own_terms(self, theory: Theory) -> Array:
+        q_par, q_perp = self.epochs[0].distortion(theory)
         loops = theory.shared.setdefault(("loops", self.z), {})
         return self.model.terms(theory.linear.spectrum(self.z), q_par, q_perp, self.damping_at(theory), shared=loops)
 
@@ -48,11 +59,12 @@ class OneLoop(Observable):
 def one_loop(sample: TracerSample, bands: Bands) -> OneLoop:
     """Return the one-loop model of `sample` as `bands` observe it, in the parameters that its priors leave free."""
     data = sample.data
-    rules = nuisance_rules(sample.model, Sample(data.observable, data.ells, sample.nbar), sample.nuisance)
+    rules = sample.rules()
     damping = rules.pop(DAMPING, 0.0)
-    tied = {name: rule for name, rule in rules.items() if not isinstance(rule, Prior)}
+    if isinstance(damping, Polynomial):
+        raise ValueError(f"nuisance.{DAMPING}: its prior can have no 'times' or 'about'")
+    tied = plain_ties(rules, BASES[sample.model.basis].parameters)
     model = model_of(sample.model, data.observable, data.ells, bands, tied)
-    in_use = {name for monomial in model.monomials for name in monomial}
 
     inputs: tuple[Parameter, ...] = ()
     if isinstance(damping, Prior):
@@ -62,17 +74,12 @@ def one_loop(sample: TracerSample, bands: Bands) -> OneLoop:
     return OneLoop(
         size=model.size,
         monomials=tuple(tuple(full_name(sample.tracer, name) for name in monomial) for monomial in model.monomials),
-        nuisance={
-            full_name(sample.tracer, name): rule
-            for name, rule in rules.items()
-            if isinstance(rule, Prior) and name in in_use
-        },
         inputs=inputs,
         references=(sample.fiducial,),
         model=model,
         z=sample.z,
         damping=damping if isinstance(damping, float) else inputs[0].name,
-    )
+    ).with_rules(with_tracer(sample.tracer, rules), (sample.epoch,))
 
 
 def build(sample: TracerSample) -> OneLoop:

@@ -11,7 +11,8 @@ from hpclss.observables.power import OneLoop
 from hpclss.parameters import Parameter, Prior, Traits, full_name, own_name
 from hpclss.theory.basis import REAL_SPACE
 from hpclss.theory.model import DAMPING
-from hpclss.theory.shapefit import template_terms
+from hpclss.theory.scales import scale_values
+from hpclss.theory.shapefit import template_terms, tilted_template
 
 _WIDTHS = {"alpha_par": 0.025, "alpha_perp": 0.015, "fsigma8": 0.03, "m": 0.04, "n": 0.04}
 
@@ -31,9 +32,19 @@ class ShapeFit(Observable):
     def identity(self) -> object:
         return "ShapeFit", self.clustering.identity, self.recompute_loops
 
-    def terms(self, theory: Theory) -> Array:
+    def _values(self, theory: Theory) -> dict[str, float]:
         values = {own_name(each.name): theory.inputs[each.name] for each in self.inputs}
-        values[DAMPING] = self.clustering.damping_at(theory)
+        return values | {DAMPING: self.clustering.damping_at(theory)}
+
+    def scales(self, theory: Theory) -> dict[str, float]:
+        (epoch,) = self.clustering.epochs
+        values = self._values(theory)
+        linear = tilted_template(theory.linear, epoch.z, values)
+        scales = scale_values(linear, values["alpha_par"], values["alpha_perp"])
+        return {full_name(epoch.tracer, name): value for name, value in scales.items()}
+
+    def own_terms(self, theory: Theory) -> Array:
+        values = self._values(theory)
         return template_terms(self.clustering.model, theory.linear, self.clustering.z, values, self.recompute_loops)
 
 
@@ -66,6 +77,7 @@ def with_template(
         monomials=clustering.monomials,
         nuisance=clustering.nuisance,
         inputs=(*shape, *clustering.inputs),
+        ties=clustering.ties,
         clustering=clustering,
         recompute_loops=recompute_loops,
     )

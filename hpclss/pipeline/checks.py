@@ -83,6 +83,8 @@ def _check_theory_error(analysis: Analysis, problems: Sequence[Problem]) -> None
 
 def _check_nuisance(analysis: Analysis, problems: Sequence[Problem]) -> None:
     free = {name for problem in problems for name in problem.nuisance(list(problem.exact.observables))}
+    observables = [observable for problem in problems for observable in problem.exact.observables.values()]
+    free |= {name for observable in observables if observable.ties for name in observable.ties.rules}
     by_hand = [("model", analysis.model.nuisance, list(analysis.tracers))]
     by_hand += [(f"tracers.{name}", tracer.nuisance, [name]) for name, tracer in analysis.tracers.items()]
     for section, rules, tracers in by_hand:

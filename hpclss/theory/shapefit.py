@@ -29,6 +29,13 @@ def template_sigma8(template: LinearTheory, z: float) -> float:
     return template.sigma8 * float(template.growth_factor[template.redshifts.tolist().index(z)])
 
 
+def tilted_template(template: LinearTheory, z: float, values: Mapping[str, float]) -> LinearSpectrum:
+    """Return the template's spectrum at `z`, with the growth rate and the slopes of ShapeFit's `values`."""
+    linear = template.spectrum(z)
+    power = linear.p * tilt(linear.k, values["m"], values.get("n", 0.0))
+    return replace(linear, p=power, f=values["fsigma8"] / template_sigma8(template, z))
+
+
 def template_terms(
     model: Model, template: LinearTheory, z: float, values: Mapping[str, float], recompute_loops: bool
 ) -> Array:
@@ -38,12 +45,12 @@ def template_terms(
         values: ShapeFit's alpha_par, alpha_perp, fsigma8 and m; and n and `Sigma`, which are 0 unless given.
         recompute_loops: Whether the tilt enters the loop integrals, or only multiplies their results.
     """
-    linear = replace(template.spectrum(z), f=values["fsigma8"] / template_sigma8(template, z))
+    tilted = tilted_template(template, z, values)
     ratio = partial(tilt, m=values["m"], n=values.get("n", 0.0))
     geometry = values["alpha_par"], values["alpha_perp"], values.get(DAMPING, 0.0)
     if recompute_loops:
-        return model.terms(replace(linear, p=linear.p * ratio(linear.k)), *geometry)
-    return model.terms(linear, *geometry, rescaling=ratio)
+        return model.terms(tilted, *geometry)
+    return model.terms(replace(template.spectrum(z), f=tilted.f), *geometry, rescaling=ratio)
 
 
 def _slope(cosmology: CosmologyParameters, linear: LinearSpectrum, pivot: float, dewiggle: str) -> float:

@@ -12,7 +12,6 @@ from hpclss.emulator.polynomial import constant_emulator
 from hpclss.likelihood.block import Block
 from hpclss.observables.power import OneLoop
 from hpclss.observables.shapefit import ShapeFit
-from hpclss.parameters import own_name
 from hpclss.problem import Problem
 from hpclss.runner.keys import key_of
 from hpclss.runner.runner import Runner
@@ -70,9 +69,8 @@ def with_estimates(problem: Problem, runner: Runner, errors: Mapping[str, Theory
         observable, data = exact.observables[name], problem.data_of(name)
         clustering = observable.clustering if isinstance(observable, ShapeFit) else observable
         assert error.calibration and isinstance(clustering, OneLoop)
-        fitted = {own_name(key): value for key, value in error.calibration.nuisance.items()}
-        b1 = {"b1": 1.0, **clustering.model.fixed, **fitted}["b1"]
         linear = theory.spectrum(clustering.z)
+        b1 = clustering.linear_bias(error.calibration.nuisance, linear)
         tree = envelopes.tree_level(clustering.model.observable, data.ell, data.centre, linear, b1)
         growth_factor = theory.growth_factor[exact.redshifts.index(clustering.z)]
         estimates = {

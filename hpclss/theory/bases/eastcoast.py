@@ -1,13 +1,15 @@
 """The East-Coast basis (Ivanov, Simonović & Zaldarriaga 2020), as in Chudaykin, Ivanov & Simonović (2021)."""
 
 from hpclss.errors import InputError
-from hpclss.numerics.polynomial import Polynomial, variables
+from hpclss.numerics.polynomial import Polynomial, as_polynomial, variables
 from hpclss.parameters import Prior
-from hpclss.theory.basis import Basis, Rule, Sample, clustering
-from hpclss.theory.shapes import f, k2P, k4P, mu2, shot
+from hpclss.theory.basis import Amplitudes, Basis, Rule, Sample, clustering
+from hpclss.theory.common_priors import K_NOISE
+from hpclss.theory.scales import scale
+from hpclss.theory.shapes import f, k2, k2P, k4P, mu2, shot
 
-_PARAMETERS = "b1 b2 bG2 bGamma3 c0 c2 c4 b4 Pshot gamma Rstar2 Sigma"
-b1, b2, bG2, bGamma3, c0, c2, c4, b4, Pshot, gamma, Rstar2, _ = variables(_PARAMETERS)
+_PARAMETERS = "b1 b2 bG2 bGamma3 c0 c2 c4 c6 b4 Pshot a0 a2 gamma Rstar2 Sigma"
+b1, b2, bG2, bGamma3, c0, c2, c4, c6, b4, Pshot, a0, a2, gamma, Rstar2, _ = variables(_PARAMETERS)
 _ENGINE_BIASES = (b1, b1 + 3.5 * bG2, b1 + 15 * bG2 + 6 * bGamma3, b2 / 2 - 3.5 * bG2)
 _FLAT = Prior(flat=True)
 
@@ -21,11 +23,45 @@ def spectrum(observable: str, km: float, kr: float) -> Polynomial:
         case "Pgm":
             return tree_and_loops - (2 * gamma * b1 + Rstar2) * k2P
         case "Pgg":
-            return tree_and_loops - 2 * b1 * (gamma * b1 + Rstar2) * k2P + Pshot * shot
+            return tree_and_loops - 2 * b1 * (gamma * b1 + Rstar2) * k2P + Pshot * shot + a0 * k2 / K_NOISE**2
     # Each c_ℓ enters one multipole.
     counterterms = c0 + c2 * f * (mu2 - 1 / 3) + c4 * f**2 * (mu2**2 - 6 / 7 * mu2 + 3 / 35)
+    counterterms += c6 * f**3 * (mu2**3 - 15 / 11 * mu2**2 + 5 / 11 * mu2 - 5 / 231)
     fingers_of_god = b4 * (f**2 * mu2) ** 2 * (b1 + f * mu2) ** 2 * k4P
-    return tree_and_loops - 2 * counterterms * k2P - fingers_of_god + Pshot * shot
+    return tree_and_loops - 2 * counterterms * k2P - fingers_of_god + Pshot * shot + (a0 + a2 * mu2) * k2 / K_NOISE**2
+
+
+def _counterterms_of(amplitudes: Amplitudes, observable: str) -> dict[str, Polynomial]:
+    e0, e2, e4 = amplitudes.counterterms
+    match observable:
+        case "Pmm":
+            return {"gamma": -e0 / 2}
+        case "Pgm":
+            return {"Rstar2": -e0}
+        case "Pgg":
+            return {"Rstar2": -e0 / 2}
+    growth = scale("f")
+    by_power = (b1 * e0, b1 * e2 + growth * e0, b1 * e4 + growth * e2, growth * e4)  # of μ²
+    return {
+        "c0": -(by_power[0] + by_power[1] / 3 + by_power[2] / 5 + by_power[3] / 7) / 2,
+        "c2": -(by_power[1] + 6 / 7 * by_power[2] + 5 / 7 * by_power[3]) * scale("f", -1) / 2,
+        "c4": -(by_power[2] + 15 / 11 * by_power[3]) * scale("f", -2) / 2,
+        "c6": -by_power[3] * scale("f", -3) / 2,
+    }
+
+
+def from_amplitudes(amplitudes: Amplitudes, observable: str, km: float, kr: float) -> dict[str, Polynomial]:
+    """Return the parameters that give each term its amplitude. The k⁴ term is of higher order, and has none."""
+    constant, isotropic, along = amplitudes.noise
+    return _counterterms_of(amplitudes, observable) | {
+        "b1": amplitudes.linear,
+        "b2": amplitudes.quadratic,
+        "bG2": -2 / 7 * (b1 - 1) + amplitudes.tidal,
+        "bGamma3": 23 / 42 * (b1 - 1) + amplitudes.cubic,
+        "Pshot": constant * scale("A_AP"),
+        "a0": as_polynomial(K_NOISE**2 * isotropic),
+        "a2": K_NOISE**2 * along,
+    }
 
 
 def _counterterms(sample: Sample) -> dict[str, Rule]:
@@ -85,4 +121,5 @@ BASIS = Basis(
     noise=Pshot,
     # The c_ℓ and b4 absorb factors of b1, so they belong to a spectrum and not to a field.
     field_parameters=("b1", "b2", "bG2", "bGamma3", "Rstar2"),
+    from_amplitudes=from_amplitudes,
 )

@@ -2,7 +2,7 @@
 
 from hpclss.numerics.polynomial import Polynomial, variables
 from hpclss.parameters import Prior
-from hpclss.theory.basis import Basis, Rule, Sample, clustering
+from hpclss.theory.basis import Amplitudes, Basis, Rule, Sample, clustering
 from hpclss.theory.shapes import f, k0, k2, k2P, mu2
 
 _PARAMETERS = "b1 b2 b3 b4 cct cr1 cr2 N0 N_mono N_quad"
@@ -23,6 +23,24 @@ def spectrum(observable: str, km: float, kr: float) -> Polynomial:
             return tree_and_loops + 2 * b1 * cct * k2P / km**2 + N0 * k0 + N_mono * k2 / km**2
     counterterms = 2 * (b1 + f * mu2) * k2P * (cct / km**2 + (cr1 * mu2 + cr2 * mu2**2) / kr**2)
     return tree_and_loops + counterterms + N0 * k0 + (N_mono + N_quad * (3 * mu2 - 1) / 2) * k2 / km**2
+
+
+def from_amplitudes(amplitudes: Amplitudes, observable: str, km: float, kr: float) -> dict[str, Polynomial]:
+    """Return the parameters that give each term its amplitude. Each brings in one, so any can be set by hand."""
+    e0, e2, e4 = amplitudes.counterterms
+    constant, isotropic, along = amplitudes.noise
+    return {
+        "b1": amplitudes.linear,
+        "b2": 1 + 3.5 * amplitudes.tidal,
+        "b3": 1 + 30 / 7 * (b2 - 1) + 6 * amplitudes.cubic,
+        "b4": b1 - b2 + amplitudes.quadratic / 2,
+        "cct": km**2 * e0 / 2,
+        "cr1": kr**2 * e2 / 2,
+        "cr2": kr**2 * e4 / 2,
+        "N0": constant,
+        "N_mono": km**2 * isotropic + N_quad / 2,
+        "N_quad": km**2 * along * 2 / 3,
+    }
 
 
 def boss_maxf(sample: Sample) -> dict[str, Rule]:
@@ -78,4 +96,5 @@ BASIS = Basis(
     biases=(b1, b2, b3, b4),
     noise=N0,
     field_parameters=("b1", "b2", "b3", "b4", "cct", "cr1", "cr2"),
+    from_amplitudes=from_amplitudes,
 )
