@@ -15,6 +15,7 @@ _HOMES = {
     "run": "hpclss.api",
     "measure_bispectrum": "hpclss.measure.bispectrum",
     "measure_power": "hpclss.measure.power",
+    "measure_survey": "hpclss.survey.spectrum",
 }
 __all__ = list(_HOMES)
 
