@@ -88,7 +88,8 @@ def test_one_bad_tracer_is_not_hidden_by_many_good_ones(good):
 
 def test_runs_that_disagree_are_cautioned(good):
     means = {
-        name: column + [0, 0.3 * good.parameters[name]["std"]] for name, column in good.posterior["run_means"].items()
+        name: column + np.array([0, 0.3]) * good.parameters[name]["std"]
+        for name, column in good.posterior["run_means"].items()
     }
     (caution,) = cautions_of(replace(good, posterior=good.posterior | {"run_means": means}))
     assert (caution.kind, "R − 1" in caution.message) == ("convergence", True)

@@ -3,8 +3,8 @@
 import io
 import json
 import re
-from pathlib import Path
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 

@@ -13,15 +13,15 @@ import numpy as np
 
 from hpclss.config.analysis import Analysis
 from hpclss.config.inputs import DataSource
-from hpclss.pipeline.declared import box_cosmology
 from hpclss.core import Record
 from hpclss.covariance.sample import sample_covariance
 from hpclss.errors import InputError
 from hpclss.formats.exported import covariance_text, measurement_text, mock_columns_text, value_names
 from hpclss.formats.layout import VALUE_COLUMNS
+from hpclss.pipeline.declared import box_cosmology
 from hpclss.pipeline.inputs import TracerInputs
 from hpclss.pipeline.measuring import Measured
-from hpclss.pipeline.mock_sets import Mocks, MockSet, mean_of
+from hpclss.pipeline.mock_sets import mean_of
 from hpclss.pipeline.outputs import input_files, new_previous_folder, output_of, status_key
 from hpclss.runner.keys import key_of
 from hpclss.storage import holds, write_atomically
