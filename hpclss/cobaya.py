@@ -130,7 +130,7 @@ class FullShape(Likelihood):
         linear = _linear_theory(self.provider, problem.exact.cosmology.fiducial, problem.exact.redshifts)
         theory = Theory(linear, self._terms.references, inputs)
         terms = {
-            name: observable.terms(theory).reshape(-1, observable.size)
+            name: problem.exact.on_fitted(name, observable.terms(theory).reshape(-1, observable.size))
             for name, observable in problem.exact.observables.items()
             if name != DERIVED
         }

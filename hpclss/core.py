@@ -10,7 +10,12 @@ from hpclss.errors import InputError
 
 Array = NDArray[Any]
 Record = dict[str, Any]  # what a cache or a file holds: arrays, numbers, strings and nested records
-Statistic = Literal["multipoles", "xi", "Pmm", "Pgm", "Pgg"]
+TwoPoint = Literal["multipoles", "xi", "Pmm", "Pgm", "Pgg"]
+Statistic = Literal[TwoPoint, "combination", "bispectrum", "bao"]
+BAO_QUANTITIES = (
+    *("qpar", "qper", "qiso", "qap", "alpha_par", "alpha_perp"),
+    *("DM_over_rd", "DH_over_rd", "DV_over_rd", "DM_over_DH"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +54,10 @@ class LinearSpectrum:
 
 @dataclass(frozen=True, eq=False)
 class Measurement:
-    """Binned multipoles of a power spectrum or a correlation function.
+    """Binned multipoles of a power spectrum, a correlation function or a bispectrum; or BAO parameters.
+
+    A bispectrum has three sides k₁ ≥ k₂ ≥ k₃ in each bin, so `bins` has shape (n, 3, 2) and `scale` (n, 3), and its
+    `modes` are triangles. BAO parameters share one nominal bin, and their `ells` are indices into `BAO_QUANTITIES`.
 
     Attributes:
         observable: What was measured.
@@ -63,6 +71,7 @@ class Measurement:
         mocks: How many mocks it is the mean of, where its file says.
         volume: That of the periodic box, or of each box of a mean, (Mpc/h)³, where its file says.
         z: The redshift, where its file says.
+        poisson: Whether a bispectrum still holds its Poisson noise, where that is known.
     """
 
     observable: Statistic
@@ -76,6 +85,12 @@ class Measurement:
     mocks: int | None = None
     volume: float | None = None
     z: float | None = None
+    poisson: bool | None = None
+
+    @property
+    def centres(self) -> Array:
+        """The middle of each bin, shape (n,); for a bispectrum, that of its longest side."""
+        return self.bins.reshape(len(self.bins), -1, 2)[:, 0].mean(axis=1)
 
     @property
     def k(self) -> Array:

@@ -75,12 +75,14 @@ def join(vectors: Sequence[DataVector]) -> DataVector:
     return DataVector(observable, ell, centre, values, block_diag(*(vector.covariance for vector in vectors)))
 
 
-def of_measurement(name: str, measurement: Measurement, covariance: Array, mocks: int | None = None) -> DataVector:
-    """Return the data vector of the observable `name` from its binned multipoles."""
-    ell, centre = np.meshgrid(measurement.ells, measurement.bins.mean(axis=1), indexing="ij")
-    return DataVector(
-        np.full(ell.size, name), ell.ravel(), centre.ravel(), measurement.poles.ravel(), covariance, mocks
-    )
+def of_measurement(
+    name: str, measurement: Measurement, covariance: Array, mocks: int | None = None, fitted: Array | None = None
+) -> DataVector:
+    """Return the data vector of the observable `name` from its binned multipoles, or from the `fitted` ones of them."""
+    ell, centre = np.meshgrid(measurement.ells, measurement.centres, indexing="ij")
+    fitted = np.ones(ell.shape, bool) if fitted is None else fitted
+    values = measurement.poles[fitted]
+    return DataVector(np.full(len(values), name), ell[fitted], centre[fitted], values, covariance, mocks)
 
 
 def of_quantities(name: str, values: Array, covariance: Array, mixture: Mixture | None = None) -> DataVector:

@@ -24,12 +24,14 @@ def sample_record(sample: TracerSample) -> Record:
     """Return what `posterior.h5` keeps of a sample, so that its model can be built again without the inputs."""
     nuisance = {name: rule if isinstance(rule, float) else rule.model_dump() for name, rule in sample.nuisance.items()}
     described = {
+        "tracer": sample.tracer,
         "z": sample.z,
         "nbar": sample.nbar,
         "fiducial": sample.fiducial.model_dump(),
         "model": sample.model.model_dump(),
         "nuisance": nuisance,
         "mode_averaged": sample.mode_averaged,
+        "combine": sample.combine,
     }
     return {
         "settings": json.dumps(described),
@@ -38,14 +40,14 @@ def sample_record(sample: TracerSample) -> Record:
     }
 
 
-def _sample(tracer: str, record: Record) -> TracerSample:
+def _sample(name: str, record: Record) -> TracerSample:
     if "missing" in record:
-        raise InputError(f"the model of {tracer} cannot be built again: {record['missing']}")
+        raise InputError(f"the model of {name} cannot be built again: {record['missing']}")
     settings = json.loads(record["settings"])
     data = {each.name: record["data"].get(each.name, each.default) for each in fields(Measurement)}
     data["ells"] = tuple(int(ell) for ell in data["ells"])
     return TracerSample(
-        tracer=tracer,
+        tracer=settings["tracer"],
         z=settings["z"],
         nbar=settings["nbar"],
         data=Measurement(**data),
@@ -54,6 +56,7 @@ def _sample(tracer: str, record: Record) -> TracerSample:
         nuisance=ModelSettings(nuisance=settings["nuisance"]).nuisance,
         window=Bands(**record["window"]) if record.get("window") else None,
         mode_averaged=settings["mode_averaged"],
+        combine=settings["combine"],
     )
 
 

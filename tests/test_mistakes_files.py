@@ -207,16 +207,16 @@ def test_a_window_that_cannot_be_one_is_refused(leak):
 
 
 @pytest.mark.parametrize("mocks", [{}, {"mocks": 300}])
-def test_correlated_blocks_are_refused_and_sample_noise_is_not(mocks):
+def test_each_tracer_takes_its_block_and_their_cross_block(mocks):
     first = TRACER | {"covariance": {"file": "joint.txt", "block": 1} | mocks}
     second = TRACER | {"covariance": {"file": "joint.txt", "block": 2} | mocks, "data": TABLE | {"file": "other.txt"}}
     both, alone = settings({"tracers": {"A": first, "B": second}}), settings({"tracers": {"A": second}})
     noise = np.random.default_rng(2).standard_normal((2, 300, 2 * COUNT)) * ERRORS.ravel()
-    np.savetxt("joint.txt", np.cov(np.hstack(noise).T))
-    np.testing.assert_allclose(fitted(both)[1], np.cov(noise[0].T)[np.ix_(FITTED, FITTED)])
     shared = 0.4 * noise[0] + 0.9 * noise[1]
-    np.savetxt("joint.txt", np.cov(np.c_[noise[0], shared].T))
-    refused(both, "joint.txt", "correlated with block 2")
+    joint = np.cov(np.c_[noise[0], shared].T)
+    np.savetxt("joint.txt", joint)
+    cross = check_inputs(load_analysis(both))["A"].cross_covariances["B"]
+    np.testing.assert_allclose(cross, joint[: 2 * COUNT, 2 * COUNT :][np.ix_(FITTED, FITTED)])
     np.testing.assert_allclose(fitted(alone)[1], np.cov(shared.T)[np.ix_(FITTED, FITTED)])
     refused(settings(covariance={"file": "joint.txt"}), "joint.txt", "wrong size")
     refused(settings(covariance={"file": "joint.txt", "block": 3}), "no block 3")

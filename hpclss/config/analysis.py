@@ -3,59 +3,21 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from hpclss.config.cosmology import CosmologySettings
 from hpclss.config.fitting import External, ShapeFitSettings, TheoryErrorSettings
-from hpclss.config.inputs import CovarianceSource, DataSource, WindowSource
 from hpclss.config.paths import expand_variables
 from hpclss.config.suites import Suite
-from hpclss.cosmology.parameters import CosmologyParameters
+from hpclss.config.tracers import Tracer, TracerObservable, observables_of
 from hpclss.emulator.settings import GridSettings
+from hpclss.errors import check_choice
 from hpclss.inference.settings import SamplerSettings
+from hpclss.parameters import full_name
 from hpclss.schema import Section
-from hpclss.theory.settings import ModelSettings, NuisanceSetting
+from hpclss.theory.settings import ModelSettings
 
 MOST_TRACERS = 64
-
-
-class Tracer(Section):
-    """One sample at one redshift. Tracers are independent of each other."""
-
-    z: float = Field(ge=0, le=10)
-    """Redshift."""
-    nbar: PositiveFloat | None = None
-    """Number density, (h/Mpc)³. It scales the priors on noise. Generated mocks and a Gaussian covariance need it."""
-    data: DataSource
-    """What is fitted."""
-    covariance: CovarianceSource
-    """The covariance of the data."""
-    calibration: DataSource | None = None
-    """A mean of mocks at the fiducial cosmology, from which theoretical error is calibrated.
-    Left out: the fitted data calibrate it, at a cosmology that is iterated to the best fit."""
-    ells: tuple[Literal[0, 2, 4], ...] = Field(default=(0, 2), min_length=1)
-    """The multipoles to fit."""
-    range: tuple[NonNegativeFloat, PositiveFloat]
-    """Fit the bins whose centres lie inside, ends included."""
-    window: WindowSource | None = None
-    """The survey's window. Left out: a periodic box."""
-    mode_averaged: bool = False
-    """Match each bin of the model to the data's mean k. A small box's few modes matter at sub-percent errors."""
-    fiducial: CosmologyParameters | None = None
-    """The cosmology in which the data's distances were worked out. Left out: their suite's, or `cosmology.fiducial`."""
-    nuisance: dict[str, NuisanceSetting] = Field(default_factory=dict)
-    """A prior or a fixed value for any nuisance parameter of this tracer, in place of the model's."""
-
-    @field_validator("ells")
-    @classmethod
-    def _in_order(cls, ells: tuple[int, ...]) -> tuple[int, ...]:
-        return tuple(sorted(set(ells)))
-
-    @model_validator(mode="after")
-    def _range_increases(self) -> Self:
-        if self.range[0] >= self.range[1]:
-            raise ValueError(f"range: the lower end {self.range[0]} must be below the upper end {self.range[1]}")
-        return self
 
 
 class Analysis(Section):
@@ -90,6 +52,25 @@ class Analysis(Section):
     def only_measures(self) -> bool:
         """Whether there are mocks to measure and nothing to fit."""
         return bool(self.suites and not self.tracers and not self.external)
+
+    @property
+    def observables(self) -> dict[str, TracerObservable]:
+        """The observables of all tracers, by the names that results give them."""
+        return {each.name: each for name, tracer in self.tracers.items() for each in observables_of(name, tracer)}
+
+    @model_validator(mode="after")
+    def _tracers_refer_to_others(self) -> Self:
+        for name, tracer in self.tracers.items():
+            others = [other for other in self.tracers if other != name]
+            for key, named in (("share", tracer.share), ("cross", tracer.cross or ())):
+                for other in named:
+                    check_choice(f"tracers.{name}.{key}", other, others)
+            if tracer.cross and (len(set(tracer.cross)) < 2 or any(self.tracers[each].cross for each in tracer.cross)):
+                raise ValueError(f"tracers.{name}.cross: name two different tracers, of which neither is a cross")
+            for own in tracer.observables:
+                if full_name(name, own) in {*self.tracers, *self.external}:
+                    raise ValueError(f"tracers.{name}.observables.{own}: the name {full_name(name, own)} is taken")
+        return self
 
     @field_validator("tracers", "suites", "external")
     @classmethod

@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from hpclss.config.paths import InputPath, PathOrArray
-from hpclss.core import Statistic
+from hpclss.core import BAO_QUANTITIES, TwoPoint
+from hpclss.errors import check_choice
 from hpclss.formats.arrays import InputArray, Origin
 from hpclss.formats.layout import Layout
 from hpclss.schema import Section
@@ -45,23 +46,37 @@ def check_one_kind(section: Section, kinds: dict[str, tuple[str, ...]]) -> None:
         raise ValueError(f"give exactly one of {', '.join(kinds)}")
     for key, field in type(section).model_fields.items():
         owners = [kind for kind, keys in kinds.items() if key in keys]
-        if owners and chosen[0] not in owners and getattr(section, key) != field.default:
+        default = field.get_default(call_default_factory=True)
+        if owners and chosen[0] not in owners and getattr(section, key) != default:
             raise ValueError(f"'{key}' goes with '{owners[0]}', not with '{chosen[0]}'")
 
 
 class Synthetic(Section):
     """The analysis's own model, in bins that cover the tracer's range."""
 
-    observable: Statistic = "multipoles"
-    """P_ℓ(k), ξ_ℓ(s) (`xi`), or a real-space spectrum of matter (m) and galaxies (g)."""
-    bin_width: PositiveFloat
-    """Edges are its multiples from 0."""
-    parameters: dict[str, float]
-    """The nuisance parameters; those left out are 0."""
+    observable: Literal[TwoPoint, "bispectrum", "bao"] = "multipoles"
+    """P_ℓ(k), ξ_ℓ(s) (`xi`), a real-space spectrum of matter (m) and galaxies (g), B_ℓ, or BAO parameters."""
+    bin_width: PositiveFloat | None = None
+    """Edges are its multiples from 0. All but `bao` need it."""
+    parameters: dict[str, float] = Field(default_factory=dict)
+    """The nuisance parameters; those left out are 0. A cross-spectrum has those of its tracers' synthetic data too."""
+    quantities: tuple[str, ...] = Field(default=("qpar", "qper"), min_length=1)
+    """The parameters of `bao`."""
     cosmology: dict[str, float] = Field(default_factory=dict)
     """Values that differ from `cosmology.fiducial`."""
     seed: int | None = Field(default=None, ge=0)
     """Add noise drawn from the tracer's covariance. Left out: none."""
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        for key in ("bin_width", "parameters"):
+            if self.observable != "bao" and key not in self.model_fields_set:
+                raise ValueError(f"{key}: this key is required")
+        if self.observable != "bao" and self.bin_width is None:
+            raise ValueError("bin_width: this key is required")
+        for quantity in self.quantities:
+            check_choice("quantities", quantity, BAO_QUANTITIES)
+        return self
 
 
 class DataSource(Layout):
@@ -82,7 +97,7 @@ class DataSource(Layout):
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        of_array = ("columns", "bin_width", "observable", "mocks")
+        of_array = ("columns", "bin_width", "observable", "poisson", "mocks")
         kinds = {"file": ("format", *of_array), "suite": ("select",), "synthetic": ("mocks",), "array": of_array}
         check_one_kind(self, kinds)
         return self
@@ -112,7 +127,11 @@ class CovarianceSource(Section):
     array: InputArray | None = None
     """From Python: the matrix, in place of a file."""
     block: PositiveInt | None = None
-    """Which tracer's block of a joint file to take, counted from 1. The blocks fitted must be independent."""
+    """The tracer's block of a joint file, counted from 1. Tracers with blocks of one file are fitted with its cross
+    blocks."""
+    order: Annotated[tuple[str | PositiveInt, ...], Field(min_length=1)] | None = None
+    """The observables whose values the file holds, in turn: this tracer's, or other tracers. Each has every multipole
+    and bin of its data. A number skips so many rows. With `block`, this is the order within each block."""
     ells: Multipoles | None = None
     """The multipoles that the file holds, where it does not say and they are not those of the data."""
     range: tuple[NonNegativeFloat, PositiveFloat] | None = None
@@ -122,6 +141,8 @@ class CovarianceSource(Section):
     """How many mocks the file was estimated from. Left out: what the file says, or else it is taken as exact."""
     suite: str | None = None
     """The name of a suite, in place of a file."""
+    suites: dict[str, str] = Field(default_factory=dict)
+    """Beside `suite`: for any of the tracer's `observables`, the suite that measures it on the same mocks."""
     select: Selection | None = None
     """The suite's mocks to use, counted from 1: a number, a range such as 1-500, or a list of them. Left out: all."""
     gaussian: GaussianCovariance | None = None
@@ -138,10 +159,10 @@ class CovarianceSource(Section):
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        of_file = ("block", "ells", "range", "mocks", "volume", "mock_volume")
+        of_file = ("block", "order", "ells", "range", "mocks", "volume", "mock_volume")
         kinds = {
             "file": of_file,
-            "suite": ("select", "volume"),
+            "suite": ("suites", "select", "volume"),
             "gaussian": ("mock_volume",),
             "errors": ("volume", "mock_volume"),
             "array": of_file,

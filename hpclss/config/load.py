@@ -1,6 +1,7 @@
 """Read a parameter file, or a dictionary with its keys. It is checked once, here, so that no later code has to."""
 
 import os
+import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -19,7 +20,9 @@ from hpclss.schema import describe_errors
 
 LARGEST_FILE = 1 << 20  # bytes
 MOST_VALUES = 100_000  # after aliases are expanded
-_REMOVABLE = ("tracers", "external", "cosmology.vary")  # `--set` removes one of their entries by null
+_REMOVABLE = re.compile(
+    r"tracers|external|cosmology\.vary|tracers\..+\.observables"
+)  # `--set` removes an entry by null
 _TEXT = "tag:yaml.org,2002:str"
 _EMPTY = ""  # what a key with nothing after it holds, so that it is not taken for a deliberate null
 
@@ -122,7 +125,7 @@ def _override(settings: dict[str, Any], assignment: str) -> None:
                 if isinstance(level, dict) and (level.get(key) is None or _is_empty(level[key])):
                     level[key] = {}
                 assign(level[key], keys[1:], (*above, str(key)))
-            elif (value := _parse(text, f"--set {assignment}")) is None and ".".join(above) in _REMOVABLE:
+            elif (value := _parse(text, f"--set {assignment}")) is None and _REMOVABLE.fullmatch(".".join(above)):
                 check_choice(f"--set {assignment}", key, level)
                 del level[key]
             else:
@@ -135,7 +138,7 @@ def _keys_without_values(section: Any, path: str = "") -> Iterator[str]:
     """Yield each key that was left empty. A tracer, an external data set or a varied parameter cannot be null."""
     for name, value in section.items() if isinstance(section, dict) else ():
         key = f"{path}.{name}" if path else name
-        if _is_empty(value) or (value is None and path in _REMOVABLE):
+        if _is_empty(value) or (value is None and _REMOVABLE.fullmatch(path)):
             yield key
         yield from _keys_without_values(value, key)
 

@@ -6,7 +6,7 @@ from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, mod
 
 from hpclss.config.inputs import MOST_MOCKS, Multipoles, check_one_kind
 from hpclss.config.paths import InputPath, PathOrArray
-from hpclss.core import Statistic
+from hpclss.core import TwoPoint
 from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.formats.arrays import InputArray
 from hpclss.formats.catalogues.layout import CatalogueLayout
@@ -85,7 +85,7 @@ class Suite(Section):
     """Number density of generated mocks, (h/Mpc)³. Left out: that of the tracer that uses the suite."""
     cosmology: CosmologyParameters | None = None
     """The mocks' cosmology. Left out: `cosmology.fiducial`."""
-    observable: Statistic = "multipoles"
+    observable: TwoPoint = "multipoles"
     """P_ℓ(k), ξ_ℓ(s) (`xi`), or a real-space spectrum of matter (m) and galaxies (g)."""
     bin_width: PositiveFloat | None = None
     """The width of the bins, which start at 0: h/Mpc, or Mpc/h for `xi`."""

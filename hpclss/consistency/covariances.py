@@ -32,7 +32,7 @@ class GaussianMatch:
 
 def smallest_volume(data: Measurement) -> float:
     """Return the volume, in (Mpc/h)³, below which a box cannot hold the largest scale of `data`."""
-    return float(data.bins.max() if data.observable == "xi" else np.pi / data.bins[0, 1]) ** 3
+    return float(data.bins.max() if data.observable == "xi" else np.pi / data.bins[..., 1].min()) ** 3
 
 
 def check_layout(covariance: Array, data: Measurement) -> None:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -26,12 +26,14 @@ class ExactModel:
     Attributes:
         varied: The cosmological parameters that vary. They come first in a point, before the observables' own inputs.
         redshifts: All those at which any observable needs linear theory.
+        fitted: The indices of the fitted values, for each observable that predicts more than those.
     """
 
     cosmology: Parametrisation
     varied: tuple[Parameter, ...]
     observables: Mapping[str, Observable]
     redshifts: tuple[float, ...]
+    fitted: Mapping[str, Array] = field(default_factory=dict)
 
     @cached_property
     def inputs(self) -> tuple[Parameter, ...]:
@@ -103,10 +105,15 @@ class ExactModel:
         values = emulator.with_coefficients(emulator.coefficients[:, first:])(points)
         return dict(zip(self._scaled, values.T, strict=True))
 
+    def on_fitted(self, name: str, terms: Array) -> Array:
+        """Return the `terms` of the observable `name` on its fitted values, which are along the last axis."""
+        return terms[..., self.fitted[name]] if name in self.fitted else terms
+
     def split(self, vectors: Array) -> dict[str, Array]:
-        """Cut the last axis into each observable's terms, of shape (…, monomials, size)."""
+        """Cut the last axis into each observable's terms, of shape (…, monomials, fitted values)."""
         shapes = {name: (len(each.monomials), each.size) for name, each in self.observables.items()}
         pieces = np.split(vectors, np.cumsum([rows * size for rows, size in shapes.values()]), axis=-1)[:-1]
         return {
-            name: piece.reshape(*piece.shape[:-1], *shapes[name]) for name, piece in zip(shapes, pieces, strict=True)
+            name: self.on_fitted(name, piece.reshape(*piece.shape[:-1], *shapes[name]))
+            for name, piece in zip(shapes, pieces, strict=True)
         }

@@ -8,7 +8,9 @@ import numpy as np
 
 from hpclss.core import Array, Measurement
 from hpclss.formats.layout import VALUE_COLUMNS, bin_columns
+from hpclss.formats.triangles import matching_triangles, triangle_bins
 
+NOMINAL_BIN = np.array([[0.0, 1.0]])  # of values that have no scale, as BAO parameters have none
 TOLERANCE = 1e-3  # of a bin's width: edges closer than this are one edge, rounded differently
 _SMALLEST_OFFSET = 0.02  # of a bin's width: the least shift of the edges that mode-averaged wavenumbers reveal
 _LATTICE_OFFSET = 0.6  # over n, the most by which a box's few modes move the mean of its nth bin, in widths
@@ -17,18 +19,31 @@ _LATTICE_OFFSET = 0.6  # over n, the most by which a box's few modes move the me
 def from_columns(columns: Mapping[str, Any], bin_width: float | None) -> Measurement:
     """Make a measurement in bins of `bin_width`, or in the file's own.
 
-    `columns` has the names that parameter files use, and any of `shot_noise`, `mocks`, `volume` and `z`.
+    `columns` has the names that parameter files use, and any of `shot_noise`, `mocks`, `volume`, `z` and `poisson`.
     """
     value_names = [name for name in VALUE_COLUMNS if name in columns]
     if not value_names:
         raise ValueError("holds none of the multipoles 0, 2 and 4")
     observable = VALUE_COLUMNS[value_names[0]][0]
+    if observable == "bao":  # these have no usual order, so a covariance follows that of the columns
+        value_names = [name for name in columns if name in value_names]
     ells = tuple(VALUE_COLUMNS[name][1] for name in value_names)
     poles = np.array([columns[name] for name in value_names], float)
     errors = None
     if any(f"sigma_{name}" in columns for name in value_names):
         unknown = np.full(poles.shape[1], np.nan)
         errors = np.array([columns.get(f"sigma_{name}", unknown) for name in value_names], float)
+
+    shot_noise = float(columns.get("shot_noise") or 0)
+    facts = {name: columns.get(name) for name in ("mocks", "volume", "z", "poisson")}
+    if observable == "bao":
+        if poles.shape[1] != 1:
+            raise ValueError(f"has {poles.shape[1]} rows, but must have one value for each of {', '.join(value_names)}")
+        return Measurement(observable, ells, NOMINAL_BIN, NOMINAL_BIN.mean(axis=1), poles, None, 0.0, errors, **facts)
+    if observable == "bispectrum":
+        bins, sides = triangle_bins(columns, bin_width, isotropic=ells == (0,))
+        counts = np.array(columns["triangles"], float) if "triangles" in columns else None
+        return Measurement(observable, ells, bins, sides, poles, counts, shot_noise, errors, **facts)
 
     names = bin_columns(observable)
     scale, lower, upper, modes = (np.array(columns[name], float) if name in columns else None for name in names)
@@ -44,8 +59,6 @@ def from_columns(columns: Mapping[str, Any], bin_width: float | None) -> Measure
         assert scale is not None
         bins = bins_around(scale, bin_width, names[0])
 
-    shot_noise = float(columns.get("shot_noise") or 0)
-    facts = {name: columns.get(name) for name in ("mocks", "volume", "z")}
     measurement = Measurement(observable, ells, bins, scale, poles, modes, shot_noise, errors, **facts)
     return rebin(measurement, bin_width) if bin_width else measurement
 
@@ -170,14 +183,17 @@ def take(measurement: Measurement, ells: tuple[int, ...], rows: Array) -> Measur
 
 
 def rows_inside(bins: Array, limits: tuple[float, float]) -> Array:
-    """Return the indices of the bins whose centres lie inside `limits`, ends included."""
-    centres = bins.mean(axis=1)
-    slack = TOLERANCE * (bins[:, 1] - bins[:, 0])
-    return np.flatnonzero((centres >= limits[0] - slack) & (centres <= limits[1] + slack))
+    """Return the indices of the bins whose centres lie inside `limits`, ends included; for triangles, all three."""
+    centres = bins.mean(axis=-1)
+    slack = TOLERANCE * (bins[..., 1] - bins[..., 0])
+    inside = (centres >= limits[0] - slack) & (centres <= limits[1] + slack)
+    return np.flatnonzero(inside.reshape(len(bins), -1).all(axis=1))
 
 
 def rows_of(bins: Array, wanted: Array) -> Array:
     """Return the index in `bins` of each bin of `wanted`."""
+    if wanted.ndim == 3:
+        return matching_triangles(bins, wanted)
     slack = TOLERANCE * (wanted[:, 1] - wanted[:, 0])
     rows = np.searchsorted(bins[:, 0], wanted[:, 0] - slack).clip(max=len(bins) - 1)
     matched = np.abs(bins[rows] - wanted).max(axis=1) <= slack

@@ -10,7 +10,7 @@ import numpy as np
 
 from hpclss.core import Array, Measurement, Record
 from hpclss.formats.files import head_of, reading
-from hpclss.formats.layout import VALUE_COLUMNS, bin_columns, value_name
+from hpclss.formats.layout import TRIANGLE_COLUMNS, VALUE_COLUMNS, bin_columns, value_name
 from hpclss.formats.rows import Rows
 from hpclss.formats.table import header_number, header_numbers
 
@@ -35,22 +35,34 @@ def _known(**numbers: float | None) -> list[str]:
     return [f"{name} = {float(number)!r}" for name, number in numbers.items() if number is not None]
 
 
+def _bin_table(measurement: Measurement) -> dict[str, Array]:
+    """Return the columns that describe the bins, by name."""
+    if measurement.observable == "bao":
+        return {}
+    count = len(measurement.bins)
+    columns = [*measurement.scale.reshape(count, -1).T, *measurement.bins.reshape(count, -1).T]
+    if measurement.modes is not None:
+        columns.append(measurement.modes)
+    names = TRIANGLE_COLUMNS if measurement.observable == "bispectrum" else bin_columns(measurement.observable)
+    return dict(zip(names, columns, strict=False))
+
+
 def measurement_text(measurement: Measurement, **cosmologies: Record | None) -> bytes:
     """Return a measurement as a table that `file:` reads back whole, with no further settings.
 
     `cosmologies` are header lines for `stated_cosmology`: the `cosmology` of boxes, or that of the `distances` alone.
     """
-    about_bins = [measurement.scale, *measurement.bins.T]
-    if measurement.modes is not None:
-        about_bins.append(measurement.modes)
-    names = [*bin_columns(measurement.observable)[: len(about_bins)], *value_names(measurement)]
-    columns = [*about_bins, *measurement.poles]
+    about_bins = _bin_table(measurement)
+    names = [*about_bins, *value_names(measurement)]
+    columns = [*about_bins.values(), *measurement.poles]
     if measurement.errors is not None:
         names += [f"sigma_{name}" for name in value_names(measurement)]
         columns += list(measurement.errors)
     title = f"mean of {measurement.mocks} mocks" if measurement.mocks else "the fitted data"
     facts = _known(shot_noise=measurement.shot_noise, box_volume=measurement.volume, redshift=measurement.z)
     facts += [f"{label} = {json.dumps(values)}" for label, values in cosmologies.items() if values]
+    if measurement.poisson is not None:
+        facts.append(f"poisson = {measurement.poisson:d}")
     return _text(np.column_stack(columns), [title, *facts, " ".join(names)])
 
 
@@ -63,8 +75,10 @@ def _count(text: str, label: str) -> int | None:
 
 
 def read_measurement_header(text: str) -> Record:
-    """Return the `shot_noise`, `mocks`, `volume` and `z` in a table's header. Each is None where it is not there."""
+    """Return the `shot_noise`, `mocks`, `volume`, `z` and `poisson` in a table's header, or None for each missing."""
+    poisson = header_number(text, r"poisson\s*=")
     return {
+        "poisson": None if poisson is None else bool(poisson),
         "shot_noise": header_number(text, r"shot_noise\s*="),
         "mocks": _count(text, r"mean of(?= \S+ mocks)"),
         "volume": header_number(text, r"box_volume\s*="),
@@ -91,6 +105,10 @@ def read_mock_columns_header(text: str) -> str | None:
     return match[1] if match else None
 
 
+def _origin(mocks: int | None) -> str:
+    return f"mocks = {mocks}, with no Hartlap factor" if mocks else _EXACT
+
+
 def covariance_text(matrix: Array, like: Measurement, mocks: int | None, volume: float | None = None) -> bytes:
     """Return a covariance as text, under a header that says what its rows are.
 
@@ -100,15 +118,23 @@ def covariance_text(matrix: Array, like: Measurement, mocks: int | None, volume:
         mocks: How many mocks it was estimated from, or None if it is exact.
         volume: That of the one box whose covariance it is, (Mpc/h)³, where known.
     """
+    facts = [_origin(mocks), *_known(box_volume=volume, redshift=like.z)]
+    names = ", then of ".join(value_names(like))
+    if like.observable in ("bispectrum", "bao"):
+        return _text(matrix, [f"every row of the data's table of {names}", *facts])
     _, lower, upper, _ = bin_columns(like.observable)
     header = [
-        f"{len(like.bins)} bins of {', then of '.join(value_names(like))}",
-        f"mocks = {mocks}, with no Hartlap factor" if mocks else _EXACT,
-        *_known(box_volume=volume, redshift=like.z),
+        f"{len(like.bins)} bins of {names}",
+        *facts,
         f"{lower} = {' '.join(map(repr, like.bins[:, 0].tolist()))}",
         f"{upper} = {' '.join(map(repr, like.bins[:, 1].tolist()))}",
     ]
     return _text(matrix, header)
+
+
+def joint_covariance_text(matrix: Array, order: Sequence[str], mocks: int | None) -> bytes:
+    """Return the covariance of the observables `order` as text, under a header that names them."""
+    return _text(matrix, [f"order: [{', '.join(order)}]", _origin(mocks)])
 
 
 def read_covariance_header(text: str) -> Record:

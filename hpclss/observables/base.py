@@ -29,6 +29,7 @@ class TracerSample:
         nuisance: Priors and fixed values in place of those of `model`.
         window: How the true spectrum appears in the data, unless it is just averaged in bins.
         mode_averaged: Whether to move each bin to the data's mean k.
+        combine: The coefficients of P0, P2 and P4 in each of the data's multipoles, if they are combinations.
     """
 
     tracer: str
@@ -40,6 +41,7 @@ class TracerSample:
     nuisance: Mapping[str, Prior | float] = field(default_factory=dict)
     window: Bands | None = None
     mode_averaged: bool = False
+    combine: tuple[tuple[float, float, float], ...] | None = None
 
     def rules(self, bispectrum: bool = False) -> dict[str, Rule]:
         """Return its `nuisance_rules`, with those of the `bispectrum`'s own parameters if that is fitted too."""

@@ -36,7 +36,7 @@ def _check_calibration_point(analysis: Analysis, problem: Problem) -> None:
 
 
 def _check_mock_cosmology(analysis: Analysis, name: str) -> None:
-    source, fiducial = analysis.tracers[name].calibration, analysis.cosmology.fiducial
+    source, fiducial = analysis.observables[name].calibration, analysis.cosmology.fiducial
     if not source:
         return
     declared = box_cosmology(analysis, source) or fiducial.replacing(
@@ -44,8 +44,9 @@ def _check_mock_cosmology(analysis: Analysis, name: str) -> None:
     )
     if declared.model_dump() != fiducial.model_dump():
         raise InputError(
-            f"tracers.{name}.calibration: its cosmology is not the fiducial one, and the difference would be "
-            "taken for theoretical error. Make it the fiducial, or give it as theory_error.cosmology"
+            f"{analysis.observables[name].key}.calibration: its cosmology is not the fiducial one, and the "
+            "difference would be taken for theoretical error. Make it the fiducial, or give it as "
+            "theory_error.cosmology"
         )
 
 
@@ -74,7 +75,7 @@ def _check_theory_error(analysis: Analysis, problems: Sequence[Problem]) -> None
     if not with_errors:
         raise InputError("theory_error: it applies to power spectra, and no tracer has one")
     for name in settings.k_fid if isinstance(settings.k_fid, dict) else ():
-        check_choice("theory_error.k_fid", name, analysis.tracers)
+        check_choice("theory_error.k_fid", name, analysis.observables)
         if name not in with_errors:
             raise InputError(f"theory_error.k_fid: {name} is a correlation function, which keeps its sharp cut")
     for problem in problems:
@@ -100,7 +101,7 @@ def _check_nuisance(analysis: Analysis, problems: Sequence[Problem]) -> None:
                     "'nuisance', not a flat one"
                 )
         for names in problem.blocks():
-            size, count = sum(problem.exact.observables[name].size for name in names), len(problem.nuisance(names))
+            size, count = sum(len(problem.data_of(name).values) for name in names), len(problem.nuisance(names))
             if count >= size:
                 raise InputError(
                     f"tracers.{names[0]}: range: {size} values are too few for {count} nuisance parameters"

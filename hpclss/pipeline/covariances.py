@@ -1,148 +1,259 @@
-"""A tracer's covariance on its fitted bins: from a file, from mocks, or the Gaussian one."""
+"""The covariance of the fitted values: from a file, from mocks, or the Gaussian one.
 
-from collections.abc import Sequence
-from dataclasses import replace
+A tracer's observables always have one covariance. Tracers join it if they name parts of one file, suites of the same
+mocks, or Gaussian covariances that a cross-spectrum links.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+from pathlib import Path
 
 import numpy as np
+from scipy.linalg import block_diag
+from scipy.sparse.csgraph import connected_components
 
-from hpclss.config.analysis import Analysis, Tracer
-from hpclss.config.inputs import CovarianceSource
-from hpclss.core import Array, Measurement
+from hpclss.cautions import Caution
+from hpclss.config.analysis import Analysis
+from hpclss.config.tracers import TracerObservable
+from hpclss.consistency.covariances import check_mock_count
+from hpclss.core import Array
 from hpclss.covariance.checks import checked_covariance
 from hpclss.covariance.cross_blocks import are_correlated
-from hpclss.covariance.gaussian import gaussian_covariance
 from hpclss.covariance.sample import sample_covariance
-from hpclss.errors import error_context
-from hpclss.formats.binning import rows_of
+from hpclss.errors import InputError, error_context
 from hpclss.formats.exported import value_names
-from hpclss.formats.matrix import StoredCovariance, read_covariance
-from hpclss.formats.rows import Rows, locate, total_size, with_indices
-from hpclss.pipeline.sources import Sources, cut_like, matrix_rows
-from hpclss.pipeline.synthetic import linear_theory
+from hpclss.formats.matrix import read_covariance
+from hpclss.pipeline.covariance_files import agreed_mocks, fitted_rows_of, order_of
+from hpclss.pipeline.gaussian import joint_gaussian_covariance
+from hpclss.pipeline.mock_sets import mock_family
+from hpclss.pipeline.outputs import input_hash
+from hpclss.pipeline.sources import Cut, Sources, cut_members
 
 _MOCKS_BEYOND_DATA = 4  # the Percival factor divides by N_mocks − N_data − 4
-_SAME_REDSHIFT = 0.03  # in Δz / (1 + z)
 
 
-def _agreed_mocks(stored: StoredCovariance, source: CovarianceSource) -> int | None:
-    """Return how many mocks made a file's covariance. The file and the setting must not disagree."""
-    if source.mocks and (stored.exact or stored.mocks not in (None, source.mocks)):
-        claim = "is exact" if stored.exact else f"comes from {stored.mocks} mocks"
-        raise ValueError(f"its header says that it {claim}, but 'mocks' is {source.mocks}; remove the wrong one")
-    return source.mocks or stored.mocks
+@dataclass(frozen=True, eq=False)
+class JointCovariance:
+    """The covariance of some observables' fitted values, before any scaling.
+
+    Attributes:
+        observable: The name of each row's observable, shape (n,).
+        matrix: Shape (n, n). The identity stands in for that of mocks that are not measured yet.
+        mocks: How many mocks it was estimated from; None if it is exact.
+        known: Whether it is no such stand-in.
+    """
+
+    observable: Array
+    matrix: Array
+    mocks: int | None = None
+    known: bool = True
+    cautions: tuple[Caution, ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        """Its observables, in order."""
+        return list(dict.fromkeys(self.observable.tolist()))
+
+    def rows(self, *names: str) -> Array:
+        """Return the indices of the rows of some observables."""
+        return np.flatnonzero(np.isin(self.observable, names))
+
+    def block(self, first: str, second: str) -> Array:
+        """Return the covariance of one observable with another, or with itself."""
+        return self.matrix[np.ix_(self.rows(first), self.rows(second))]
+
+    def of(self, names: Sequence[str]) -> "JointCovariance":
+        """Return the covariance of some of its observables."""
+        rows = self.rows(*names)
+        return replace(self, observable=self.observable[rows], matrix=self.matrix[np.ix_(rows, rows)])
+
+    def correlates(self, first: Sequence[str], second: Sequence[str]) -> bool:
+        """Say whether two sets of its observables are correlated by more than the noise of its mocks."""
+        return not self.known or are_correlated(self.matrix, self.rows(*first), self.rows(*second), self.mocks)
 
 
-def _covariance_rows(stored: StoredCovariance, source: CovarianceSource, whole: Measurement) -> tuple[Rows, ...]:
-    """Return what each row of a file's covariance is. A file that does not say may hold blocks of one size."""
-    axis = matrix_rows(stored.rows, source, whole)
-    if not stored.rows:
-        size = len(stored.matrix)
-        blocks, remainder = divmod(size, total_size(axis))
-        if remainder or (source.block is None and blocks != 1):
-            raise ValueError(
-                f"wrong size: the covariance is {size}×{size}, but {len(axis)} multipoles in {axis[0].size} bins need "
-                f"{total_size(axis)}×{total_size(axis)}. If it holds other multipoles or fewer bins than the data, "
-                "give its 'ells' or 'range'; only if it holds several tracers, give 'block'"
-            )
-        axis = tuple(replace(rows, block=block) for block in range(1, blocks + 1) for rows in axis)
-    blocks = max(rows.block for rows in axis)
-    if source.block is None and blocks > 1:
-        raise ValueError(f"holds {blocks} measurements: give 'block', counted from 1")
-    if source.block and source.block > blocks:
-        raise ValueError(f"there is no block {source.block}: it holds {blocks}, counted from 1")
-    return axis
+def _components(items: Sequence[str], links: Array) -> list[list[str]]:
+    count, labels = connected_components(links)
+    return [[item for item, own in zip(items, labels, strict=True) if own == label] for label in range(count)]
 
 
-def _fitted_by(tracer: Tracer, axis: Sequence[Rows]) -> Array:
-    """Return the rows of a joint covariance that lie in a tracer's block, multipoles and range."""
-    fitted: list[int] = []
-    for rows, indices in with_indices(axis):
-        of_its_multipoles = rows.ell in tracer.ells or rows.observable not in ("multipoles", "xi")
-        if rows.block == tracer.covariance.block and of_its_multipoles:
-            fitted.extend(indices[(rows.centres >= tracer.range[0]) & (rows.centres <= tracer.range[1])])
-    return np.array(fitted, int)
+def _file_identity(observable: TracerObservable) -> Hashable:
+    origin = observable.covariance.origin
+    with error_context(observable.covariance_key):
+        return input_hash(origin) if isinstance(origin, Path) else origin
 
 
-def _refuse_cross_blocks(
-    analysis: Analysis, source: CovarianceSource, stored: StoredCovariance, axis: Sequence[Rows], fitted: Array
-) -> None:
-    """Refuse a block that is correlated with one that another tracer fits, since tracers are taken as independent."""
-    for name, other in analysis.tracers.items():
-        origin = other.covariance.origin
-        if origin is None or other.covariance.block in (None, source.block):
-            continue
-        if origin != source.origin and not np.array_equal(read_covariance(origin).matrix, stored.matrix):
-            continue
-        rows = _fitted_by(other, axis)
-        if rows.size and are_correlated(stored.matrix, fitted, rows, source.mocks or stored.mocks):
-            raise ValueError(
-                f"block {source.block} is correlated with block {other.covariance.block}, which {name} fits, by more "
-                "than the noise of a sample covariance. Tracers are fitted as independent, so the cross blocks would "
-                "be dropped and the errors wrong; fit one at a time"
-            )
-
-
-def _file_covariance(
-    analysis: Analysis, source: CovarianceSource, whole: Measurement, data: Measurement
-) -> tuple[Array, int | None]:
-    """Return the part of a file's covariance that `data` needs, and how many mocks made it."""
-    assert source.origin
-    stored = read_covariance(source.origin)
-    with error_context(str(source.origin)):
-        mocks = _agreed_mocks(stored, source)
-        _require_enough_mocks(mocks, data.poles.size)
-        if stored.z is not None and whole.z is not None and abs(stored.z - whole.z) > _SAME_REDSHIFT * (1 + whole.z):
-            raise ValueError(f"is for z = {stored.z:g}, and the data for z = {whole.z:g}; is it another sample's?")
-        axis = _covariance_rows(stored, source, whole)
-        fitted = locate(axis, data, source.block or 1).ravel()
-        matrix = checked_covariance(stored.matrix[np.ix_(fitted, fitted)])
-        if source.block:
-            _refuse_cross_blocks(analysis, source, stored, axis, fitted)
-    return matrix, mocks
-
-
-def _error_covariance(tracer: Tracer, data: Measurement) -> Array:
-    """Return the diagonal covariance of the errors in the data's own table."""
-    names = [f"sigma_{name}" for name in value_names(data)]
-    if not tracer.data.origin or data.errors is None:
-        raise ValueError(f"'errors' needs the data to be one table with the columns {', '.join(names)}")
-    for name, errors in zip(names, data.errors, strict=True):
-        if not np.all(np.isfinite(errors) & (errors > 0)):
-            raise ValueError(f"{tracer.data.origin}: the column {name} must be there, and positive in each fitted bin")
-    return np.diag(data.errors.ravel() ** 2)
-
-
-def _require_enough_mocks(count: int | None, size: int) -> None:
-    if count and count <= size + _MOCKS_BEYOND_DATA:
-        raise ValueError(f"too few mocks: {size} fitted values need more than {size + _MOCKS_BEYOND_DATA}, not {count}")
-
-
-def unscaled_covariance(
-    analysis: Analysis, tracer: Tracer, whole: Measurement, data: Measurement, sources: Sources
-) -> tuple[Array, int | None]:
-    """Return the covariance before any scaling, and how many mocks made it. Ones stand in for unmeasured mocks."""
-    source = tracer.covariance
-    if source.origin:
-        return _file_covariance(analysis, source, whole, data)
-    if source.errors:
-        return _error_covariance(tracer, data), None
-    mocks = [] if source.suite is None else cut_like(data, source, sources)
-    count = len(mocks) or None
-    _require_enough_mocks(count, data.poles.size)
-    if source.gaussian and not (tracer.nbar or whole.shot_noise or data.observable == "Pmm" or source.gaussian.kaiser):
-        raise ValueError("a Gaussian covariance needs the tracer's 'nbar', for the shot noise")
-    if (needed := source.suite or tracer.data.suite) and needed not in sources.measured:
-        return np.eye(data.poles.size), count
-    if not source.gaussian:
-        return checked_covariance(sample_covariance(np.array([mock.poles for mock in mocks]))), count
-    matrix = gaussian_covariance(
-        whole,
-        rows_of(whole.bins, data.bins),
-        data.ells,
-        source.gaussian.volume,
-        whole.shot_noise or (1 / tracer.nbar if tracer.nbar else 0.0),
-        lambda: linear_theory(analysis, analysis.cosmology.fiducial).spectrum(tracer.z),
-        source.gaussian.b1,
-        source.gaussian.kaiser,
+def _share_covariance(analysis: Analysis, first: TracerObservable, second: TracerObservable) -> bool:
+    """Say whether the settings of two observables put them in one covariance."""
+    one, other = first.covariance, second.covariance
+    if first.tracer == second.tracer:
+        return True
+    if one.gaussian and other.gaussian:
+        return first.tracer in (second.cross or ())
+    if one.suite and other.suite:
+        return one.suite != other.suite and mock_family(analysis, one.suite) == mock_family(analysis, other.suite)
+    with error_context(first.covariance_key):
+        if one.order and second.name in order_of(first, analysis.observables):
+            if _file_identity(first) != _file_identity(second):
+                raise ValueError(f"order: it names {second.name}, whose own covariance is not this file")
+            return True
+    return bool(one.block and other.block and one.block != other.block) and (
+        one.origin == other.origin or _file_identity(first) == _file_identity(second)
     )
-    return checked_covariance(matrix), count
+
+
+def _from_file(
+    group: Sequence[TracerObservable], analysis: Analysis, cuts: Mapping[str, Cut]
+) -> tuple[Array, int | None]:
+    """Return the fitted part of a file's covariance, and how many mocks made it."""
+    origin = group[0].covariance.origin
+    assert origin
+    with error_context(group[0].covariance_key):
+        stored = read_covariance(origin)
+    observables = analysis.observables
+    counts = {}
+    rows = {}
+    for each in group:
+        with error_context(f"{each.covariance_key}: {each.covariance.origin}"):
+            counts[each.tracer] = agreed_mocks(stored, each.covariance)
+            rows[each] = fitted_rows_of(stored, each.name, observables, cuts)
+    for first, second in combinations(group, 2):
+        with error_context(f"{second.covariance_key}: {second.covariance.origin}"):
+            if first.tracer != second.tracer and np.intersect1d(rows[first].indices, rows[second].indices).size:
+                raise ValueError(f"{first.name} and {second.name} take the same rows; check their 'block' or 'order'")
+            if counts[first.tracer] != counts[second.tracer]:
+                raise ValueError(f"'mocks' differs from that of {first.tracer}, which takes another part of this file")
+    matrix = np.block(
+        [[rows[first].covariance_with(rows[second], stored.matrix) for second in group] for first in group]
+    )
+    return matrix, counts[group[0].tracer]
+
+
+def _from_mocks(
+    group: Sequence[TracerObservable], cuts: Mapping[str, Cut], sources: Mapping[str, Sources]
+) -> tuple[Array | None, int]:
+    """Return the sample covariance, or None if its mocks are not measured yet, and the number of mocks."""
+    numbers = {each: sources[each.name].sets[str(each.covariance.suite)].numbers(each.covariance) for each in group}
+    values = []
+    for each in group:
+        with error_context(each.covariance_key):
+            if numbers[each] != numbers[group[0]]:
+                raise ValueError(
+                    f"{each.name} has {len(numbers[each])} mocks of the suite '{each.covariance.suite}', and "
+                    f"{group[0].name} has {len(numbers[group[0]])} of '{group[0].covariance.suite}'. Their joint "
+                    "covariance needs the same mocks of both"
+                )
+            cut = cuts[each.name]
+            values.append([mock.poles[cut.fitted] for mock in cut_members(cut, each.covariance, sources[each.name])])
+    count = len(values[0])
+    if count < 2 or any(each.covariance.suite not in sources[each.name].measured for each in group):
+        return None, count
+    return sample_covariance(np.hstack(values)), count
+
+
+def _from_errors(observable: TracerObservable, cut: Cut, sources: Sources) -> Array:
+    """Return the diagonal covariance of the errors in the data's own table."""
+    with error_context(observable.covariance_key):
+        data = cut_members(cut, observable.data, sources)[0]
+        names = [f"sigma_{name}" for name in value_names(data)]
+        if not observable.data.origin or data.errors is None:
+            raise ValueError(f"'errors' needs the data to be one table with the columns {', '.join(names)}")
+        for name, errors, fitted in zip(names, data.errors, cut.fitted, strict=True):
+            if not np.all(np.isfinite(errors[fitted]) & (errors[fitted] > 0)):
+                raise ValueError(
+                    f"{observable.data.origin}: the column {name} must be there, and positive in each fitted bin"
+                )
+    return np.diag(data.errors[cut.fitted] ** 2)
+
+
+def _of_group(
+    group: Sequence[TracerObservable], analysis: Analysis, cuts: Mapping[str, Cut], sources: Mapping[str, Sources]
+) -> JointCovariance:
+    source = group[0].covariance
+    matrix: Array | None
+    mocks = None
+    if source.origin:
+        matrix, mocks = _from_file(group, analysis, cuts)
+    elif source.suite:
+        matrix, mocks = _from_mocks(group, cuts, sources)
+    elif source.errors:
+        matrix = block_diag(*(_from_errors(each, cuts[each.name], sources[each.name]) for each in group))
+    else:
+        matrix = joint_gaussian_covariance(analysis, group, cuts, sources)
+    names = np.repeat([each.name for each in group], [cuts[each.name].size for each in group])
+    return JointCovariance(names, np.eye(len(names)) if matrix is None else matrix, mocks, matrix is not None)
+
+
+def _checked(joint: JointCovariance, observables: Mapping[str, TracerObservable]) -> JointCovariance:
+    """Return it made exactly symmetric, or refuse it if it has too few mocks or is no covariance."""
+    first, size = observables[joint.names[0]], len(joint.matrix)
+    with error_context(first.covariance_key + (f": {origin}" if (origin := first.covariance.origin) else "")):
+        if joint.mocks and joint.mocks <= size + _MOCKS_BEYOND_DATA:
+            together = f" of {', '.join(joint.names)} together" if len(joint.names) > 1 else ""
+            raise ValueError(
+                f"too few mocks: {size} fitted values{together} need more than {size + _MOCKS_BEYOND_DATA}, not "
+                f"{joint.mocks}"
+            )
+        return replace(joint, matrix=checked_covariance(joint.matrix))
+
+
+def _independent_parts(joint: JointCovariance, analysis: Analysis) -> list[JointCovariance]:
+    """Split a covariance between tracers where its cross blocks are zero, and check each part.
+
+    Cross blocks of a file that hold only noise are dropped where they cannot be used: if there are too few mocks for
+    the joint vector, or if ShapeFit is to compress each tracer alone.
+    """
+    observables = analysis.observables
+    names = joint.names
+
+    def linked(first: str, second: str) -> bool:
+        same_tracer = observables[first].tracer == observables[second].tracer
+        return same_tracer or not joint.known or bool(joint.block(first, second).any())
+
+    parts = []
+    for members in _components(names, np.array([[linked(first, second) for first in names] for second in names])):
+        part = joint.of(members)
+        by_tracer: dict[str, list[str]] = {}
+        for name in members:
+            by_tracer.setdefault(observables[name].tracer, []).append(name)
+        if len(by_tracer) == 1 or not observables[members[0]].covariance.origin:
+            parts.append(_checked(part, observables))
+            continue
+        separate = [_checked(part.of(own), observables) for own in by_tracer.values()]
+        try:
+            if analysis.method == "shapefit":
+                raise InputError(
+                    f"method: ShapeFit compresses each tracer alone, and {', '.join(by_tracer)} are correlated"
+                )
+            part = _checked(part, observables)
+            if part.mocks:
+                with error_context(observables[members[0]].covariance_key):
+                    check_mock_count(part.mocks, len(part.matrix), 0)
+            parts.append(part)
+        except ValueError:
+            if any(part.correlates(*pair) for pair in combinations(by_tracer.values(), 2)):
+                raise
+            message = (
+                f"{observables[members[0]].covariance_key}: the cross blocks of {', '.join(by_tracer)} cannot be used "
+                "in this fit, and are no more than the noise of a sample covariance, so they are taken as zero"
+            )
+            parts += [replace(separate[0], cautions=(Caution("cross_blocks", message),)), *separate[1:]]
+    return parts
+
+
+def unscaled_covariances(
+    analysis: Analysis, cuts: Mapping[str, Cut], sources: Mapping[str, Sources]
+) -> list[JointCovariance]:
+    """Return the covariance of each independent set of tracers, given every observable's `cuts` and `sources`."""
+    observables = analysis.observables
+    if not observables:
+        return []
+    links = [
+        [_share_covariance(analysis, first, second) for first in observables.values()]
+        for second in observables.values()
+    ]
+    groups = [[observables[name] for name in names] for names in _components(list(observables), np.array(links))]
+    return [
+        part for group in groups for part in _independent_parts(_of_group(group, analysis, cuts, sources), analysis)
+    ]

@@ -1,13 +1,15 @@
 """What suites and files say of their cosmology, redshift, density and volume, matched with their tracer."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from hpclss.cautions import Caution
-from hpclss.config.analysis import Analysis, Tracer
+from hpclss.config.analysis import Analysis
 from hpclss.config.inputs import CovarianceSource, DataSource
 from hpclss.config.suites import Suite
+from hpclss.config.tracers import TracerObservable
 from hpclss.consistency.covariances import smallest_volume
 from hpclss.consistency.linear import distances
 from hpclss.core import Measurement
@@ -18,6 +20,7 @@ from hpclss.formats.matrix import read_covariance
 
 _SAME_DISTANCE = 1e-3
 _SAME_VOLUME = 0.05
+_BAO_WAVENUMBER = 0.03  # h/Mpc, which a volume must hold to show the acoustic scale
 _SAME_DENSITY = 1.25
 _HIGHEST_DENSITY = 100.0  # (h/Mpc)³, beyond the particles of any box that holds linear scales
 # The differences in ln(1 + z) that give a caution and a refusal. A covariance needs only the data's clustering.
@@ -49,12 +52,12 @@ def box_cosmology(analysis: Analysis, source: DataSource | CovarianceSource) -> 
     return suite.cosmology or (analysis.cosmology.fiducial if assumed else None)
 
 
-def distance_cosmology(analysis: Analysis, tracer: Tracer) -> CosmologyParameters:
+def distance_cosmology(analysis: Analysis, tracer: TracerObservable) -> CosmologyParameters:
     """Return the cosmology in which the distances of a tracer's data are measured. A box's are those of its own."""
     return tracer.fiducial or _own_distances(analysis, tracer.data) or analysis.cosmology.fiducial
 
 
-def check_distances(analysis: Analysis, tracer: Tracer, source: DataSource) -> None:
+def check_distances(analysis: Analysis, tracer: TracerObservable, source: DataSource) -> None:
     """Refuse boxes in redshift space whose distances are not those in which the tracer's model is computed."""
     own = _own_distances(analysis, source)
     if own is None:
@@ -75,7 +78,7 @@ def check_distances(analysis: Analysis, tracer: Tracer, source: DataSource) -> N
 
 
 def check_redshift(
-    analysis: Analysis, tracer: Tracer, source: DataSource | CovarianceSource, members: Sequence[Measurement]
+    analysis: Analysis, tracer: TracerObservable, source: DataSource | CovarianceSource, members: Sequence[Measurement]
 ) -> list[Caution]:
     """Refuse a suite or a file that says it is at another redshift than the tracer."""
     suite = suite_of(analysis, source)
@@ -91,7 +94,7 @@ def check_redshift(
 
 
 def check_density(
-    analysis: Analysis, tracer: Tracer, source: DataSource | CovarianceSource, mean: Measurement
+    analysis: Analysis, tracer: TracerObservable, source: DataSource | CovarianceSource, mean: Measurement
 ) -> list[Caution]:
     """Refuse mocks that are generated with another density than the tracer's, or whose shot noise is far from it."""
     suite = suite_of(analysis, source)
@@ -125,6 +128,8 @@ def check_volume_units(source: CovarianceSource, data: Measurement, boxes: Seque
     }
     stated = [(key, volume) for key, volume in settings.items() if volume]
     stated += [("the volume of a suite's box_size", volume) for volume in boxes if volume]
+    if data.observable == "bao":
+        data = replace(data, bins=np.array([[0, _BAO_WAVENUMBER]]))
     small = [(key, volume) for key, volume in stated if volume < smallest_volume(data)]
     if small and (source.gaussian or len(small) < len(stated)):
         key, volume = small[0]

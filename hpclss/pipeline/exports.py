@@ -4,7 +4,7 @@ A list beside them says what each folder was made from, so that a later job can 
 """
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
@@ -13,22 +13,30 @@ import numpy as np
 
 from hpclss.config.analysis import Analysis
 from hpclss.config.inputs import DataSource
-from hpclss.core import Record
+from hpclss.core import Array, Record
 from hpclss.covariance.sample import sample_covariance
 from hpclss.errors import InputError
-from hpclss.formats.exported import covariance_text, measurement_text, mock_columns_text, value_names
+from hpclss.formats.exported import (
+    covariance_text,
+    joint_covariance_text,
+    measurement_text,
+    mock_columns_text,
+    value_names,
+)
 from hpclss.formats.layout import VALUE_COLUMNS
 from hpclss.pipeline.declared import box_cosmology
 from hpclss.pipeline.inputs import TracerInputs
 from hpclss.pipeline.measuring import Measured
 from hpclss.pipeline.mock_sets import mean_of
 from hpclss.pipeline.outputs import input_files, new_previous_folder, output_of, status_key
+from hpclss.pipeline.problems import joint_vectors
 from hpclss.runner.keys import key_of
 from hpclss.storage import holds, write_atomically
 
 _LIST = ".exports.json"
 _COVARIANCE = "covariance.txt"
-_TRACER_FILES = ("data.txt", _COVARIANCE)
+_JOINT_COVARIANCE = "joint_covariance.txt"
+_TRACER_FILES = ("data.txt", _COVARIANCE, _JOINT_COVARIANCE)
 _ALL_FILES = ("mean.txt", "mocks.txt", *_TRACER_FILES, *(f"{name}.txt" for name in VALUE_COLUMNS))
 
 Files = dict[str, bytes]  # by name
@@ -60,13 +68,30 @@ def _suite_files(analysis: Analysis, name: str, measured: Measured, with_covaria
     return files
 
 
-def _tracer_files(inputs: TracerInputs) -> Files:
-    covariance = covariance_text(inputs.covariance, inputs.data, inputs.covariance_mocks)
-    # The covariance may be scaled to the mean already, so the data do not state their mocks.
-    data = measurement_text(
-        replace(inputs.data, mocks=None), distances=inputs.fiducial and inputs.fiducial.model_dump()
+def _on_every_value(matrix: Array, members: Sequence[TracerInputs]) -> Array:
+    """Return the covariance of the fitted values of `members` with a row of NaN for each value that is not fitted."""
+    fitted = np.concatenate(
+        [np.ones(each.data.poles.size, bool) if each.fitted is None else each.fitted.ravel() for each in members]
     )
-    return dict(zip(_TRACER_FILES, [data, covariance], strict=True))
+    padded = np.full((len(fitted), len(fitted)), np.nan)
+    padded[np.ix_(fitted, fitted)] = matrix
+    return padded
+
+
+def _tracer_files(inputs: Mapping[str, TracerInputs]) -> dict[str, Files]:
+    """Return the files of each observable. The first of a joint vector has the covariance of all of it too."""
+    files = {}
+    for name, each in inputs.items():
+        poles = each.data.poles if each.fitted is None else np.where(each.fitted, each.data.poles, np.nan)
+        data = replace(each.data, poles=poles, mocks=None)  # the covariance may be scaled to the mean already
+        covariance = covariance_text(_on_every_value(each.covariance, [each]), each.data, each.covariance_mocks)
+        distances = each.fiducial and each.fiducial.model_dump()
+        files[name] = {"data.txt": measurement_text(data, distances=distances), _COVARIANCE: covariance}
+    for vector in joint_vectors(inputs):
+        if len(vector.names) > 1:
+            matrix = _on_every_value(vector.covariance, [inputs[name] for name in vector.names])
+            files[vector.names[0]][_JOINT_COVARIANCE] = joint_covariance_text(matrix, vector.names, vector.mocks)
+    return files
 
 
 def _refuse_inputs(analysis: Analysis, targets: Iterable[Path]) -> None:
@@ -79,7 +104,7 @@ def _refuse_inputs(analysis: Analysis, targets: Iterable[Path]) -> None:
 
 def check_exports_spare_inputs(analysis: Analysis) -> None:
     """Refuse, before any mock is measured, to write a tracer's files where one of the inputs lies."""
-    folders = [output_of(analysis) / _folder("tracers", name) for name in analysis.tracers]
+    folders = [output_of(analysis) / _folder("tracers", name) for name in analysis.observables]
     _refuse_inputs(analysis, [folder / name for folder in folders for name in _TRACER_FILES])
 
 
@@ -141,10 +166,10 @@ def export(analysis: Analysis, measured: Measured, with_covariances: bool = Fals
         elif folder in earlier and earlier[folder] == _suite_key(analysis, name):
             del wanted[folder]
             keys[folder] = earlier[folder]
-    if tracers := [name for name in analysis.tracers if with_covariances or _folder("tracers", name) in earlier]:
-        inputs = measured.inputs(analysis)
+    if tracers := [name for name in analysis.observables if with_covariances or _folder("tracers", name) in earlier]:
+        files = _tracer_files(measured.inputs(analysis))
         for name in tracers:
-            wanted[_folder("tracers", name)] = _tracer_files(inputs[name])
+            wanted[_folder("tracers", name)] = files[name]
             keys[_folder("tracers", name)] = None
     write_atomically(output / _LIST, json.dumps(dict.fromkeys(earlier | keys)).encode())  # in case of a kill
     _replace_folders(analysis, wanted, spare_inputs=only_refresh)

@@ -11,11 +11,15 @@ from hpclss.config.inputs import DataSource
 from hpclss.consistency.repeats import originals, repeated_rows
 from hpclss.core import Array, Measurement
 from hpclss.errors import InputError
+from hpclss.formats.binning import TOLERANCE
+from hpclss.pipeline.covariances import JointCovariance
 from hpclss.pipeline.external import read_external
 from hpclss.pipeline.mock_sets import MockSet, mean_of
+from hpclss.pipeline.sources import Cut
 
-_TWICE = "Tracers are fitted as independent, so they would count twice"
+_TWICE = "Their covariance does not correlate them, so they would count twice"
 _SHARED_REDSHIFTS = 3
+_SPECTRA = {"multipoles", "combination"}
 
 
 def _files(analysis: Analysis, name: str, mock_set: MockSet) -> dict[int, str]:
@@ -61,10 +65,11 @@ def _identities(
 
 def _share_scales(first: Measurement, second: Measurement) -> bool:
     """Say whether two cuts of one catalogue's statistics hold some of the same information."""
-    if first.observable != second.observable:
-        return True
     overlap = min(first.bins.max(), second.bins.max()) - max(first.bins.min(), second.bins.min())
-    return bool(set(first.ells) & set(second.ells)) and overlap > 0.01 * np.ptp(first.bins[0])
+    overlaps = overlap > 0.01 * np.diff(first.bins).flat[0]
+    if "combination" in (first.observable, second.observable) and {first.observable, second.observable} <= _SPECTRA:
+        return overlaps
+    return first.observable != second.observable or (bool(set(first.ells) & set(second.ells)) and overlaps)
 
 
 def _values(members: Sequence[Measurement], ell: int, rows: Array) -> Array:
@@ -74,38 +79,76 @@ def _values(members: Sequence[Measurement], ell: int, rows: Array) -> Array:
 def share_values(first: Sequence[Measurement], second: Sequence[Measurement]) -> bool:
     """Say whether two sets have a member or a mean in common, in the bins and the first multipole that both hold."""
     ells = sorted(set(first[0].ells) & set(second[0].ells))
-    same_bin = np.isclose(first[0].bins.mean(axis=1)[:, None], second[0].bins.mean(axis=1), rtol=1e-3)
-    rows, other_rows = np.nonzero(same_bin)
-    if not ells or not rows.size:
+    if not ells or first[0].bins.ndim != second[0].bins.ndim:
+        return False
+    if first[0].observable == second[0].observable == "bao":
+        values = [[[each.poles[each.ells.index(ell), 0] for ell in ells] for each in side] for side in (first, second)]
+        is_forecast = np.allclose(values[0], 1)  # which puts every sample at the fiducial cosmology
+        return not is_forecast and repeated_rows(*map(np.array, values)) is not None
+    centres, other_centres = (each[0].bins.mean(axis=-1).reshape(len(each[0].bins), -1) for each in (first, second))
+    rows, other_rows = np.nonzero(np.isclose(centres[:, None], other_centres, rtol=1e-3).all(axis=-1))
+    if not rows.size:
         return False
     return repeated_rows(_values(first, ells[0], rows), _values(second, ells[0], other_rows)) is not None
+
+
+def check_combinations(analysis: Analysis, cuts: Mapping[str, Cut]) -> None:
+    """Refuse a tracer whose multipoles and combinations, in some bin of k, follow from each other."""
+    fitted: dict[tuple[str, float], list[tuple[str, Array]]] = {}
+    observables = analysis.observables
+    for name, cut in cuts.items():
+        if cut.like.observable in _SPECTRA:
+            coefficients = np.array(cut.combine) if cut.combine else np.eye(3)[np.array(cut.like.ells) // 2]
+            for row, column in np.argwhere(cut.fitted):
+                place = observables[name].tracer, round(float(cut.like.centres[column]), 6)
+                fitted.setdefault(place, []).append((name, coefficients[row]))
+    for (_, k), entries in sorted(fitted.items()):
+        names, rows = zip(*entries, strict=True)
+        if any(cuts[name].combine for name in names) and np.linalg.matrix_rank(rows, tol=TOLERANCE) < len(rows):
+            raise InputError(
+                f"{observables[names[-1]].key}.range: at k = {k:g}, the values of {' and '.join(dict.fromkeys(names))} "
+                "follow from each other, so they would count twice. Start a combination where the multipoles end"
+            )
 
 
 def check_tracers(
     analysis: Analysis,
     sets: Mapping[str, MockSet],
-    fitted: Mapping[str, Measurement],
+    cuts: Mapping[str, Cut],
     members: Mapping[str, Sequence[Measurement]],
+    covariances: Sequence[JointCovariance],
 ) -> None:
-    """Refuse two tracers that fit the same file, the same mocks or the same numbers.
+    """Refuse two observables that fit the same file, the same mocks or the same numbers as if they were independent.
 
     Args:
-        fitted: Each tracer's data.
-        members: The measurements that those are the mean of, for the tracers whose values are known yet.
+        cuts: What each observable fits.
+        members: The measurements that its data are the mean of, for those whose values are known yet.
+        covariances: Those of the observables, which may correlate them.
     """
-    sources = {name: tracer.data for name, tracer in analysis.tracers.items() if not tracer.data.synthetic}
+    observables = analysis.observables
+    sources = {name: each.data for name, each in observables.items() if not each.data.synthetic}
     if len(sources) < 2:
         return
     identities = _identities(analysis, sets, sources)
+    covariance_of = {name: joint for joint in covariances for name in joint.names}
     for first, second in combinations(sources, 2):
-        if not _share_scales(fitted[first], fitted[second]):
+        one, other = cuts[first].like, cuts[second].like
+        is_other_statistic = (
+            observables[first].tracer == observables[second].tracer and one.observable != other.observable
+        )
+        if is_other_statistic or not _share_scales(one, other):
             continue
         shared = [text for identity, text in identities[second].items() if identity in identities[first]]
         if shared:
-            raise InputError(f"tracers.{second}.data: {shared[0]} is the same as the data of {first}. {_TWICE}")
-        if first in members and second in members and share_values(members[first], members[second]):
+            problem = f"{shared[0]} is the same as the data of {first}"
+        elif first in members and second in members and share_values(members[first], members[second]):
             origin = sources[second].origin or f"the suite '{sources[second].suite}'"
-            raise InputError(f"tracers.{second}.data: {origin} has the same numbers as the data of {first}. {_TWICE}")
+            problem = f"{origin} has the same numbers as the data of {first}"
+        else:
+            continue
+        joint = covariance_of[first]
+        if joint is not covariance_of[second] or not joint.correlates([first], [second]):
+            raise InputError(f"{observables[second].key}.data: {problem}. {_TWICE}")
 
 
 @dataclass(frozen=True)

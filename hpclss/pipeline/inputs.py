@@ -1,31 +1,32 @@
-"""What each tracer's likelihood starts from: data, covariance and calibration, checked and cut to the fitted bins."""
+"""What each observable's likelihood starts from: data, covariance and calibration, checked and cut to its range."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
 from hpclss.cautions import Caution
-from hpclss.config.analysis import Analysis, Tracer
+from hpclss.config.analysis import Analysis
 from hpclss.config.inputs import CovarianceSource, DataSource
+from hpclss.config.tracers import TracerObservable
 from hpclss.core import Array, Measurement
 from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.errors import error_context
 from hpclss.pipeline import independence
-from hpclss.pipeline.covariances import unscaled_covariance
+from hpclss.pipeline.covariances import JointCovariance, unscaled_covariances
 from hpclss.pipeline.declared import distance_cosmology, same_volume, unscaled_volume
 from hpclss.pipeline.mock_sets import Mocks, MockSet, mean_of, plan_suites, quickly_read
 from hpclss.pipeline.review import Review, Selection
-from hpclss.pipeline.sources import Sources, cut_like, fitted_rows
+from hpclss.pipeline.sources import Cut, Sources, cut_members, cut_of
 from hpclss.pipeline.synthetic import synthesise
-from hpclss.pipeline.windows import read_window
+from hpclss.pipeline.windows import fitted_window
 from hpclss.theory.geometry import Bands
 
 
 @dataclass(frozen=True, eq=False)
 class TracerInputs:
-    """One tracer's inputs on its fitted multipoles and bins.
+    """The inputs of one of a tracer's observables, on its fitted multipoles and bins.
 
     Attributes:
         data: What is fitted.
@@ -37,6 +38,8 @@ class TracerInputs:
         calibration_overlap: Whether the calibration is, or includes, the fitted data.
         fiducial: The cosmology in which the data's distances are measured; None for `cosmology.fiducial`.
         cautions: What is doubtful about these inputs.
+        fitted: Which values of `data` the covariances are of, if its multipoles have ranges of their own.
+        cross_covariances: Its covariance with each other observable of its joint vector, by name.
     """
 
     data: Measurement
@@ -48,14 +51,39 @@ class TracerInputs:
     calibration_overlap: bool = False
     fiducial: CosmologyParameters | None = None
     cautions: tuple[Caution, ...] = ()
+    fitted: Array | None = None
+    cross_covariances: Mapping[str, Array] = field(default_factory=dict)
+
+    def fitted_values(self, measurement: Measurement) -> Array:
+        """Return the values of the data or the calibration that are fitted, shape (n,)."""
+        return measurement.poles.ravel() if self.fitted is None else measurement.poles[self.fitted]
 
 
-def _selection(source: DataSource | CovarianceSource, like: Measurement | None, sources: Sources) -> Selection:
-    """Return what `source` names, with its members cut to the multipoles and bins of `like` if that is given."""
+@dataclass(frozen=True)
+class _Scaling:
+    """What `scale` and `volume` do to a covariance.
+
+    Attributes:
+        factors: What they multiply it by, in turn.
+        mock_volume: The volume of one of its mocks, (Mpc/h)³, where known.
+        described: The volume that it describes before that, (Mpc/h)³, where known.
+    """
+
+    factors: tuple[float, float]
+    mock_volume: float | None
+    described: float | None
+
+    @property
+    def factor(self) -> float:
+        return self.factors[0] * self.factors[1]
+
+
+def _selection(source: DataSource | CovarianceSource, cut: Cut | None, sources: Sources) -> Selection:
+    """Return what `source` names, with its members in the fitted form if a `cut` is given."""
     members = sources.members(source)
     whole = mean_of(members)
-    if like:
-        members = cut_like(like, source, sources)
+    if cut:
+        members = cut_members(cut, source, sources)
     if source.suite is None:
         return Selection(source, whole, members, True, source.mocks or whole.mocks, whole.volume)
     count = sum(member.mocks or 1 for member in members)
@@ -63,15 +91,8 @@ def _selection(source: DataSource | CovarianceSource, like: Measurement | None, 
     return Selection(source, whole, members, source.suite in sources.measured, count, volume)
 
 
-def _fitted_selection(tracer: Tracer, sources: Sources) -> Selection:
-    whole = mean_of(sources.members(tracer.data))
-    ells = tracer.ells if whole.observable in ("multipoles", "xi") else (0,)
-    like = replace(whole, ells=ells, bins=whole.bins[fitted_rows(whole.bins, tracer.range)])
-    return _selection(tracer.data, like, sources)
-
-
 def _calibration_covariance(
-    source: CovarianceSource, matrix: Array, volume: float | None, data: Selection, calibration: Selection
+    source: CovarianceSource, matrix: Array, volume: float | None, cut: Cut, data: Selection, calibration: Selection
 ) -> Array:
     """Return the covariance of the mean of `calibration`, from the unscaled `matrix`, which describes `volume`.
 
@@ -85,7 +106,7 @@ def _calibration_covariance(
     in_mock_volumes = calibration_volume / volume if calibration_volume and volume else 1
     one_mock = matrix * scale
     if not source.suite and calibration.known and len(calibration.members) > 2:
-        variances = np.var([member.poles.ravel() for member in calibration.members], axis=0, ddof=1)
+        variances = np.var([member.poles[cut.fitted] for member in calibration.members], axis=0, ddof=1)
         scatter = in_mock_volumes * np.mean(variances / np.diag(one_mock))
         factors = np.array([1, 1 / scale, *counts])
         if scatter > 1.5:  # a mock's variance is seldom modelled worse than this
@@ -93,78 +114,144 @@ def _calibration_covariance(
     return one_mock / (in_mock_volumes * (calibration.count or 1))
 
 
-def _with_noise(data: Measurement, covariance: Array, seed: Sequence[int]) -> Measurement:
-    noise = np.linalg.cholesky(covariance) @ np.random.default_rng(seed).standard_normal(len(covariance))
-    return replace(data, poles=data.poles + noise.reshape(data.poles.shape))
+def _scaling(source: CovarianceSource, data: Selection, mocks: Selection | None) -> _Scaling:
+    volume = source.gaussian.volume if source.gaussian else mocks.volume if mocks else source.mock_volume
+    described = unscaled_volume(source, volume, needed=bool(data.volume or source.volume))
+    if not source.volume:
+        return _Scaling((source.scale, 1.0), volume, described)
+    if not (volume := volume or described):
+        missing = f"'box_size' of the suite '{source.suite}'" if mocks else "'mock_volume' that it describes"
+        raise ValueError(f"rescaling to 'volume' needs the {missing}")
+    return _Scaling((source.scale, volume / source.volume), volume, described)
 
 
-def _tracer_inputs(name: str, analysis: Analysis, sources: Sources, data: Selection) -> TracerInputs:
-    tracer = analysis.tracers[name]
-    source = tracer.covariance
-    mean = mean_of(data.members)
+def _scaled(joint: JointCovariance, scalings: Mapping[str, _Scaling]) -> JointCovariance:
+    """Scale each observable's covariance by its own factors, which leaves every correlation as it is."""
+    matrix = joint.matrix
+    for factors in np.array([scalings[name].factors for name in joint.observable]).T:
+        matrix = matrix * (factors[0] if np.ptp(factors) == 0 else np.sqrt(np.outer(factors, factors)))
+    return replace(joint, matrix=matrix)
 
-    with error_context(f"tracers.{name}.window"):
-        if tracer.window and tracer.data.synthetic:
+
+def _with_noise(
+    joint: JointCovariance,
+    observables: Mapping[str, TracerObservable],
+    cuts: Mapping[str, Cut],
+    data: Mapping[str, Selection],
+) -> dict[str, Selection]:
+    """Return the synthetic data of `joint` that have a seed, with one draw from their joint covariance added."""
+    synthetic = {name: observables[name].data.synthetic for name in joint.names}
+    seeds = {name: [each.seed, *name.encode()] for name, each in synthetic.items() if each and each.seed is not None}
+    if not seeds:
+        return {}
+    seeded = joint.of(list(seeds))
+    draws = [np.random.default_rng(seed).standard_normal(cuts[name].size) for name, seed in seeds.items()]
+    noise = np.linalg.cholesky(seeded.matrix) @ np.concatenate(draws)
+    noisy = {}
+    for name in seeds:
+        mean = mean_of(data[name].members)
+        mean.poles[cuts[name].fitted] += noise[seeded.rows(name)]
+        noisy[name] = replace(data[name], members=[mean])
+    return noisy
+
+
+def _window(observable: TracerObservable, cut: Cut) -> Bands | None:
+    with error_context(f"{observable.key}.window"):
+        if observable.window and observable.data.synthetic:
             raise ValueError("synthetic data are those of a periodic box")
-        window = read_window(tracer.window, data.whole, mean) if tracer.window else None
+        return fitted_window(observable.window, cut) if observable.window else None
 
-    with error_context(f"tracers.{name}.covariance"):
-        matrix, count = unscaled_covariance(analysis, tracer, data.whole, mean, sources)
-        mocks = None if source.suite is None else _selection(source, None, sources)
-        volume = source.gaussian.volume if source.gaussian else mocks.volume if mocks else source.mock_volume
-        described = unscaled_volume(source, volume, needed=bool(data.volume or source.volume))
-        covariance = matrix * source.scale
-        if source.volume:
-            if not (volume := volume or described):
-                missing = f"'box_size' of the suite '{source.suite}'" if mocks else "'mock_volume' that it describes"
-                raise ValueError(f"rescaling to 'volume' needs the {missing}")
-            covariance *= volume / source.volume
 
-    if tracer.data.synthetic and tracer.data.synthetic.seed is not None:
-        mean = _with_noise(mean, covariance, [tracer.data.synthetic.seed, *name.encode()])
-        data = replace(data, members=[mean])
-    with error_context(f"tracers.{name}.calibration"):
-        if tracer.calibration and tracer.calibration.synthetic and tracer.calibration.synthetic.seed is not None:
+def _calibration(observable: TracerObservable, cut: Cut, sources: Sources) -> Selection | None:
+    if not (source := observable.calibration):
+        return None
+    with error_context(f"{observable.key}.calibration"):
+        if source.synthetic and source.synthetic.seed is not None:
             raise ValueError("only data can be drawn with noise")
-        calibration = _selection(tracer.calibration, mean, sources) if tracer.calibration else None
-    of_mean = _calibration_covariance(source, matrix, volume, data, calibration or data)
+        calibration = _selection(source, cut, sources)
+        if calibration.whole.poisson != cut.whole.poisson:
+            raise ValueError("one of it and the data holds its Poisson noise, and the other does not")
+    return calibration
 
-    rescaling = covariance[0, 0] / matrix[0, 0]
-    effective_volume = described / rescaling if described else None
-    review = Review(name, analysis, data, mocks, calibration, covariance, rescaling, effective_volume)
-    return TracerInputs(
-        mean,
-        covariance,
-        count,
-        window,
-        calibration=mean_of(calibration.members) if calibration else None,
-        # Without a calibration, only a mean of several mocks is known better than its covariance says.
-        calibration_covariance=of_mean if calibration else min(of_mean, covariance, key=np.trace),
-        calibration_overlap=bool(calibration and independence.share_values(data.members, calibration.members)),
-        fiducial=distance_cosmology(analysis, tracer),
-        cautions=review.run(count, of_mean),
-    )
+
+def _joint_inputs(
+    analysis: Analysis,
+    unscaled: JointCovariance,
+    cuts: Mapping[str, Cut],
+    sources: Mapping[str, Sources],
+    data: Mapping[str, Selection],
+) -> dict[str, TracerInputs]:
+    """Return the inputs of the observables that share one covariance."""
+    everyone = analysis.observables
+    observables = {name: everyone[name] for name in unscaled.names}
+    mocks = {}
+    scalings = {}
+    for name, observable in observables.items():
+        source = observable.covariance
+        with error_context(observable.covariance_key):
+            mocks[name] = None if source.suite is None else _selection(source, None, sources[name])
+            scalings[name] = _scaling(source, data[name], mocks[name])
+    joint = _scaled(unscaled, scalings)
+    data = {**data, **_with_noise(joint, observables, cuts, data)}
+
+    inputs = {}
+    for name, observable in observables.items():
+        cut, scaling, covariance = cuts[name], scalings[name], joint.block(name, name)
+        window = _window(observable, cut)
+        calibration = _calibration(observable, cut, sources[name])
+        of_mean = _calibration_covariance(
+            observable.covariance,
+            unscaled.block(name, name),
+            scaling.mock_volume,
+            cut,
+            data[name],
+            calibration or data[name],
+        )
+        volume = scaling.described / scaling.factor if scaling.described else None
+        review = Review(observable, analysis, cut, data[name], mocks[name], calibration, joint, scaling.factor, volume)
+        inputs[name] = TracerInputs(
+            mean_of(data[name].members),
+            covariance,
+            joint.mocks,
+            window,
+            calibration=mean_of(calibration.members) if calibration else None,
+            # Without a calibration, only a mean of several mocks is known better than its covariance says.
+            calibration_covariance=of_mean if calibration else min(of_mean, covariance, key=np.trace),
+            calibration_overlap=bool(
+                calibration and independence.share_values(data[name].members, calibration.members)
+            ),
+            fiducial=distance_cosmology(analysis, observable),
+            cautions=review.run(of_mean),
+            fitted=None if cut.fitted.all() else cut.fitted,
+            cross_covariances={other: joint.block(name, other) for other in observables if other != name},
+        )
+    return inputs
 
 
 def tracer_inputs(
     analysis: Analysis, sets: Mapping[str, MockSet], measured: Mapping[str, Mocks]
 ) -> dict[str, TracerInputs]:
-    """Return each tracer's inputs, from the suites `sets` and their mocks in `measured`.
+    """Return the inputs of each of `analysis.observables`, from the suites `sets` and their mocks in `measured`.
 
     Raises:
         InputError: If the inputs contradict each other, or cannot be what they are said to be.
     """
     sources = {}
+    cuts = {}
     data = {}
-    for name, tracer in analysis.tracers.items():
-        sources[name] = Sources(sets, measured, partial(synthesise, analysis, tracer))
-        with error_context(f"tracers.{name}.data"):
-            data[name] = _fitted_selection(tracer, sources[name])
-    fitted = {name: each.members[0] for name, each in data.items()}
-    independence.check_tracers(
-        analysis, sets, fitted, {name: each.members for name, each in data.items() if each.known}
-    )
-    return {name: _tracer_inputs(name, analysis, sources[name], data[name]) for name in analysis.tracers}
+    for name, observable in analysis.observables.items():
+        sources[name] = Sources(sets, measured, partial(synthesise, analysis, observable))
+        with error_context(f"{observable.key}.data"):
+            cuts[name] = cut_of(observable, mean_of(sources[name].members(observable.data)))
+            data[name] = _selection(observable.data, cuts[name], sources[name])
+    independence.check_combinations(analysis, cuts)
+    covariances = unscaled_covariances(analysis, cuts, sources)
+    members = {name: each.members for name, each in data.items() if each.known}
+    independence.check_tracers(analysis, sets, cuts, members, covariances)
+    inputs: dict[str, TracerInputs] = {}
+    for covariance in covariances:
+        inputs |= _joint_inputs(analysis, covariance, cuts, sources, data)
+    return {name: inputs[name] for name in cuts}
 
 
 def check_inputs(analysis: Analysis) -> dict[str, TracerInputs]:

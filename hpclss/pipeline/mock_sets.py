@@ -61,10 +61,16 @@ class MockSet:
 
 def _uses(analysis: Analysis) -> Iterator[tuple[str, str, DataSource | CovarianceSource]]:
     """Yield the tracer, key and section of each mention of a suite."""
-    for name, tracer in analysis.tracers.items():
+    for observable in analysis.observables.values():
         for key in ("data", "covariance", "calibration"):
-            if (source := getattr(tracer, key)) and source.suite is not None:
-                yield name, f"tracers.{name}.{key}", source
+            if (source := getattr(observable, key)) and source.suite is not None:
+                path = observable.covariance_key if key == "covariance" else f"{observable.key}.{key}"
+                yield observable.tracer, path, source
+
+
+def mock_family(analysis: Analysis, name: str) -> str:
+    """Return one name for all the suites that measure the same realisations as the suite `name`."""
+    return name
 
 
 def _filled_in(name: str, analysis: Analysis) -> Suite:
@@ -140,7 +146,7 @@ def _plan(name: str, suite: Suite, threads: int) -> MockSet:
 def _check_independent(analysis: Analysis) -> None:
     """Refuse generated data of two tracers that share their phases, since they are fitted as independent."""
     seeded: dict[int, str] = {}
-    for name in filter(None, (tracer.data.suite for tracer in analysis.tracers.values())):
+    for name in filter(None, (each.data.suite for each in analysis.observables.values())):
         if (generate := analysis.suites[name].generate) and seeded.setdefault(generate.seed, name) != name:
             raise InputError(
                 f"suites.{name}.generate.seed: '{seeded[generate.seed]}' has the same seed, so two tracers that are "

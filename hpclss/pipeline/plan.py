@@ -63,7 +63,7 @@ def task_keys_so_far(analysis: Analysis, runner: Runner) -> TaskKeys:
     keys = task_keys(analysis, problems)
     templates = [
         class_task(coordinates_of(cosmology), problems[0].exact.redshifts).key
-        for name in analysis.tracers
+        for name in analysis.observables
         for cosmology in shapefit_cosmologies(analysis, name)
         if analysis.method == "shapefit"
     ]

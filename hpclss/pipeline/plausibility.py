@@ -3,16 +3,18 @@
 import json
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from typing import get_args
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from hpclss.cautions import Caution
-from hpclss.config.analysis import Analysis, Tracer
+from hpclss.config.analysis import Analysis
+from hpclss.config.tracers import TracerObservable
 from hpclss.consistency import amplitudes, covariances, lengths
 from hpclss.consistency.amplitudes import Observed
 from hpclss.consistency.linear import rough_spectrum
-from hpclss.core import Array, LinearSpectrum, Measurement
+from hpclss.core import Array, LinearSpectrum, Measurement, TwoPoint
 from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.formats.binning import rows_of, take
 from hpclss.formats.files import reading
@@ -38,7 +40,7 @@ class Expectation:
     """The linear spectra that a tracer's data may follow."""
 
     analysis: Analysis
-    tracer: Tracer
+    tracer: TracerObservable
 
     @cached_property
     def cosmology(self) -> CosmologyParameters:
@@ -75,10 +77,16 @@ class Expectation:
         return _spectrum(self.cosmology.model_copy(update=corner), 0.0)
 
 
-def parameter_count(analysis: Analysis, tracer: Tracer, data: Measurement) -> int:
-    """Return how many parameters a tracer's data are fitted with."""
-    rules = nuisance_rules(analysis.model, Sample(data.observable, data.ells, tracer.nbar), tracer.nuisance)
+def parameter_count(analysis: Analysis, tracer: TracerObservable, data: Measurement) -> int:
+    """Return about how many parameters an observable's data are fitted with."""
     shared = SHAPEFIT_PRIORS | analysis.shapefit.vary if analysis.method == "shapefit" else analysis.cosmology.vary
+    if data.observable == "bao":
+        return len(shared)
+    statistic = data.observable if data.observable in get_args(TwoPoint) else "multipoles"
+    nuisance = (
+        {} if analysis.tracers[tracer.tracer].observables or tracer.cross else analysis.tracers[tracer.tracer].nuisance
+    )
+    rules = nuisance_rules(analysis.model, Sample(statistic, data.ells, tracer.nbar), nuisance)
     return len(shared) + sum(isinstance(rule, Prior) for rule in rules.values())
 
 

@@ -11,7 +11,7 @@ from hpclss.core import Record
 from hpclss.cosmology import LinearTheory
 from hpclss.cosmology.parameters import TABLE, CosmologyParameters
 from hpclss.cosmology.parametrisation import parametrise
-from hpclss.data import DataVector, of_measurement, of_quantities
+from hpclss.data import DataVector, join, of_measurement, of_quantities
 from hpclss.emulator.exact import ExactModel
 from hpclss.emulator.settings import GridSettings
 from hpclss.errors import InputError, check_choice, error_context
@@ -39,27 +39,44 @@ _ALWAYS_REPORTED = ("Omega_m", "sigma8")
 def all_redshifts(analysis: Analysis) -> tuple[float, ...]:
     """Return one list for every fit of an analysis, so that they share their CLASS runs."""
     external = {z for observable, _ in read_external(analysis).values() for _, z in observable.entries if z is not None}
-    return tuple(sorted(external | {tracer.z for tracer in analysis.tracers.values()})) or (0.0,)
+    return tuple(sorted(external | {each.z for each in analysis.observables.values()})) or (0.0,)
 
 
 def tracer_sample(analysis: Analysis, name: str, inputs: TracerInputs) -> TracerSample:
-    """Return all that the model of one tracer depends on."""
-    tracer = analysis.tracers[name]
+    """Return all that the model of the observable `name` depends on."""
+    observable = analysis.observables[name]
+    tracer = analysis.tracers[observable.tracer]
     return TracerSample(
-        tracer=name,
-        z=tracer.z,
+        tracer=observable.tracer,
+        z=observable.z,
         nbar=tracer.nbar,
         data=inputs.data,
         fiducial=inputs.fiducial or analysis.cosmology.fiducial,
         model=with_named_priors(analysis.model),
         nuisance=tracer.nuisance,
         window=inputs.window,
-        mode_averaged=tracer.mode_averaged,
+        mode_averaged=observable.mode_averaged,
+        combine=observable.combine,
     )
 
 
 def _data_vector(name: str, inputs: TracerInputs) -> DataVector:
-    return of_measurement(name, inputs.data, inputs.covariance, inputs.covariance_mocks)
+    return of_measurement(name, inputs.data, inputs.covariance, inputs.covariance_mocks, inputs.fitted)
+
+
+def joint_vectors(tracers: Mapping[str, TracerInputs]) -> list[DataVector]:
+    """Return the data of each set of observables that share a covariance."""
+    vectors: list[DataVector] = []
+    for name, inputs in tracers.items():
+        if any(name in vector.names for vector in vectors):
+            continue
+        names = [other for other in tracers if other == name or other in inputs.cross_covariances]
+        blocks = [
+            [tracers[row].cross_covariances.get(column, tracers[row].covariance) for column in names] for row in names
+        ]
+        separate = [replace(_data_vector(each, tracers[each]), mocks=None) for each in names]
+        vectors.append(replace(join(separate), covariance=np.block(blocks), mocks=inputs.covariance_mocks))
+    return vectors
 
 
 def _stored_error(analysis: Analysis, data: DataVector, conditions: Record) -> Record:
@@ -88,7 +105,7 @@ def _error_recipes(analysis: Analysis, tracers: Mapping[str, TracerInputs]) -> d
             continue
         assert inputs.calibration_covariance is not None
         conditions = {
-            "z": analysis.tracers[name].z,
+            "z": analysis.observables[name].z,
             "observable": inputs.data.observable,
             "basis": analysis.model.basis,
             "resummation": resummation_of(analysis.model),
@@ -98,7 +115,7 @@ def _error_recipes(analysis: Analysis, tracers: Mapping[str, TracerInputs]) -> d
             k_fid=settings.k_fid_of(name),
             delta_k=settings.delta_k,
             delta_ell=settings.delta_ell,
-            mock_mean=inputs.calibration.poles.ravel() if inputs.calibration else None,
+            mock_mean=inputs.fitted_values(inputs.calibration) if inputs.calibration else None,
             covariance_of_mean=inputs.calibration_covariance,
             mocks_include_data=inputs.calibration_overlap,
             conditions=conditions | {"k_max": float(inputs.data.bins.max())},
@@ -110,9 +127,10 @@ def _error_recipes(analysis: Analysis, tracers: Mapping[str, TracerInputs]) -> d
 def _problem(
     analysis: Analysis, exact: ExactModel, tracers: Mapping[str, TracerInputs], others: Sequence[DataVector] = ()
 ) -> Problem:
+    fitted = {name: np.flatnonzero(inputs.fitted) for name, inputs in tracers.items() if inputs.fitted is not None}
     return Problem(
-        exact=exact,
-        data=(*(_data_vector(name, inputs) for name, inputs in tracers.items()), *others),
+        exact=replace(exact, fitted=fitted),
+        data=(*joint_vectors(tracers), *others),
         grid=analysis.grid,
         marginalise=analysis.model.marginalise,
         jeffreys=analysis.model.jeffreys,
@@ -127,7 +145,7 @@ def cosmology_problem(
     """Return the fit of `cosmology.vary` to the spectra of `tracers`, to `compressed` results, and to external data."""
     observables: dict[str, Observable] = {}
     for name, inputs in tracers.items():
-        with error_context(f"tracers.{name}"):
+        with error_context(analysis.observables[name].key):
             observables[name] = observable_of(tracer_sample(analysis, name, inputs))
     for name in compressed:  # the tilt n, if it was fitted, is marginalised
         entries = [(key, analysis.tracers[name].z) for key in SHAPEFIT_PRIORS]
@@ -147,7 +165,7 @@ def cosmology_problem(
 def shapefit_cosmologies(analysis: Analysis, name: str) -> tuple[CosmologyParameters, ...]:
     """Return the fiducial cosmology, that of the tracer's distances, and the template's."""
     fiducial = analysis.cosmology.fiducial
-    return fiducial, distance_cosmology(analysis, analysis.tracers[name]), analysis.shapefit.template or fiducial
+    return fiducial, distance_cosmology(analysis, analysis.observables[name]), analysis.shapefit.template or fiducial
 
 
 def _shapefit_problem(analysis: Analysis, name: str, inputs: TracerInputs, solve: Solver | None) -> Problem:
@@ -186,6 +204,11 @@ def tracer_problems(
     """Return the problems that fit the tracers' own data. Unless it can `solve` cosmologies, ShapeFit's are rough."""
     if analysis.method == "full" or not inputs:
         return [cosmology_problem(analysis, inputs, {})]
+    for name, tracer in analysis.tracers.items():
+        if tracer.observables or tracer.share or tracer.cross or inputs[name].cross_covariances:
+            raise InputError(
+                f"tracers.{name}: ShapeFit compresses one spectrum at a time; a joint fit needs 'method: full'"
+            )
     if analysis.external and not converts(analysis):
         raise InputError("external: with nothing in cosmology.vary, there is no conversion for it to enter")
     return [_shapefit_problem(analysis, name, each, solve) for name, each in inputs.items()]

@@ -37,11 +37,11 @@ def _sample_of_0_1(result: Result, name: str) -> Record:
     settings = result.settings | {"model": model | {"priors": model["priors"] or _PRIORS_OF_0_1.get(model["basis"])}}
     try:
         analysis = Analysis.model_validate(settings)
-        tracer, data = analysis.tracers[name], _fitted_measurement(result.posterior["tracers"][name])
+        tracer, data = analysis.observables[name], _fitted_measurement(result.posterior["tracers"][name])
         if tracer.window or tracer.mode_averaged or data is None:
             if tracer.data.suite and not analysis.suites[tracer.data.suite].spectra:
                 raise InputError("its mocks have to be measured again, by running the analysis")
-            inputs = check_inputs(analysis.model_copy(update={"tracers": {name: tracer}}))[name]
+            inputs = check_inputs(analysis.model_copy(update={"tracers": {name: analysis.tracers[name]}}))[name]
         else:
             inputs = TracerInputs(data, np.zeros(0), None)
     except ValueError as error:

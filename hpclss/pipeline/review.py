@@ -1,21 +1,27 @@
-"""Check one tracer's inputs against each other, in an order that names the likeliest cause."""
+"""Check one observable's inputs against each other, in an order that names the likeliest cause."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import get_args
 
 import numpy as np
 
 from hpclss.cautions import Caution
-from hpclss.config.analysis import Analysis, Tracer
+from hpclss.config.analysis import Analysis
 from hpclss.config.inputs import CovarianceSource, DataSource
+from hpclss.config.tracers import TracerObservable
 from hpclss.consistency import amplitudes, covariances
 from hpclss.consistency.amplitudes import Observed
-from hpclss.core import Array, Measurement
+from hpclss.core import Array, Measurement, TwoPoint
 from hpclss.errors import error_context
+from hpclss.formats.binning import take
 from hpclss.pipeline import declared, plausibility
+from hpclss.pipeline.covariances import JointCovariance
 from hpclss.pipeline.plausibility import Expectation
+from hpclss.pipeline.sources import Cut
+from hpclss.theory.basis import REAL_SPACE
 
 # The largest factors between the monopoles of the data and of mocks.
 _TUNED_MOCKS = 1.3  # which stand for the data in a calibration
@@ -45,74 +51,87 @@ class Selection:
 
 @dataclass(frozen=True, eq=False)
 class Review:
-    """The inputs of the tracer `name`, and the cautions that their checks have given so far.
+    """The inputs of one `observable`, and the cautions that their checks have given so far.
 
     Attributes:
         mocks: Those of the covariance, if it is a suite's.
-        covariance: That of the fitted values, scaled.
+        joint: The covariance of all the observables that share one with it, scaled.
         rescaling: The factor that `scale` and `volume` have put on it.
         volume: What it is the covariance of after that, (Mpc/h)³, where known.
     """
 
-    name: str
+    observable: TracerObservable
     analysis: Analysis
+    cut: Cut
     data: Selection
     mocks: Selection | None
     calibration: Selection | None
-    covariance: Array
+    joint: JointCovariance
     rescaling: float
     volume: float | None
     cautions: list[Caution] = field(default_factory=list)
 
-    def run(self, mock_count: int | None, calibration_covariance: Array) -> tuple[Caution, ...]:
-        """Make every check, and return the cautions. `mock_count` is the number of mocks behind the covariance."""
+    def run(self, calibration_covariance: Array) -> tuple[Caution, ...]:
+        """Make every check, and return the cautions."""
         settings = self.analysis.theory_error if self._fitted.observable != "xi" else None
         calibration = self.calibration if settings and not settings.file else None
         for role, selection in {"data": self.data, "covariance": self.mocks, "calibration": calibration}.items():
             if selection:
                 self._check_declared(role, selection)
-        self._check_covariance_settings(mock_count)
+        self._check_covariance_settings()
         observed = self._observed()
         if observed is None:
             return tuple(self.cautions)
 
         # Data and covariance are each judged by the other, so what shows without that is looked for first.
         self._check_not_multiplied("data", self.data, observed)
-        if not self.mocks and not self._tracer.covariance.gaussian:
+        if not self.mocks and not self.observable.covariance.gaussian:
             self._check_matrix(observed)
         self._check_measurement("data", self.data, observed)
         if self.mocks and self.mocks.known:
             self._check_covariance_mocks(self.mocks, observed)
         if not self.mocks or self.mocks.known:
-            with self._about("covariance", self._tracer.covariance):
-                covariances.check_scatter(np.array([each.poles.ravel() for each in self.data.members]), self.covariance)
+            with self._about("covariance", self.observable.covariance):
+                covariances.check_scatter(
+                    np.array([each.poles[self._judged] for each in self.data.members]), self.covariance
+                )
         if calibration and calibration.known:
             self._check_calibration(calibration, observed, calibration_covariance)
         if settings and settings.file:
             self._check_stored_calibration(observed)
         return tuple(self.cautions)
 
-    @property
-    def _tracer(self) -> Tracer:
-        return self.analysis.tracers[self.name]
+    @cached_property
+    def _judged(self) -> Array:
+        """The mask of the values that are judged: the bins that all multipoles fit, or else the first multipole's."""
+        fitted = self.cut.fitted
+        shared = fitted & fitted.all(axis=0)
+        return shared if shared.any() else fitted & (np.arange(len(fitted)) == 0)[:, None]
 
-    @property
+    @cached_property
     def _fitted(self) -> Measurement:
-        """A measurement with the fitted multipoles and bins."""
-        return self.data.members[0]
+        """A measurement with those multipoles and bins."""
+        member = self.data.members[0]
+        return take(member, member.ells[: self._judged.any(axis=1).sum()], np.flatnonzero(self._judged[0]))
+
+    @cached_property
+    def covariance(self) -> Array:
+        """The covariance of those values."""
+        rows = self._judged[self.cut.fitted]
+        return self.joint.block(self.observable.name, self.observable.name)[np.ix_(rows, rows)]
 
     @cached_property
     def _expected(self) -> Expectation:
-        return Expectation(self.analysis, self._tracer)
+        return Expectation(self.analysis, self.observable)
 
     @property
     def _shot_noise(self) -> float | None:
-        return self.data.whole.shot_noise or (1 / self._tracer.nbar if self._tracer.nbar else None)
+        return self.data.whole.shot_noise or (1 / self.observable.nbar if self.observable.nbar else None)
 
     @contextmanager
     def _about(self, role: str, source: DataSource | CovarianceSource) -> Iterator[list[Caution]]:
         """Name the setting and its file or suite in an error, and in each caution added to the list that is yielded."""
-        key = f"tracers.{self.name}.{role}"
+        key = self.observable.covariance_key if role == "covariance" else f"{self.observable.key}.{role}"
         if source.origin or source.suite:
             key += f": {source.origin}" if source.origin else f": the suite '{source.suite}'"
         cautions: list[Caution] = []
@@ -127,22 +146,23 @@ class Review:
 
     def _said_to_differ(self, mocks: Selection) -> bool:
         """Say whether the data and `mocks` are declared to be of different cosmologies."""
-        synthetic = self._tracer.data.synthetic
+        synthetic = self.observable.data.synthetic
         own, other = (declared.box_cosmology(self.analysis, each.source) for each in (self.data, mocks))
         return bool(synthetic and synthetic.cosmology) or bool(own and other and own != other)
 
     def _check_declared(self, role: str, selection: Selection) -> None:
         source = selection.source
         with self._about(role, source) as cautions:
-            cautions += declared.check_redshift(self.analysis, self._tracer, source, selection.members)
-            cautions += declared.check_density(self.analysis, self._tracer, source, selection.whole)
-            if isinstance(source, DataSource) and selection.whole.observable in ("multipoles", "xi"):
-                declared.check_distances(self.analysis, self._tracer, source)
+            cautions += declared.check_redshift(self.analysis, self.observable, source, selection.members)
+            cautions += declared.check_density(self.analysis, self.observable, source, selection.whole)
+            if isinstance(source, DataSource) and selection.whole.observable not in REAL_SPACE:
+                declared.check_distances(self.analysis, self.observable, source)
 
-    def _check_covariance_settings(self, mock_count: int | None) -> None:
-        source = self._tracer.covariance
-        with error_context(f"tracers.{self.name}"):
-            parameters = plausibility.parameter_count(self.analysis, self._tracer, self._fitted)
+    def _check_covariance_settings(self) -> None:
+        source = self.observable.covariance
+        with error_context(f"tracers.{self.observable.tracer}"):
+            parameters = plausibility.parameter_count(self.analysis, self.observable, self._fitted)
+        is_first = self.observable.name == self.joint.names[0]  # which speaks for the joint vector
         boxes = [each.volume for each in (self.data, self.mocks, self.calibration) if each]
         with self._about("covariance", source) as cautions:
             declared.check_volume_units(source, self._fitted, boxes)
@@ -151,13 +171,17 @@ class Review:
                 cautions += declared.check_volume(
                     source, self.volume, self.data.volume, count, self._made_here(self.data)
                 )
-            if mock_count:
-                cautions += covariances.check_mock_count(mock_count, self._fitted.poles.size, parameters)
-            if not self.mocks and not source.gaussian:
+            if self.joint.mocks and is_first:
+                cautions += covariances.check_mock_count(self.joint.mocks, len(self.joint.matrix), parameters)
+            if not self.mocks and not source.gaussian and self._fitted.observable not in ("bispectrum", "bao"):
                 covariances.check_layout(self.covariance, self._fitted)
+        if is_first:
+            self.cautions.extend(self.joint.cautions)
 
     def _observed(self) -> Observed | None:
         """Return the data's first multipoles with their covariance, or None if there is nothing to judge them by."""
+        if self._fitted.observable not in get_args(TwoPoint) or self.observable.cross:
+            return None
         observed = plausibility.first_multipoles(self.data.whole, self._fitted, self.covariance)
         if observed is None or not self.data.known:
             return None
@@ -182,7 +206,7 @@ class Review:
     def _check_matrix(self, observed: Observed) -> None:
         """Compare a covariance from a file with the Gaussian one."""
         unscaled = replace(observed, covariance=observed.covariance / self.rescaling)
-        with self._about("covariance", self._tracer.covariance) as cautions:
+        with self._about("covariance", self.observable.covariance) as cautions:
             match = covariances.match_gaussian(unscaled, self._expected.linear, self._shot_noise)
             covariances.check_multipole_variances(self.covariance, self._fitted)
             if match:
@@ -210,7 +234,7 @@ class Review:
         simulated = plausibility.first_multipoles(calibration.whole, self._fitted, self.covariance)
         if simulated is None or np.array_equal(simulated.data.poles, observed.data.poles):
             return
-        variance_ratio = np.trace(of_mean) / np.trace(self.covariance)
+        variance_ratio = of_mean.diagonal()[self._judged[self.cut.fitted]].sum() / np.trace(self.covariance)
         if simulated.data.ells == observed.data.ells:
             simulated = replace(simulated, covariance=observed.covariance * max(1, variance_ratio))
         self._check_not_multiplied("calibration", calibration, simulated)
@@ -225,7 +249,7 @@ class Review:
     def _check_stored_calibration(self, observed: Observed) -> None:
         """Compare the mocks behind `theory_error.file` with the data."""
         assert self.analysis.theory_error
-        stored = plausibility.stored_calibration(self.analysis, self.name, observed.data)
+        stored = plausibility.stored_calibration(self.analysis, self.observable.name, observed.data)
         if stored is None or self._said_to_differ(self.data):
             return
         role = f"data, against the mocks of theory_error.file {self.analysis.theory_error.file}"

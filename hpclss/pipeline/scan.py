@@ -9,6 +9,7 @@ from urllib.parse import quote
 from hpclss.config.analysis import Analysis
 from hpclss.config.inputs import mock_numbers
 from hpclss.config.load import load_analysis
+from hpclss.config.tracers import ObservableSettings
 from hpclss.core import Record
 from hpclss.emulator.training import train
 from hpclss.errors import InputError, error_context
@@ -17,7 +18,7 @@ from hpclss.inference.samplers import choose_sampler
 from hpclss.pipeline.checks import check_analysis
 from hpclss.pipeline.inputs import check_inputs
 from hpclss.pipeline.measuring import Measured, measure
-from hpclss.pipeline.mock_sets import MockSet, plan_suites
+from hpclss.pipeline.mock_sets import MockSet, mock_family, plan_suites
 from hpclss.pipeline.outputs import output_of, status_key, stored_result
 from hpclss.pipeline.plan import solved_problems
 from hpclss.pipeline.problems import with_conversion
@@ -89,7 +90,7 @@ def _fit_variants(runner: Runner, output: Path, name: str, variants: Mapping[str
 
 def _mocks_key(analysis: Analysis) -> str:
     """Return a key that is the same for analyses which measure the same mocks."""
-    tracers = [(t.z, t.nbar, t.data, t.covariance, t.calibration) for t in analysis.tracers.values()]
+    tracers = [(t.z, t.nbar, t.data, t.covariance, t.calibration) for t in analysis.observables.values()]
     return key_of(analysis.suites, analysis.cosmology.fiducial, tracers)
 
 
@@ -116,23 +117,31 @@ def scan_overrides(
 
 def _fitting(analysis: Analysis, numbers: Sequence[int], sets: Mapping[str, MockSet]) -> Analysis:
     """Return the analysis of the mocks `numbers`. Given `sets`, they leave the calibration and the covariance."""
-    tracers = {}
-    for name, tracer in analysis.tracers.items():
-        changes: Record = {"data": tracer.data.model_copy(update={"select": tuple(numbers)})}
+    fitted = {mock_family(analysis, each.data.suite) for each in analysis.observables.values() if each.data.suite}
+
+    def selecting(settings: ObservableSettings, path: str) -> ObservableSettings:
+        changes: Record = {"data": settings.data and settings.data.model_copy(update={"select": tuple(numbers)})}
         for key in ("calibration", "covariance"):
-            if (source := getattr(tracer, key)) and source.suite == tracer.data.suite and source.suite in sets:
+            source = getattr(settings, key, None)
+            if source and source.suite in sets and mock_family(analysis, source.suite) in fitted:
                 others = tuple(number for number in sets[source.suite].numbers(source) if number not in numbers)
                 if not others:
-                    raise InputError(f"tracers.{name}.{key}: no mock is left once the fitted one is taken out")
+                    raise InputError(f"{path}.{key}: no mock is left once the fitted one is taken out")
                 changes[key] = source.model_copy(update={"select": others})
-        tracers[name] = tracer.model_copy(update=changes)
+        return settings.model_copy(update=changes)
+
+    tracers = {}
+    for name, tracer in analysis.tracers.items():
+        path = f"tracers.{name}"
+        observables = {own: selecting(each, f"{path}.observables.{own}") for own, each in tracer.observables.items()}
+        tracers[name] = selecting(tracer, path).model_copy(update={"observables": observables})
     return analysis.model_copy(update={"tracers": tracers})
 
 
 def _check_truth(analysis: Analysis) -> None:
     """Coverage is of the fiducial values, so the mocks must have those."""
     fiducial = analysis.cosmology.fiducial
-    for name in filter(None, (tracer.data.suite for tracer in analysis.tracers.values())):
+    for name in filter(None, (each.data.suite for each in analysis.observables.values())):
         if (analysis.suites[name].cosmology or fiducial).model_dump() != fiducial.model_dump():
             raise InputError(
                 f"suites.{name}.cosmology: scan mock takes cosmology.fiducial for the truth, so they must agree"
@@ -147,7 +156,7 @@ def _scan_mocks(analysis: Analysis, executor: Executor, values: Sequence[str]) -
     """Fit each mock on its own. One sampler run is enough for a mean and an interval."""
     with error_context("scan mock"):
         numbers = mock_numbers(list(values))
-    suites = [tracer.data.suite for tracer in analysis.tracers.values()]
+    suites = [each.data.suite for each in analysis.observables.values()]
     if len(numbers) > MOST_VARIANTS or not suites or not all(suites):
         raise InputError(f"scan mock: every tracer's data must come from a suite, and at most {MOST_VARIANTS} mocks")
     sampler = analysis.sampler.model_copy(update={"runs": analysis.sampler.runs or 1})

@@ -85,7 +85,7 @@ def run_measure(analysis: Analysis, executor: Executor, with_covariances: bool) 
 
 def run_grid(analysis: Analysis, executor: Executor) -> None:
     """Compute the first emulator of each fit. It needs the bins alone, so as a rule no mock is measured."""
-    needs_data = any(tracer.mode_averaged for tracer in analysis.tracers.values())
+    needs_data = any(each.mode_averaged for each in analysis.observables.values())
     with _started(analysis, executor) as (runner, key):
         inputs = measure(analysis, runner).inputs(analysis) if needs_data else check_inputs(analysis)
         problems = with_conversion(analysis, solved_problems(analysis, runner, inputs))

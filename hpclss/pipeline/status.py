@@ -34,9 +34,7 @@ def note_tasks(runner: Runner, key: str, task_keys: Callable[[], dict[str, list[
 
 
 def _stages(analysis: Analysis) -> list[str]:
-    sources = [
-        each for tracer in analysis.tracers.values() for each in (tracer.data, tracer.covariance, tracer.calibration)
-    ]
+    sources = [each for own in analysis.observables.values() for each in (own.data, own.covariance, own.calibration)]
     is_needed = {
         "mocks": analysis.only_measures or any(source and source.suite for source in sources),
         "CLASS": not analysis.only_measures,

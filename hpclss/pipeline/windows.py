@@ -1,5 +1,7 @@
 """A tracer's survey window, read and cut to the fitted bins."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from hpclss.config.inputs import WindowSource
@@ -8,7 +10,7 @@ from hpclss.formats.files import reading
 from hpclss.formats.rows import Rows, locate, total_size, with_indices
 from hpclss.formats.table import read_table
 from hpclss.formats.window import StoredWindow, read_window_matrix
-from hpclss.pipeline.sources import matrix_rows
+from hpclss.pipeline.sources import Cut, matrix_rows
 from hpclss.theory.geometry import Bands, through_matrix
 from hpclss.theory.model import K_LIMITS
 from hpclss.theory.window import LARGEST_SEPARATION, windowed_bins
@@ -48,11 +50,12 @@ def _theory_columns(stored: StoredWindow, k: Array | None) -> tuple[Rows, ...]:
     return tuple(Rows(len(k), "multipoles", ell, scale=k) for ell in (0, 2, 4)[:count])
 
 
-def _on_fitted_values(window: StoredWindow, data: Measurement) -> tuple[Array, Array]:
+def _on_fitted_values(window: StoredWindow, data: Measurement, needed: Array) -> tuple[Array, Array]:
     """Return the theory's wavenumbers, and the matrix with shape (data's multipoles, bins, 3, wavenumbers)."""
     if any(rows.block > 1 for rows in (*window.observed, *window.theory)):
         raise ValueError("spans several spectra; save the window of the one to fit in a file of its own")
-    fitted = np.asarray_chkfinite(window.matrix[locate(window.observed, data)])
+    fitted = np.asarray_chkfinite(window.matrix[locate(window.observed, data, needed=needed)])
+    fitted[~needed] = 0
     k = next((columns.scale for columns in window.theory if columns.observable), None)
     if k is None or not (k.min() >= 0 and k.max() <= K_LIMITS[1]):
         raise ValueError(f"the theory's wavenumbers must lie between 0 and {K_LIMITS[1]} h/Mpc")
@@ -103,12 +106,13 @@ def _looks_transposed(window: StoredWindow) -> bool:
     return bool(np.std(row_sums) > 5 * np.std(column_sums) + _NEGLIGIBLE * np.abs(row_sums).mean())
 
 
-def _check_response(k: Array, matrix: Array, data: Measurement) -> None:
+def _check_response(k: Array, matrix: Array, data: Measurement, needed: Array) -> None:
     """Require each fitted multipole to be a weighted mean of the true one, taken about each bin's own wavenumber."""
     order = np.argsort(k)
-    centres = data.bins.mean(axis=1)
-    for ell, rows in zip(data.ells, matrix, strict=True):
-        weights = rows[:, ell // 2, order]
+    for ell, rows, wanted in zip(data.ells, matrix, needed, strict=True):
+        bins = data.bins[wanted]
+        centres = bins.mean(axis=1)
+        weights = rows[wanted][:, ell // 2, order]
         response = np.median(weights.sum(axis=1))
         lowest, highest = _MULTIPOLE_RESPONSE if ell else _MONOPOLE_RESPONSE
         if not lowest < response < highest:
@@ -121,7 +125,7 @@ def _check_response(k: Array, matrix: Array, data: Measurement) -> None:
             k[order][(cumulative >= share * cumulative[:, -1:]).argmax(axis=1)] for share in (0.25, 0.5, 0.75)
         )
         step = np.interp(centres, k[order][1:], np.diff(k[order])) if len(k) > 1 else 0
-        allowed = 0.75 * np.maximum(np.diff(data.bins).ravel(), step) + (upper - lower) / 4
+        allowed = 0.75 * np.maximum(np.diff(bins).ravel(), step) + (upper - lower) / 4
         if (misplaced := np.abs(middle - centres) > allowed).mean() > 0.5:
             row = np.flatnonzero(misplaced)[-1]
             raise ValueError(
@@ -130,7 +134,7 @@ def _check_response(k: Array, matrix: Array, data: Measurement) -> None:
             )
 
 
-def _from_matrix(source: WindowSource, whole: Measurement, data: Measurement) -> Bands:
+def _from_matrix(source: WindowSource, whole: Measurement, data: Measurement, wanted: Array) -> Bands:
     assert source.matrix
     k = None
     if source.k:
@@ -153,13 +157,28 @@ def _from_matrix(source: WindowSource, whole: Measurement, data: Measurement) ->
                 "looks transposed: it needs a row for each observed value and a column for each of the theory's "
                 "(pypower's `value` is the other way round)"
             )
-        k, matrix = _on_fitted_values(window, data)
-        _check_response(k, matrix, data)
+        k, matrix = _on_fitted_values(window, data, wanted)
+        _check_response(k, matrix, data, wanted)
     return through_matrix(k.clip(min=K_LIMITS[0]), matrix)
 
 
-def read_window(source: WindowSource, whole: Measurement, data: Measurement) -> Bands:
-    """Return how the true spectrum appears in `data`, the fitted part of `whole`."""
-    if data.observable != "multipoles":
+def read_window(source: WindowSource, whole: Measurement, data: Measurement, needed: Array | None = None) -> Bands:
+    """Return how the true spectrum appears in `data`, a part of `whole`. A matrix must have its `needed` rows."""
+    if source.multipoles:
+        return _from_multipoles(source, data)
+    return _from_matrix(source, whole, data, np.ones(data.poles.shape, bool) if needed is None else needed)
+
+
+def fitted_window(source: WindowSource, cut: Cut) -> Bands:
+    """Return how the true spectrum appears in the fitted bins: in their multipoles, or if combined in all three."""
+    if cut.like.observable not in ("multipoles", "combination"):
         raise ValueError("a window applies to power-spectrum multipoles alone")
-    return _from_multipoles(source, data) if source.multipoles else _from_matrix(source, whole, data)
+    data, needed, _ = cut.ingredients()
+    whole = cut.whole if cut.whole.observable == "multipoles" else replace(data, bins=cut.whole.bins)
+    bands = read_window(source, whole, data, needed)
+    if not cut.combine:
+        return bands
+    assert bands.matrix is not None
+    matrix = np.zeros((3, *bands.matrix.shape[1:]))
+    matrix[np.array(data.ells) // 2] = bands.matrix
+    return replace(bands, matrix=matrix)

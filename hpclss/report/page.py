@@ -35,7 +35,7 @@ def _figures(run: Result, overlays: Sequence[Result]) -> dict[str, Callable[[], 
         stem: partial(posterior_figures.triangle_figure, [run, *overlays], names)
         for stem, names in zip(stems, triangles.values(), strict=True)
     }
-    if tracers := run.posterior["tracers"]:
+    if tracers := {name: each for name, each in run.posterior["tracers"].items() if each["observable"] != "bao"}:
         figures["best_fit"] = partial(data_figures.fit_figure, tracers)
         figures["data_correlation"] = partial(data_figures.covariance_figure, tracers)
     if errors := run.summary["theory_error"]:

@@ -34,7 +34,9 @@ def _truth_is_fiducial(settings: Record) -> bool:
         maker = data["synthetic"] or (suite and suite["generate"] and suite)
         return bool(maker) and not maker["cosmology"]
 
-    return bool(settings["tracers"]) and all(is_made_at_fiducial(each["data"]) for each in settings["tracers"].values())
+    tracers = list(settings["tracers"].values())
+    observables = [each for tracer in tracers for each in (tracer, *tracer.get("observables", {}).values())]
+    return bool(tracers) and all(is_made_at_fiducial(each["data"]) for each in observables if each["data"])
 
 
 def stage_lines(stages: Mapping[str, str]) -> str:

@@ -8,7 +8,7 @@ from typing import Any, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hpclss.core import Array, LinearSpectrum, Statistic
+from hpclss.core import Array, LinearSpectrum, TwoPoint
 from hpclss.errors import InputError, check_choice
 from hpclss.numerics.legendre import multipoles_of_powers
 from hpclss.numerics.polynomial import Monomial, Polynomial
@@ -104,7 +104,7 @@ class Model:
     ) -> None:
         check_choice("basis", basis, BASES)
         check_choice("resummation", resummation, RESUMMATIONS)
-        check_choice("observable", observable, (*get_args(Statistic), BispectrumModel.observable))
+        check_choice("observable", observable, (*get_args(TwoPoint), BispectrumModel.observable))
         if not (km > 0 and kr > 0):
             raise InputError(f"km and kr must be positive, not {km} and {kr}")
         if tracers is not None and observable in ("Pmm", "Pgm"):

@@ -10,21 +10,31 @@ AT_REDSHIFT = (
 )
 
 
-def at_redshift(
-    theory: LinearTheory, fiducial: LinearTheory, template: LinearTheory, z: float, dewiggle: str
+def acoustic_scales(
+    theory: LinearTheory, fiducial: LinearTheory, z: float, template: LinearTheory | None = None
 ) -> dict[str, float]:
-    """`AT_REDSHIFT`: BAO distances, and ShapeFit's parameters in DESI's notation and in Lai et al.'s."""
+    """Return the distances at `z` over r_d, and their ratios to those of `fiducial` over the r_d of any `template`."""
     row = theory.redshifts.tolist().index(z)
     across, along = theory.distance[row], HUBBLE_DISTANCE / theory.expansion_rate[row]
-    shape = compress(theory, fiducial, template, z, dewiggle)
-    return shape | {
+    sound_horizon = theory.r_drag / (template or fiducial).r_drag
+    q_par, q_perp = (q / sound_horizon for q in theory.distortion(fiducial, z))
+    return {
         "DM_over_rd": across / theory.r_drag,
         "DH_over_rd": along / theory.r_drag,
         "DV_over_rd": (z * across**2 * along) ** (1 / 3) / theory.r_drag,
         "DM_over_DH": across / along,
-        "qpar": shape["alpha_par"],
-        "qper": shape["alpha_perp"],
-        "qiso": (shape["alpha_par"] * shape["alpha_perp"] ** 2) ** (1 / 3),
-        "qap": shape["alpha_par"] / shape["alpha_perp"],
-        "dm": shape["m"],
+        "alpha_par": q_par,
+        "alpha_perp": q_perp,
+        "qpar": q_par,
+        "qper": q_perp,
+        "qiso": (q_par * q_perp**2) ** (1 / 3),
+        "qap": q_par / q_perp,
     }
+
+
+def at_redshift(
+    theory: LinearTheory, fiducial: LinearTheory, template: LinearTheory, z: float, dewiggle: str
+) -> dict[str, float]:
+    """`AT_REDSHIFT`: BAO distances, and ShapeFit's parameters in DESI's notation and in Lai et al.'s."""
+    shape = compress(theory, fiducial, template, z, dewiggle)
+    return shape | acoustic_scales(theory, fiducial, z, template) | {"dm": shape["m"]}

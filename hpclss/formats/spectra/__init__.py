@@ -16,10 +16,10 @@ from hpclss.errors import InputError
 from hpclss.formats.arrays import InputArray, Origin
 from hpclss.formats.binning import from_columns, take
 from hpclss.formats.exported import read_mock_columns_header
-from hpclss.formats.files import choose_format, reading
+from hpclss.formats.files import choose_format, head_of, is_hdf5, reading
 from hpclss.formats.layout import ERROR_COLUMNS, VALUE_COLUMNS, Layout
 from hpclss.formats.pair_counts import PairCounts, multipole_columns
-from hpclss.formats.spectra import table
+from hpclss.formats.spectra import lsstypes, table
 from hpclss.formats.table import parse_table, read_table, text_of
 
 FORMATS = ("pycorr", "pypower", "powspec", "nbodykit", "lsstypes", "table")
@@ -29,8 +29,18 @@ def _measurement(columns: Mapping[str, Any] | PairCounts, layout: Layout) -> Mea
     if isinstance(columns, PairCounts):
         columns = multipole_columns(columns, layout.bin_width)
     measurement = from_columns(columns, layout.bin_width)
+    if layout.poisson is not None:
+        if measurement.observable != "bispectrum":
+            raise ValueError("'poisson' is for a bispectrum. A power spectrum must be free of shot noise")
+        if measurement.poisson not in (None, layout.poisson):
+            raise ValueError(f"its header says poisson = {measurement.poisson:d}, but 'poisson' is the opposite")
+        measurement = replace(measurement, poisson=layout.poisson)
+    if measurement.observable == "bispectrum" and measurement.poisson is None:
+        raise ValueError("say whether it still holds its Poisson noise, by 'poisson: true' or 'poisson: false'")
     if layout.observable in (None, measurement.observable):
         return measurement
+    if layout.observable == "bao":
+        raise ValueError("holds no BAO parameters; in a table, name them in 'columns', such as [qpar, qper]")
     if measurement.observable != "multipoles" or 0 not in measurement.ells:
         raise ValueError(f"holds no monopole of a power spectrum to take as {layout.observable}")
     return replace(take(measurement, (0,), np.arange(len(measurement.bins))), observable=layout.observable)
@@ -41,6 +51,8 @@ def read_measurement(origin: Origin, layout: Layout) -> Measurement:
     with reading(origin):
         if layout.columns or isinstance(origin, InputArray):
             return _measurement(table.read(origin, layout.columns), layout)
+        if layout.observable == "bao" and is_hdf5(head_of(origin)):
+            return _measurement(lsstypes.read_bao(origin), layout)
         return _measurement(choose_format(__name__, FORMATS, origin, layout.format).read(origin), layout)
 
 
@@ -68,5 +80,6 @@ def read_mock_columns(origins: Mapping[str, Origin], layout: Layout) -> list[Mea
             shape = "{} rows and {} columns".format(*values.shape)
             raise InputError(f"{origins[name]}: has {shape}, where {origins[widest]} has {bins} bins of {mocks} mocks")
         tables[name] = np.broadcast_to(values, (bins, mocks))
-    with reading(next(origin for name, origin in origins.items() if name not in (*VALUE_COLUMNS, *ERROR_COLUMNS))):
+    of_bins = (origin for name, origin in origins.items() if name not in (*VALUE_COLUMNS, *ERROR_COLUMNS))
+    with reading(next(of_bins, origins[widest])):
         return [_measurement({name: tables[name][:, mock] for name in tables}, layout) for mock in range(mocks)]

@@ -83,6 +83,17 @@ def read(path: Path) -> Record | PairCounts:
         return _columns(leaves)
 
 
+def read_bao(path: Path) -> Record:
+    """Return the BAO parameters of a file by name, with their redshift `z`."""
+    with open_hdf5(path) as file:
+        leaves = [(rows, leaf) for rows, leaf in _describe(file.get("observable", file)) if rows.quantity]
+        names = [rows.quantity for rows, _ in leaves]
+        if not names or len(set(names)) < len(names):
+            raise ValueError("must hold one set of BAO parameters, such as qpar and qper, or qiso")
+        columns: Record = {str(rows.quantity): np.real(leaf["value"][()]).ravel() for rows, leaf in leaves}
+        return columns | {"z": _redshift(leaves[0][1])}
+
+
 def _columns(leaves: list[tuple[Rows, Any]]) -> Record:
     """Return the columns of one measurement. A multipole is NaN in the bins that only the others have."""
     observable = leaves[0][0].observable

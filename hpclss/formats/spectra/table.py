@@ -37,6 +37,8 @@ def _column_names(labels: Sequence[str], names: Sequence[str] | None, width: int
     """Return the names of the leading columns: `names` if the header's `labels` agree, or else the labels' own."""
     meanings = [_MEANINGS.get(_spelling(label), SKIP) for label in labels]
     if names is None:
+        if {"P0", "Q0"} <= set(meanings):  # the combinations can be formed again from the multipoles
+            meanings = [SKIP if "Q" in meaning else meaning for meaning in meanings]
         try:
             return describe_one_measurement(meanings)
         except ValueError:
@@ -61,8 +63,15 @@ def _refuse_shorter_header(header: Sequence[str], width: int) -> None:
             raise ValueError(f"its header names {len(labels)} columns, but it has {width}; name them all in 'columns'")
 
 
+def _are_bao(names: Sequence[str] | None) -> bool:
+    """Say whether `names` are BAO parameters, whose few values may stand in a row or in a column."""
+    return any(VALUE_COLUMNS[name][0] == "bao" for name in names or () if name in VALUE_COLUMNS)
+
+
 def array_columns(table: Array, labels: Sequence[str], names: Sequence[str] | None) -> Record:
     """Return the named columns of an array of shape (bins, columns), whose own `labels` may be empty."""
+    if _are_bao(names) and table.shape[1] == 1:
+        table = table.T
     height, width = table.shape
     if names and height == len(names) < width and (table[0, 1:] > table[0, :-1]).all():
         raise ValueError(f"has {height} rows of {width} values, but needs a row for each bin; is it transposed?")
@@ -76,6 +85,8 @@ def read(path: Origin, names: Sequence[str] | None = None) -> Record:
     lines = text.split("\n")
     first = first_row(lines)
     width = table_width(lines, first)
+    if _are_bao(names) and width == 1:
+        return array_columns(parse_table(text), (), names) | read_measurement_header(text)
     labels, units = find_labels(lines[:first], width)
     if names and len(names) < width and not labels:
         _refuse_shorter_header(lines[:first], width)
