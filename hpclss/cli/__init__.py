@@ -12,6 +12,7 @@ from hpclss.runner.job import exit_status, run_job
 from hpclss.runner.launcher import launched_as
 
 if TYPE_CHECKING:
+    from hpclss.config.analysis import Analysis
     from hpclss.runner.tasks import Executor
 
 app = typer.Typer(
@@ -33,6 +34,18 @@ TimeLimit = Annotated[
 ]
 
 
+def _load(file: Path, output: Path | None, overrides: list[str] | None) -> "Analysis":
+    """Return the checked parameter file. Unlike a call from Python, every command needs it to have an output."""
+    from hpclss.config.load import load_analysis
+    from hpclss.errors import error_context
+    from hpclss.pipeline.outputs import output_of
+
+    analysis = load_analysis(file, overrides or (), output)
+    with error_context(str(file)):
+        output_of(analysis)
+    return analysis
+
+
 def _on_all_ranks(
     command: str, file: Path, output: Path | None, overrides: list[str] | None, time_limit: str | None, *more: object
 ) -> None:
@@ -40,12 +53,8 @@ def _on_all_ranks(
 
     def work(executor: "Executor") -> int | None:
         from hpclss.cli import commands
-        from hpclss.config.load import load_analysis
-        from hpclss.pipeline.outputs import output_of
 
-        analysis = load_analysis(file, overrides or (), output)
-        output_of(analysis)
-        return getattr(commands, command)(analysis, executor, *more)
+        return getattr(commands, command)(_load(file, output, overrides), executor, *more)
 
     run_job(work, time_limit)
 
@@ -56,9 +65,8 @@ def _without_mpi(command: str, file: Path, output: Path | None, overrides: list[
 
     def work() -> None:
         from hpclss.cli import commands
-        from hpclss.config.load import load_analysis
 
-        getattr(commands, command)(load_analysis(file, overrides or (), output), ranks)
+        getattr(commands, command)(_load(file, output, overrides), ranks)
 
     if rank == 0:
         raise typer.Exit(exit_status(work))
@@ -155,6 +163,7 @@ def example(name: Annotated[str | None, typer.Argument(help="Left out: list the 
 
 
 def main() -> None:
+    """Run the command that this process was started with."""
     for library in ("OPENBLAS", "MKL"):  # before they load, or each rank starts a thread for every core
         os.environ.setdefault(f"{library}_NUM_THREADS", "1")
     app()
