@@ -42,19 +42,24 @@ def _load(file: str | None, overrides: Sequence[str] | None) -> Analysis:
 
 
 def _sampled(problem: Problem) -> dict[str, Prior]:
-    """The priors of the tracers' parameters that are not marginalised."""
+    """Return the priors of the tracers' parameters that are not marginalised."""
     return {name: prior for name, prior in problem.sampled.items() if tracer_of(name)}
 
 
 def _declaration(name: str, prior: Prior) -> dict[str, Any]:
+    """Return one parameter's entry in Cobaya's `params`."""
     lower, upper = prior.span
     density = {"dist": "norm", "loc": prior.normal[0], "scale": prior.normal[1]} if prior.normal else None
     return {"prior": density or {"min": lower, "max": upper}, "proposal": (upper - lower) / 100, "latex": label(name)}
 
 
 def _linear_theory(provider: Any, base: CosmologyParameters, redshifts: tuple[float, ...]) -> LinearTheory:
-    """Cobaya's current cosmology in h units. Spectra use neither `cosmology`, which stays `base`, nor what is NaN."""
-    background, z = provider.get_CLASS_background(), np.array(redshifts)
+    """Return Cobaya's current linear theory in h units.
+
+    Spectra use neither its `cosmology`, which stays `base`, nor the fields that are NaN.
+    """
+    background = provider.get_CLASS_background()
+    z = np.array(redshifts)
     recent = background["z"] < 2 * z.max() + 1
 
     def at_redshifts(column: str) -> Any:
@@ -62,7 +67,8 @@ def _linear_theory(provider: Any, base: CosmologyParameters, redshifts: tuple[fl
 
     hubble = background["H [1/Mpc]"][-1]
     # Ω_k is not asked for by name: Cobaya would then hand it to this likelihood, and not to CLASS.
-    h, k = hubble * HUBBLE_DISTANCE, wavenumbers(1 - background["(.)rho_tot"][-1] / hubble**2)
+    h = hubble * HUBBLE_DISTANCE
+    k = wavenumbers(1 - background["(.)rho_tot"][-1] / hubble**2)
     power = provider.get_Pk_interpolator(_CDM_AND_BARYONS, nonlinear=False)
     k = k[(k * h >= power.kmin) & (k * h <= power.kmax)]
     return LinearTheory(
@@ -106,17 +112,20 @@ class FullShape(Likelihood):
         }
 
     def initialize(self) -> None:
+        """Prepare the data and their theoretical error, once."""
         self._terms = with_executor(None, partial(exact_likelihood_terms, _load(self.file, self.overrides)))
         self._names = identifiers(_sampled(self._terms.problem))
         self._made_from: tuple[Any, dict[str, float]] | None = None
 
     def initialize_with_params(self) -> None:
+        """Refuse input that has lost one of the nuisance parameters."""
         if lost := [name for name in self._names.values() if name not in self.input_params]:
             raise InputError(
                 f"params: {', '.join(lost)} must have a prior or a value; Cobaya drops it for a 'ref' alone"
             )
 
     def get_requirements(self) -> dict[str, Any]:
+        """Return what the likelihood needs of Cobaya's `classy`."""
         spectrum = {"z": [0.0, *self._terms.problem.exact.redshifts], "k_max": K_MAX, "nonlinear": False}
         return {
             "Pk_interpolator": spectrum | {"vars_pairs": [_CDM_AND_BARYONS]},
@@ -137,6 +146,7 @@ class FullShape(Likelihood):
         return problem.nuisance_likelihood(self._terms.data, terms)
 
     def logp(self, **by_identifier: Any) -> float:
+        """Return ln L at Cobaya's current cosmology and these nuisance parameters."""
         values = {name: by_identifier[identifier] for name, identifier in self._names.items()}
         inputs = {name: value for name, value in values.items() if name in self._terms.problem.exact.names}
         # Cobaya makes one interpolator a cosmology, so a step in the biases alone needs no new loops.

@@ -39,46 +39,49 @@ _IN_MATHEMATICS = str.maketrans(
 
 
 def _symbols(name: str) -> tuple[str, str]:
-    """A parameter that is not in the table is a letter with a subscript, like `b1` or `N_mono`."""
+    """Return LaTeX and HTML. A parameter that is not in the table is a letter with a subscript, like `N_mono`."""
     own = own_name(name)
     if own.endswith(("_s", "_scaled")) and own not in _SYMBOLS:
         latex, html = _symbols(own.rpartition("_")[0])
         return rf"{{{{{latex}}}^\prime}}", f"{html}′"
-    letter, subscript = own[0], own[1:].replace("_", "")
+    letter = own[0]
+    subscript = own[1:].replace("_", "")
     plain = (rf"{letter}_\mathrm{{{subscript}}}" if subscript else letter, f"<i>{letter}</i><sub>{subscript}</sub>")
     return _SYMBOLS.get(own, plain)
 
 
 def symbol(name: str) -> str:
-    """LaTeX mathematics, without the tracer and the dollar signs."""
+    """Return a parameter's symbol as LaTeX mathematics, without the tracer and the dollar signs."""
     return _symbols(name)[0]
 
 
 def html_symbol(name: str) -> Markup:
-    """HTML, without the tracer."""
+    """Return a parameter's symbol as HTML, without the tracer."""
     return Markup(_symbols(name)[1])
 
 
 def label(name: str) -> str:
-    """The symbol with its tracer as a superscript."""
+    """Return a parameter's LaTeX symbol with its tracer as a superscript."""
     tracer = tracer_of(name).translate(_IN_MATHEMATICS)
     return rf"{symbol(name)}^\mathrm{{{tracer}}}" if tracer else symbol(name)
 
 
 def latex_text(text: str) -> str:
-    """What LaTeX prints as `text`."""
+    """Return what LaTeX prints as `text`."""
     return text.translate(_IN_TEXT)
 
 
 def identifiers(names: Iterable[str]) -> dict[str, str]:
-    """Distinct names that Python, GetDist, Cobaya and file systems all accept: `LRG.b1` becomes `LRG_b1`."""
-    found: dict[str, str] = {}
+    """Map `names` to distinct ones that Python, GetDist, Cobaya and file systems accept: `LRG.b1` to `LRG_b1`."""
+    by_name: dict[str, str] = {}
     for name in sorted(names, key=lambda name: "." in name):  # so that cosmological parameters keep theirs
         stem = re.sub("[^A-Za-z0-9]+", "_", name).strip("_")
-        found_name = stem = stem if stem[:1].isalpha() else f"tracer_{stem}"
+        if not stem[:1].isalpha():
+            stem = f"tracer_{stem}"
+        identifier = stem
         number = 1
-        while found_name.lower() in map(str.lower, found.values()):
+        while identifier.lower() in map(str.lower, by_name.values()):
             number += 1
-            found_name = f"{stem}_{number}"
-        found[name] = found_name
-    return found
+            identifier = f"{stem}_{number}"
+        by_name[name] = identifier
+    return by_name

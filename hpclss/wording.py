@@ -8,18 +8,18 @@ CONSTANT = 1e-7  # a derived parameter that does not depend on any that vary has
 
 
 def rounded(value: float, std: float) -> str:
-    """To the second digit of `std`."""
-    return f"{value:.{max(0, 1 - floor(log10(std))) if std > CONSTANT else 5}f}"
+    """Return `value` as text, to the second digit of `std`."""
+    decimals = max(0, 1 - floor(log10(std))) if std > CONSTANT else 5
+    return f"{value:.{decimals}f}"
 
 
 def origin(error: Record) -> str:
-    """Where a tracer's theoretical error came from."""
+    """Return a phrase that says where a tracer's theoretical error came from."""
     if error["envelope"] != "calibrated":
         return f"from {error['envelope']}, with zero mean"
+    is_on_data = error["calibrated_on_fitted_data"]
     if error["stored"]:
-        return "from a stored calibration" + ", made on the fitted data" * error["calibrated_on_fitted_data"]
+        return "from a stored calibration, made on the fitted data" if is_on_data else "from a stored calibration"
     if error["iterated"]:
         return "calibrated on the fitted data, at its own best fit"
-    return "calibrated on " + (
-        "the fitted data, which flatters it" if error["calibrated_on_fitted_data"] else "other mocks"
-    )
+    return "calibrated on the fitted data, which flatters it" if is_on_data else "calibrated on other mocks"

@@ -38,6 +38,7 @@ def _show_scan(scan: Record) -> None:
 
 
 def run(analysis: Analysis, executor: Executor) -> int:
+    """Fit and report, or only export the spectra if there is nothing to fit. Return the exit status."""
     if analysis.only_measures:
         covariance(analysis, executor)
         return FINISHED
@@ -48,10 +49,12 @@ def run(analysis: Analysis, executor: Executor) -> int:
 
 
 def fit(analysis: Analysis, executor: Executor) -> int:
+    """Fit, print the result, and return the exit status."""
     return _conclude(_fit_and_show(analysis, executor))
 
 
 def measure(analysis: Analysis, executor: Executor, with_covariances: bool = False) -> None:
+    """Make or read the mocks, and export their spectra."""
     executor.preload("hpclss.pipeline.boxes")
     from hpclss.pipeline.stages import run_measure
 
@@ -62,10 +65,12 @@ mocks = measure  # no catalogue is kept, so making one is measuring it
 
 
 def covariance(analysis: Analysis, executor: Executor) -> None:
+    """Export the spectra, their covariances, and what each tracer fits."""
     measure(analysis, executor, with_covariances=True)
 
 
 def grid(analysis: Analysis, executor: Executor) -> None:
+    """Compute the first emulator of each fit."""
     executor.preload(api.FIT_MODULE)
     from hpclss.pipeline.stages import run_grid
 
@@ -73,6 +78,7 @@ def grid(analysis: Analysis, executor: Executor) -> None:
 
 
 def calibrate(analysis: Analysis, executor: Executor) -> None:
+    """Calibrate the theoretical error, and print and plot it."""
     executor.preload(api.FIT_MODULE)
     from hpclss.pipeline.stages import run_calibrate
 
@@ -83,14 +89,14 @@ def calibrate(analysis: Analysis, executor: Executor) -> None:
 
 
 def convert(analysis: Analysis, executor: Executor) -> int:
-    """The ShapeFit fits do not depend on what varies, so stored ones are used again."""
+    """Fit cosmology to compressed results. The ShapeFit fits do not depend on what varies, so are not redone."""
     if not analysis.cosmology.vary or (analysis.tracers and analysis.method != "shapefit"):
         raise InputError("convert needs parameters in cosmology.vary, and 'method: shapefit' or only 'external' data")
     return fit(analysis, executor)
 
 
 def report(analysis: Analysis, executor: Executor, overlays: Sequence[Path]) -> int:
-    """Each run is named by as much of its path as tells it from the others."""
+    """Fit and report. Each run is named by as much of its path as tells it from the others."""
     output = output_of(analysis).resolve()
     if output in map(Path.resolve, overlays):
         raise InputError(f"--overlay: {analysis.output} is this run's own folder; its earlier results go to previous/N")
@@ -104,6 +110,7 @@ def report(analysis: Analysis, executor: Executor, overlays: Sequence[Path]) -> 
 def scan(
     analysis: Analysis, executor: Executor, file: Path, overrides: Sequence[str], setting: str, values: Sequence[str]
 ) -> None:
+    """Fit once for each of the `values` of a `setting`, and print and plot the results."""
     executor.preload("hpclss.pipeline.scan")
     from hpclss.pipeline.scan import run_scan
 
@@ -111,6 +118,7 @@ def scan(
 
 
 def stability(analysis: Analysis, executor: Executor, file: Path, overrides: Sequence[str]) -> None:
+    """Refit with the theoretical error calibrated elsewhere, and print and plot the results."""
     executor.preload("hpclss.pipeline.scan")
     from hpclss.pipeline.stability import check_stability, run_stability
 
@@ -119,6 +127,7 @@ def stability(analysis: Analysis, executor: Executor, file: Path, overrides: Seq
 
 
 def check(analysis: Analysis, ranks: int) -> None:
+    """Check the settings and inputs, and print the plan for so many `ranks`."""
     from hpclss.pipeline.plan import plan
 
     stages, cautions = plan(analysis, ranks)
@@ -128,4 +137,5 @@ def check(analysis: Analysis, ranks: int) -> None:
 
 
 def status(analysis: Analysis, _ranks: int) -> None:
+    """Print the state of each stage."""
     say(tables.stage_lines(stage_states(analysis)))

@@ -18,7 +18,7 @@ class Chain:
         z: Samples in the coordinates of `posterior`, shape (samples, parameters).
         weights: They sum to 1.
         effective_samples: How many independent samples these are worth.
-        log_evidence, log_evidence_error: Where the sampler finds them.
+        log_evidence, log_evidence_error: ln Z and its error, if the sampler finds them.
         run: In a merged chain, the number of each sample's run, from 0.
         noise: The variance of the estimate of ln L that was sampled, if it was not exact.
         refuted_log_evidence: The sampler's own ln Z, if importance sampling disagreed and replaced it.
@@ -34,21 +34,22 @@ class Chain:
     refuted_log_evidence: float | None = None
 
     def moments(self) -> tuple[Array, Array]:
-        """The mean of z, and its covariance."""
+        """Return the mean of z, and its covariance."""
         mean = self.weights @ self.z
         return mean, (self.z - mean).T * self.weights @ (self.z - mean)
 
 
 def resample(weights: Array, count: int, random: np.random.Generator) -> Array:
-    """`count` indices in proportion to `weights`, by systematic resampling."""
+    """Return `count` indices in proportion to `weights`, by systematic resampling."""
     cumulative = np.cumsum(weights)
     return np.searchsorted(cumulative, (random.uniform() + np.arange(count)) / count * cumulative[-1])
 
 
 def merge(runs: Sequence[Chain]) -> Chain:
-    """Independent runs of one posterior as one chain. The evidence's error is at least what their scatter implies."""
+    """Return independent runs of one posterior as one chain, whose evidence's error is at least their scatter's."""
     count = len(runs)
-    z, weights = np.concatenate([run.z for run in runs]), np.concatenate([run.weights for run in runs]) / count
+    z = np.concatenate([run.z for run in runs])
+    weights = np.concatenate([run.weights for run in runs]) / count
     effective = count**2 / sum(1 / run.effective_samples for run in runs)
     numbers = np.repeat(np.arange(count), [len(run.weights) for run in runs])
     kept = weights > 0  # the others can lie far beyond the emulator, where derived parameters are not numbers

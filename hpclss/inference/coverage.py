@@ -8,21 +8,29 @@ from hpclss.core import Record
 from hpclss.wording import CONSTANT
 
 
+def _coverage_of(estimates: Sequence[Record], truth: float, quoted_error: float) -> Record:
+    means = np.array([each["mean"] for each in estimates])
+    scatter = means.std(ddof=1) / quoted_error
+    figures = {
+        "bias": (means.mean() - truth) / quoted_error,
+        "bias_error": scatter / np.sqrt(len(estimates)),
+        "scatter": scatter,
+    }
+    for level in ("68", "95"):
+        intervals = [each[f"interval_{level}"] for each in estimates]
+        figures[f"covered_{level}"] = np.mean([lower <= truth <= upper for lower, upper in intervals])
+    return figures
+
+
 def coverage(summaries: Sequence[Record]) -> dict[str, Record]:
-    """For each parameter with a fiducial value: bias and scatter in quoted errors, and how often intervals hold it."""
-    found = {}
+    """Return how the fits with these `summaries` recover each parameter that has a fiducial value.
+
+    That is the bias and the scatter of their means, in quoted errors, and how often their intervals hold the value.
+    """
+    by_parameter = {}
     for name, truth in summaries[0]["fiducial"].items():
-        fits = [summary["parameters"][name] for summary in summaries]
-        means, quoted = np.array([fit["mean"] for fit in fits]), np.sqrt(np.mean([fit["std"] ** 2 for fit in fits]))
-        if quoted > CONSTANT and len(fits) > 1:
-            scatter = means.std(ddof=1) / quoted
-            found[name] = {
-                "bias": (means.mean() - truth) / quoted,
-                "bias_error": scatter / np.sqrt(len(fits)),
-                "scatter": scatter,
-            }
-            for level in ("68", "95"):
-                found[name][f"covered_{level}"] = np.mean(
-                    [fit[f"interval_{level}"][0] <= truth <= fit[f"interval_{level}"][1] for fit in fits]
-                )
-    return found
+        estimates = [summary["parameters"][name] for summary in summaries]
+        quoted_error = np.sqrt(np.mean([each["std"] ** 2 for each in estimates]))
+        if quoted_error > CONSTANT and len(estimates) > 1:
+            by_parameter[name] = _coverage_of(estimates, truth, quoted_error)
+    return by_parameter

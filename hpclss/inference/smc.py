@@ -20,16 +20,20 @@ from hpclss.inference.triangular_map import TriangularMap, fit_triangular_map
 from hpclss.likelihood.posterior import Posterior
 
 _PARTICLES = 600
-_SURVIVING = 0.5  # the effective share of particles kept in each step of cooling
+_SURVIVING = 0.5  # the effective fraction of particles kept in each step of cooling
 _MOST_SWEEPS_A_DIMENSION = 10
 _SCALES = np.array([0.15, 0.5, 1.0])  # of the best step for a Gaussian; the short ones serve curved posteriors
 _OUTGROWN = 1.2  # times a pilot's width, which scatters by about 0.05
-_HOPPING = 0.2  # the share of a tracer's steps that span the whole way between two particles, and so between modes
+_HOPPING = 0.2  # the fraction of a tracer's steps that span the whole way between two particles, and so between modes
 
 
 @dataclass(frozen=True, eq=False)
 class _Path:
-    """The densities prior × exp(start + β change). `logs` gives, at rows of z, start and then change by share."""
+    """The densities prior × exp(start + β change), from β = 0 to 1.
+
+    Attributes:
+        logs: Gives, at rows of z, the start in column 0 and then the change by block.
+    """
 
     posterior: Posterior
     logs: Callable[[Array], Array]
@@ -40,24 +44,27 @@ class _Path:
 
 
 def _cooling_step(change: Array, most: float) -> float:
+    """Return the step in β, up to `most`, after which the particles keep `_SURVIVING` of their effective number."""
     finite = change[np.isfinite(change)]
 
     def surplus(log_step: float) -> float:
         weights = np.exp(np.exp(log_step) * (finite - finite.max()))
         return weights.sum() ** 2 / np.sum(weights**2) - _SURVIVING * len(finite)
 
-    return most if surplus(np.log(most)) >= 0 else float(np.exp(brentq(surplus, -200, np.log(most), xtol=0.01)))
+    if surplus(np.log(most)) >= 0:
+        return most
+    return float(np.exp(brentq(surplus, -200, np.log(most), xtol=0.01)))
 
 
 def _differences(z: Array, random: np.random.Generator) -> Array:
-    """The steps of differential evolution (ter Braak 2006), before scaling."""
+    """Return the steps of differential evolution (ter Braak 2006), before scaling."""
     return z[random.integers(len(z), size=len(z))] - z[random.integers(len(z), size=len(z))]
 
 
 def _move_shared(
     path: _Path, z: Array, logs: Array, beta: float, straightening: TriangularMap, random: np.random.Generator
 ) -> None:
-    """A Metropolis step in the parameters without an owner, in place. The others follow their regression."""
+    """Take a Metropolis step in the parameters without an owner, in place. The others follow their regression."""
     scale = random.choice(_SCALES, (len(z), 1)) * 2.38 / np.sqrt(2 * len(straightening.shared))
     residuals = straightening.residuals(z)
     proposed = straightening.restore(residuals + scale * (path.owners == 0) * _differences(residuals, random))
@@ -65,14 +72,16 @@ def _move_shared(
     gain = (proposed_logs - logs) @ np.append(1, np.full(logs.shape[1] - 1, beta))
     gain += (path.posterior.log_priors(proposed) - path.posterior.log_priors(z)).sum(axis=1)
     accept = np.log(random.uniform(size=len(z))) < gain
-    z[accept], logs[accept] = proposed[accept], proposed_logs[accept]
+    z[accept] = proposed[accept]
+    logs[accept] = proposed_logs[accept]
 
 
 def _move_owned(
     path: _Path, z: Array, logs: Array, beta: float, straightening: TriangularMap, random: np.random.Generator
 ) -> None:
-    """A Metropolis step in each share's own parameters, in place, all for the price of one likelihood."""
-    shape, owned = (len(z), logs.shape[1] - 1), path.owners > 0
+    """Take a Metropolis step in each block's own parameters, in place, all for the price of one likelihood."""
+    shape = (len(z), logs.shape[1] - 1)
+    owned = path.owners > 0
     membership = (path.owners[:, None] == np.arange(shape[1])) & owned[:, None]
     scales = random.choice(_SCALES, shape) * 2.38 / np.sqrt(2 * membership.sum(axis=0).clip(min=1))
     scales[random.uniform(size=shape) < _HOPPING] = 1
@@ -105,21 +114,24 @@ def _mix(path: _Path, z: Array, logs: Array, beta: float, memory: float, random:
 
 def _cool(path: _Path, z: Array, random: np.random.Generator) -> tuple[Array, Array]:
     """Take particles from β = 0 to 1, and return them with their `logs`."""
-    logs, remaining = path.logs(z), 1.0
+    logs = path.logs(z)
+    remaining = 1.0
     while remaining > 0:
         change = logs[:, 1:].sum(axis=1)
         step = _cooling_step(change, remaining)
         remaining -= step
         chosen = resample(np.exp(step * (change - change.max())), len(z), random)
-        z, logs = z[chosen], logs[chosen]
+        z = z[chosen]
+        logs = logs[chosen]
         _mix(path, z, logs, 1 - remaining, 0.92, random)
     return z, logs
 
 
 def run_smc(posterior: Posterior, seed: int) -> Chain:
-    """Equally weighted, roughly independent samples."""
+    """Return equally weighted, roughly independent samples of `posterior`. The chain has no evidence."""
     blocks = posterior.blocks
-    random, count = np.random.default_rng(seed), max(_PARTICLES, 40 * int(np.bincount(blocks.owners).max()))
+    random = np.random.default_rng(seed)
+    count = max(_PARTICLES, 40 * int(np.bincount(blocks.owners).max()))
 
     def to_guide(z: Array) -> Array:
         logs = np.zeros((len(z), 2 + blocks.owners.max()))
@@ -145,7 +157,7 @@ def run_smc(posterior: Posterior, seed: int) -> Chain:
 
 
 def outgrew(posterior: Posterior, chain: Chain, pilot: Chain) -> bool:
-    """Whether `chain` spreads about the pilot's mean well beyond the pilot's own width, in any shared parameter."""
+    """Return whether `chain` spreads about the pilot's mean well beyond the pilot's width in a shared parameter."""
     aim = pilot.weights @ posterior.points(pilot.z)
-    found, expected = (each.weights @ (posterior.points(each.z) - aim) ** 2 for each in (chain, pilot))
-    return bool((found > _OUTGROWN**2 * expected)[posterior.blocks.owners == 0].any())
+    spread, pilot_spread = (each.weights @ (posterior.points(each.z) - aim) ** 2 for each in (chain, pilot))
+    return bool((spread > _OUTGROWN**2 * pilot_spread)[posterior.blocks.owners == 0].any())

@@ -10,7 +10,7 @@ _INTERVALS = {"interval_68": (0.15866, 0.84134), "interval_95": (0.025, 0.975)}
 
 
 def summarise(samples: Mapping[str, Array], weights: Array, best: Mapping[str, float]) -> dict[str, Record]:
-    """Each parameter's moments, best fit and equal-tailed intervals. `weights` sum to 1.
+    """Return each parameter's moments, best fit and equal-tailed intervals. `weights` sum to 1.
 
     `projection` is (mean − best fit) / std: how far the volume of the other parameters has moved the posterior.
     """

@@ -1,4 +1,4 @@
-"""Coordinates in which a curved cloud of particles is straight. They keep volumes, as Metropolis steps need."""
+"""Coordinates in which a curved posterior is straight. They keep volumes, as Metropolis steps need."""
 
 from dataclasses import dataclass
 
@@ -25,11 +25,12 @@ class TriangularMap:
     slopes: Array
 
     def residuals(self, z: Array) -> Array:
+        """Return the straightened coordinates at each row of `z`."""
         standard = (z - self.mean) / self.std
         return standard - regressors_at(standard.take(self.shared, axis=1)) @ self.slopes
 
     def restore(self, residuals: Array) -> Array:
-        """The inverse of `residuals`."""
+        """Return z at each row of `residuals`, of which this is the inverse."""
         known = np.zeros((len(residuals), len(self.shared)))
         for place, column in enumerate(self.shared):
             known[:, place] = residuals[:, column] + regressors_at(known) @ self.slopes[:, column]
@@ -37,13 +38,16 @@ class TriangularMap:
 
 
 def fit_triangular_map(z: Array, shared: Array) -> TriangularMap:
+    """Return the map that straightens the equally weighted samples `z`, whose `shared` columns are in order."""
     mean, std = z.mean(axis=0), z.std(axis=0)
     standard = (z - mean) / std
     table = regressors_at(standard.take(shared, axis=1))
     slopes = np.zeros((table.shape[1], z.shape[1]))
     for place, columns in enumerate([*shared[:, None], np.setdiff1d(np.arange(z.shape[1]), shared)]):
+        linear_regressors = [regressor_count(earlier) for earlier in range(place)]
+        all_regressors = range(regressor_count(place))
         fits = np.zeros((2, len(slopes), len(columns)))
-        for fit, used in zip(fits, ([*map(regressor_count, range(place))], range(regressor_count(place))), strict=True):
+        for fit, used in zip(fits, (linear_regressors, all_regressors), strict=True):
             fit[used] = np.linalg.lstsq(table[:, used], standard[:, columns])[0]
         straight, curved = np.var(standard[:, columns] - table @ fits, axis=1)
         slopes[:, columns] = np.where(curved < _WORTH_CURVING * straight, fits[1], fits[0])

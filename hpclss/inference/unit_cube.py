@@ -25,6 +25,8 @@ _DRAWS = (4, 8, 16, 32, 64, 128, 256, 512)
 
 
 class UnitCube(Protocol):
+    """What a nested sampler needs of a posterior."""
+
     @property
     def dimensions(self) -> int: ...
 
@@ -34,17 +36,19 @@ class UnitCube(Protocol):
 
     @property
     def cost(self) -> int:
-        """Of one likelihood, roughly, in evaluations of one tracer."""
+        """The rough cost of one likelihood, in evaluations of one tracer."""
 
     def log_likelihood(self, cube: Array) -> float:
-        """At one point of the cube."""
+        """Return ln(likelihood × prior / proposal) at one point of the cube."""
 
     def point(self, cube: Array) -> Array:
-        """All parameters of the sample there."""
+        """Return all parameters of the sample at one point of the cube."""
 
 
 @dataclass(frozen=True, eq=False)
 class _Joint:
+    """The `UnitCube` that holds every parameter."""
+
     posterior: Posterior
     proposal: Proposal
     dimensions: int
@@ -62,13 +66,14 @@ class _Joint:
         return value
 
     def point(self, cube: Array) -> Array:
-        from_cube(cube, point := np.empty(self.dimensions), None, *self.proposal)
+        point = np.empty(self.dimensions)
+        from_cube(cube, point, None, *self.proposal)
         return point
 
 
 @kernel
-def _complete(cube: Array, draws: int, shares: int, *proposal: Array) -> tuple[Array, Array]:
-    """Points that all begin at `cube`, and ln(prior / proposal) of each by share.
+def _complete(cube: Array, draws: int, columns: int, *proposal: Array) -> tuple[Array, Array]:
+    """Return points that all begin at `cube`, and ln(prior / proposal) of each by block.
 
     The rest of each is from a Latin hypercube, seeded by the digits of `cube` that no physics depends on.
     """
@@ -79,7 +84,8 @@ def _complete(cube: Array, draws: int, shares: int, *proposal: Array) -> tuple[A
             other = np.random.randint(n + 1)  # noqa: NPY002
             cubes[n, i] = cubes[other, i]
             cubes[other, i] = cube[i] if i < len(cube) else (n + np.random.random()) / draws  # noqa: NPY002
-    points, logs = np.empty_like(cubes), np.zeros((draws, shares))
+    points = np.empty_like(cubes)
+    logs = np.zeros((draws, columns))
     for n in range(draws):
         from_cube(cubes[n], points[n], logs[n], *proposal)
     return points, logs
@@ -87,10 +93,11 @@ def _complete(cube: Array, draws: int, shares: int, *proposal: Array) -> tuple[A
 
 @kernel
 def _log_product_of_means(logs: Array) -> float:
-    """ln of the product over columns of the mean of exp(`logs`) down each."""
+    """Return ln of the product over columns of the mean of exp(`logs`) down each."""
     total = 0.0
     for column in range(logs.shape[1]):
-        highest, mean = logs[:, column].max(), 0.0
+        highest = logs[:, column].max()
+        mean = 0.0
         if highest == -np.inf:
             return highest
         for value in logs[:, column]:
@@ -101,19 +108,26 @@ def _log_product_of_means(logs: Array) -> float:
 
 @dataclass(frozen=True, eq=False)
 class PseudoMarginal:
+    """The `UnitCube` that holds the shared parameters alone, and integrates each block's own.
+
+    Attributes:
+        columns: How many the likelihood has by block, the common one included.
+        draws: How many values of each block's parameters the integrals take.
+    """
+
     posterior: Posterior
     proposal: Proposal
     dimensions: int
-    shares: int
+    columns: int
     draws: int
     noise: float = 0.0
 
     @property
     def cost(self) -> int:
-        return max(self.draws * self.shares, self.posterior.cost)
+        return max(self.draws * self.columns, self.posterior.cost)
 
     def _weighted(self, cube: Array) -> tuple[Array, Array]:
-        points, logs = _complete(cube, self.draws, self.shares, *self.proposal)
+        points, logs = _complete(cube, self.draws, self.columns, *self.proposal)
         return points, logs + self.posterior.checked(self.posterior.blocks.by_block, points)
 
     def log_likelihood(self, cube: Array) -> float:
@@ -125,25 +139,28 @@ class PseudoMarginal:
         return points[chosen[self.posterior.blocks.owners], np.arange(points.shape[1])]
 
 
-def _with_enough_draws(collapsed: PseudoMarginal) -> PseudoMarginal:
-    """Noise costs efficiency alone, so it is judged roughly: at a few places, between points that differ in seed."""
+def _with_enough_draws(estimator: PseudoMarginal) -> PseudoMarginal:
+    """Return `estimator` with the fewest draws that keep its noise low, and with that noise.
+
+    Noise costs efficiency alone, so it is judged roughly: at a few places, between points that differ in seed.
+    """
     random = np.random.default_rng(0)
-    places = random.uniform(0.15, 0.85, (16, 1, collapsed.dimensions)) + 1e-7 * random.random((16, 5, 1))
+    places = random.uniform(0.15, 0.85, (16, 1, estimator.dimensions)) + 1e-7 * random.random((16, 5, 1))
     for draws in _DRAWS:
-        collapsed = replace(collapsed, draws=draws)
-        values = [[collapsed.log_likelihood(cube) for cube in cubes] for cubes in places]
+        estimator = replace(estimator, draws=draws)
+        values = [[estimator.log_likelihood(cube) for cube in cubes] for cubes in places]
         noise = float(np.quantile(np.var(values, axis=1, ddof=1), 0.7))
         if noise < MOST_NOISE:
             break
-    return replace(collapsed, noise=noise)
+    return replace(estimator, noise=noise)
 
 
 @lru_cache(maxsize=1)  # every step of every run asks for the same one
 def unit_cube(posterior: Posterior, pilot: Chain) -> UnitCube:
-    """The form that suits `posterior`."""
+    """Return the pseudo-marginal form of `posterior`, or the joint one if its parameters are all of one kind."""
     owners = posterior.blocks.owners
     if owners.all() or not owners.any():
         return _Joint(posterior, fit_proposal(posterior, pilot, np.full(len(owners), _WIDE)), len(owners))
-    proposal, shares = fit_proposal(posterior, pilot, np.where(owners, _CLOSE, _WIDE)), posterior.blocks.by_block
-    count = shares(posterior.points(pilot.z[:1])).shape[1]
-    return _with_enough_draws(PseudoMarginal(posterior, proposal, int(np.sum(owners == 0)), count, _DRAWS[0]))
+    proposal = fit_proposal(posterior, pilot, np.where(owners, _CLOSE, _WIDE))
+    columns = posterior.blocks.by_block(posterior.points(pilot.z[:1])).shape[1]
+    return _with_enough_draws(PseudoMarginal(posterior, proposal, int(np.sum(owners == 0)), columns, _DRAWS[0]))

@@ -10,13 +10,13 @@ _STEP = 1e-3  # of finite differences, in units of `scales`
 
 
 def prior_chi2(posterior: Posterior, points: Array) -> Array:
-    """The χ² of the Gaussian priors at each row."""
+    """Return the χ² of the Gaussian priors at each row."""
     uniform, origin, width = posterior.table
     return np.sum((1 - uniform) * ((points - origin) / width) ** 2, axis=1)
 
 
 def best_fit(posterior: Posterior, starts: Array, scales: Array, held: int | None = None) -> Array:
-    """The highest point reached from any row of `starts`. `scales` are rough widths, one a parameter.
+    """Return the highest point reached from any row of `starts`. `scales` are rough widths, one a parameter.
 
     The parameter at index `held` stays where the first row has it.
     """
@@ -32,7 +32,8 @@ def best_fit(posterior: Posterior, starts: Array, scales: Array, held: int | Non
         forward, backward = np.split(costs[1:], 2)
         return costs[0], (forward - backward) / (2 * _STEP)
 
-    if len(scales) == (held is not None):
+    free_count = len(scales) if held is None else len(scales) - 1
+    if not free_count:
         return starts[0]
     options = {"ftol": 1e-14, "gtol": 1e-5, "maxcor": 30}
     results = [

@@ -5,7 +5,7 @@ A parameter with a uniform prior is lower + width / (1 + e⁻ᶻ); one with a no
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,14 @@ class BlockStructure:
     guide: Callable[[Array], Array]
 
 
+def _as_one_column(likelihood: Callable[[Array], Any], points: Array) -> Array:
+    return likelihood(points)[:, None]
+
+
+def _no_guide(points: Array) -> Array:
+    return np.zeros(len(points))
+
+
 @dataclass(frozen=True, eq=False)
 class Posterior:
     """A likelihood, which takes one point or rows of them, and the priors of its parameters in order.
@@ -48,7 +56,7 @@ class Posterior:
 
     @cached_property
     def table(self) -> Array:
-        """Rows: whether the prior is uniform; its lower bound or mean; its width or σ."""
+        """The priors in three rows: whether each is uniform, its lower bound or mean, and its width or σ."""
         rows = [
             (0, *prior.normal) if prior.normal else (1, prior.span[0], prior.span[1] - prior.span[0])
             for prior in self.priors.values()
@@ -57,42 +65,40 @@ class Posterior:
 
     @cached_property
     def blocks(self) -> BlockStructure:
-        """The structure, or else that of any likelihood: one column, and no guide."""
+        """The `structure` if there is one, and otherwise that of any likelihood: one column, and no guide."""
         owners = np.zeros(len(self.priors), int)
-        return self.structure or BlockStructure(
-            lambda x: self.likelihood(x)[:, None], owners, lambda x: np.zeros(len(x))
-        )
+        return self.structure or BlockStructure(partial(_as_one_column, self.likelihood), owners, _no_guide)
 
     def points(self, z: Array) -> Array:
-        """The parameters at each row of `z`."""
+        """Return the parameters at each row of `z`."""
         return self.table[1] + self.table[2] * np.where(self.table[0], expit(z), z)
 
     def coordinates(self, points: Array) -> Array:
-        """The inverse of `points`."""
+        """Return z at each row of `points`."""
         scaled = (points - self.table[1]) / self.table[2]
         return np.where(self.table[0], logit(scaled.clip(1e-15, 1 - 1e-15)), scaled)
 
     def log_priors(self, z: Array) -> Array:
-        """ln of the prior density of each element of `z`."""
+        """Return ln of the prior density of each element of `z`."""
         size = np.abs(z)
         return np.where(self.table[0], -size - 2 * np.log1p(np.exp(-size)), -(z**2 + np.log(2 * np.pi)) / 2)
 
     def log_posterior(self, z: Array) -> Array:
-        """ln of likelihood × the prior density of z, at each row."""
+        """Return ln of likelihood × the prior density of z, at each row."""
         return self.checked(self.likelihood, self.points(z)) + self.log_priors(z).sum(axis=1)
 
     def checked(self, function: Callable[[Array], Array], points: Array) -> Array:
-        """`function` at rows of `points`, if it is nowhere NaN."""
+        """Return `function` at rows of `points`, or raise a FloatingPointError if it is NaN at any."""
         values = function(points)
         if (wrong := np.isnan(values)).any():
             raise self.not_a_number(points[np.argwhere(wrong)[0, 0]])
         return values
 
     def not_a_number(self, point: Array) -> FloatingPointError:
-        """The error for a NaN, which samplers would take for a rejection that silently changes the prior."""
+        """Return the error for a NaN, which samplers would take for a rejection that silently changes the prior."""
         return FloatingPointError(f"the likelihood is NaN at {dict(zip(self.priors, point.tolist(), strict=True))}")
 
     def draw_prior(self, count: int, random: np.random.Generator) -> Array:
-        """`count` rows of z from the prior."""
+        """Return `count` rows of z drawn from the prior."""
         shape = (count, len(self.priors))
         return np.where(self.table[0], logit(random.uniform(size=shape)), random.standard_normal(shape))

@@ -11,8 +11,9 @@ ROOT = "posterior"
 
 
 def chain_files(run: Result) -> dict[str, bytes]:
-    """The samples, their names and labels, and their priors' bounds, by file name."""
-    samples, names = run.posterior["samples"], identifiers(run.varying)
+    """Return the files of the samples, of their names and labels, and of their priors' bounds, by file name."""
+    samples = run.posterior["samples"]
+    names = identifiers(run.varying)
     table = io.BytesIO()
     np.savetxt(table, np.column_stack([run.weights, run.minus_log_posterior, *map(samples.get, run.varying)]), "%.9g")
     labels = [f"{names[name]}{'' if name in run.priors else '*'}\t{label(name)}\n" for name in run.varying]

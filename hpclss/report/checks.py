@@ -12,7 +12,7 @@ _ENVELOPES = {"calibrated": "calibrated", "envelope1": "envelope 1", "envelope2"
 
 
 def calibration_figure(errors: Mapping[str, Record]) -> Figure:
-    """A row a tracer: the χ² profile with k_fid (Fig. 17), then each multipole's envelopes (Figs. 13-16)."""
+    """Draw a row for each tracer: the χ² profile with k_fid (Fig. 17), and then its envelopes (Figs. 13-16)."""
     columns = 1 + max(len(set(error["ell"])) for error in errors.values())
     figure = Figure((3.7 * columns, 2.9 * len(errors)), layout="constrained")
     for (profile, *panels), (name, error) in zip(
@@ -23,7 +23,9 @@ def calibration_figure(errors: Mapping[str, Record]) -> Figure:
         profile.set(xlabel=r"$k_\mathrm{max}$ [$h$/Mpc]", ylabel=r"$\chi^2$/dof", ylim=(0, None))
         profile.set_title(name, parse_math=False)
         profile.legend()
-        ells, k, tree = np.array(error["ell"]), np.array(error["k"]), np.array(error["curves"]["tree"])
+        ells = np.array(error["ell"])
+        k = np.array(error["k"])
+        tree = np.array(error["curves"]["tree"])
         for panel in panels[len(set(ells)) :]:
             panel.remove()
         for panel, ell in zip(panels, np.unique(ells), strict=False):
@@ -37,20 +39,20 @@ def calibration_figure(errors: Mapping[str, Record]) -> Figure:
 
 
 def scan_figure(scan: Record) -> Figure:
-    """A panel a parameter: each fit's mean and 68% and 95% intervals, and the fiducial (Figs. 1, 7, 10, 11)."""
+    """Draw each fit's mean and 68% and 95% intervals beside the fiducial value (Figs. 1, 7, 10, 11)."""
     fits = scan["fits"]
-    names = [
-        name for name in next(iter(fits.values()))["fiducial"] if all(name in fit["fiducial"] for fit in fits.values())
-    ]
-    names = [name for name in names if name not in ("A", "S8")] or list(next(iter(fits.values()))["parameters"])[:1]
+    first = next(iter(fits.values()))
+    names = [name for name in first["fiducial"] if all(name in fit["fiducial"] for fit in fits.values())]
+    names = [name for name in names if name not in ("A", "S8")] or list(first["parameters"])[:1]
     figure = Figure((min(14, 3.5 + 0.5 * len(fits)), 0.9 + 1.3 * len(names)), layout="constrained")
     panels = figure.subplots(len(names), sharex=True, squeeze=False)[:, 0]
     for panel, name in zip(panels, names, strict=True):
         for x, (label, fit) in enumerate(fits.items()):
-            found, colour = fit["parameters"][name], "C3" if label in ("TE", "baseline") else "C0"
+            estimate = fit["parameters"][name]
+            colour = "C3" if label in ("TE", "baseline") else "C0"
             for interval, width in (("interval_95", 1), ("interval_68", 3)):
-                panel.vlines(x, *found[interval], color=colour, linewidth=width)
-            panel.plot(x, found["mean"], "o", color=colour)
+                panel.vlines(x, *estimate[interval], color=colour, linewidth=width)
+            panel.plot(x, estimate["mean"], "o", color=colour)
         if name in fit["fiducial"]:
             panel.axhline(fit["fiducial"][name], color="0.5", linestyle="--", zorder=0)
         panel.set_ylabel(name, parse_math=False)

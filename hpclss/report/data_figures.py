@@ -25,13 +25,13 @@ _SYMBOLS = {
 
 
 def _multipoles(tracer: Record) -> Iterator[tuple[Array, str, str]]:
-    """The rows, label and colour of each."""
+    """Yield the rows, label and colour of each of a tracer's multipoles."""
     for ell in np.unique(tracer["ell"]):
         yield tracer["ell"] == ell, f"${_SYMBOLS.get(tracer['observable'], 'X_{}').format(ell)}$", COLOURS[ell // 2]
 
 
 def _errors(tracer: Record) -> tuple[Array, Array]:
-    """The statistical error, and the one that the likelihood uses."""
+    """Return the statistical error, and the one that the likelihood uses."""
     return np.sqrt(tracer["statistical_covariance"].diagonal()), np.sqrt(tracer["covariance"].diagonal())
 
 
@@ -53,17 +53,20 @@ def _frame_residuals(axes: Axes, residuals: Array, label: str = r"residual / $\s
 
 
 def fit_figure(tracers: Mapping[str, Record]) -> Figure:
-    """The measurements and the best fit, to which the theoretical error's mean is added back."""
+    """Draw the measurements and the best fit, to which the theoretical error's mean is added back."""
     figure, stacks = panels(len(tracers), (2.1, 0.95, 0.95))
     for (name, tracer), (top, middle, bottom) in zip(tracers.items(), stacks, strict=True):
-        x, is_xi, (statistical, total) = tracer["centre"], tracer["observable"] == "xi", _errors(tracer)
+        x = tracer["centre"]
+        is_xi = tracer["observable"] == "xi"
+        statistical, total = _errors(tracer)
         weight = x**2 if is_xi else x
         residuals = (tracer["values"] - tracer["best_fit"]) / statistical
         decorrelated = decorrelated_residuals(tracer)
         model = tracer["best_fit"] + tracer["measured"] - tracer["values"]
         for rows, symbol, colour in _multipoles(tracer):
             points: Record = {"color": colour, "marker": "o", "markersize": 1.8, "linestyle": "none"}
-            measured, error = (weight * tracer["measured"])[rows], (weight * statistical)[rows]
+            measured = (weight * tracer["measured"])[rows]
+            error = (weight * statistical)[rows]
             top.errorbar(x[rows], measured, error, elinewidth=0.6, label=symbol, **points)
             top.plot(x[rows], (weight * model)[rows], color=colour, linewidth=0.9)
             if "envelope" in tracer:
@@ -81,7 +84,7 @@ def fit_figure(tracers: Mapping[str, Record]) -> Figure:
 
 
 def quantities_figure(quantities: Mapping[str, Record]) -> Figure:
-    """The residuals of external and compressed data."""
+    """Draw the residuals of external and compressed data."""
     longest = max(len(each["values"]) for each in quantities.values())
     width = min(9.0, max(2.65, 0.24 * longest))
     figure, stacks = panels(len(quantities), (1.5,), width, int(10.5 // (width + 0.8)), bottom=1.3)
@@ -96,11 +99,12 @@ def quantities_figure(quantities: Mapping[str, Record]) -> Figure:
 
 
 def envelope_figure(tracers: Mapping[str, Record], errors: Mapping[str, Record]) -> Figure:
-    """Each multipole's envelope of theoretical error, against its statistical and total errors."""
+    """Draw each multipole's envelope of theoretical error, against its statistical and total errors."""
     figure, stacks = panels(len(errors), bottom=0.7)
     for (name, error), (axes,) in zip(errors.items(), stacks, strict=True):
         tracer = tracers[name]
-        k, (statistical, total) = tracer["centre"], _errors(tracer)
+        k = tracer["centre"]
+        statistical, total = _errors(tracer)
         for rows, symbol, colour in _multipoles(tracer):
             first, *others = tracer.get("envelopes", {"": tracer["envelope"]}).values()
             axes.plot(k[rows], np.abs(first[rows]), color=colour, linewidth=1.6, label=symbol)
@@ -122,7 +126,7 @@ def envelope_figure(tracers: Mapping[str, Record], errors: Mapping[str, Record])
 
 
 def draw_correlation(axes: Axes, matrix: Array, colour_bar: bool = True) -> None:
-    """A correlation matrix, on the one scale of colours that the report uses."""
+    """Draw a correlation matrix, on the one scale of colours that the report uses."""
     image = axes.imshow(matrix, cmap="RdBu_r", vmin=-1, vmax=1, origin="lower", interpolation="none")
     axes.tick_params(length=0)
     if colour_bar:
@@ -130,7 +134,7 @@ def draw_correlation(axes: Axes, matrix: Array, colour_bar: bool = True) -> None
 
 
 def covariance_figure(tracers: Mapping[str, Record]) -> Figure:
-    """The data's correlations: as the likelihood has them above the diagonal, and statistical alone below."""
+    """Draw the data's correlations: the likelihood's above the diagonal, and the statistical ones below."""
     figure, stacks = panels(len(tracers), (2.6,), 2.6, left=0.4, right=0.48, bottom=0.3)
     for (name, tracer), (axes,) in zip(tracers.items(), stacks, strict=True):
         used, statistical = correlation_of(tracer["covariance"]), correlation_of(tracer["statistical_covariance"])

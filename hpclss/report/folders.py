@@ -71,14 +71,14 @@ def _write_plot(stem: Path, figure: "Figure") -> Path:
 
 
 def write_scan_plot(stem: Path, scan: Record) -> Path:
-    """Save it as PNG and PDF, and return the PDF."""
+    """Save the plot of a scan as PNG and PDF, and return the PDF's path."""
     from hpclss.report.checks import scan_figure
 
     return _write_plot(stem, scan_figure(scan))
 
 
 def write_calibration_plot(stem: Path, errors: Record) -> Path:
-    """Save it as PNG and PDF, and return the PDF."""
+    """Save the plot of each tracer's calibration as PNG and PDF, and return the PDF's path."""
     from hpclss.report.checks import calibration_figure
 
     return _write_plot(stem, calibration_figure(errors))

@@ -28,7 +28,7 @@ chains.print_load_details = False
 
 
 def _figures(run: Result, overlays: Sequence[Result]) -> dict[str, Callable[[], Figure]]:
-    """How to draw each of those that apply to this run, by its files' stem."""
+    """Return a function that draws each figure which applies to this run, by its files' stem."""
     triangles = posterior_figures.triangle_parameters(run)
     stems = identifiers(f"triangle {tracer}" for tracer in triangles).values()
     figures: dict[str, Callable[[], Figure]] = {
@@ -52,7 +52,7 @@ def _figures(run: Result, overlays: Sequence[Result]) -> dict[str, Callable[[], 
 
 
 def _saved(figure: Figure, kind: str, date_key: str) -> bytes:
-    """The figure's file, undated so that the same run gives the same bytes."""
+    """Return the figure's file, undated so that the same run gives the same bytes."""
     buffer = io.BytesIO()
     figure.savefig(buffer, format=kind, metadata={date_key: None})
     return buffer.getvalue()
@@ -95,7 +95,8 @@ def report_files(run: Result, overlays: Sequence[Result], runner: Runner) -> tup
     """Return the page, and the other files by name."""
     figures = _figures(run, overlays)
     tasks = [Task("", f"the figure {stem}", partial(_drawn, draw)) for stem, draw in figures.items()]
-    files, images = {"parameters.tex": latex_table(run, overlays).encode()}, {}
+    files = {"parameters.tex": latex_table(run, overlays).encode()}
+    images = {}
     for stem, drawn in zip(figures, runner.map_uncached("figures", tasks, quiet=True), strict=True):
         files[f"{stem}.pdf"] = drawn["pdf"]
         images[stem] = base64.b64encode(drawn["svg"]).decode()

@@ -43,26 +43,28 @@ def _prior(prior: Prior | None) -> str:
 
 
 def _row(name: str, run: Result, overlays: Sequence[Result]) -> Row:
-    found, fiducial = run.parameters[name], run.summary["fiducial"].get(name)
-    std, profile = found["std"], (run.summary.get("profiles") or {}).get(name, {})
+    estimate = run.parameters[name]
+    fiducial = run.summary["fiducial"].get(name)
+    std = estimate["std"]
+    profile = (run.summary.get("profiles") or {}).get(name, {})
 
     def ends(interval: Sequence[float | None]) -> list[str | None]:
         return [None if end is None else rounded(end, std) for end in interval]
 
     def beside(other: Result) -> tuple[str, str, str]:
         mean, width = other.parameters[name]["mean"], other.parameters[name]["std"]
-        return rounded(mean, width), rounded(width, width), f"{(mean - found['mean']) / std:+.2f}"
+        return rounded(mean, width), rounded(width, width), f"{(mean - estimate['mean']) / std:+.2f}"
 
     return Row(
         name=name,
         prior=_prior(run.priors.get(name)),
-        mean=rounded(found["mean"], std),
+        mean=rounded(estimate["mean"], std),
         std=rounded(std, std),
-        interval_68=ends(found["interval_68"]),
-        interval_95=ends(found["interval_95"]),
-        best_fit=rounded(found["best_fit"], std),
-        projection=f"{found['projection']:+.2f}",
-        projected=abs(found["projection"]) > LARGE_PROJECTION,
+        interval_68=ends(estimate["interval_68"]),
+        interval_95=ends(estimate["interval_95"]),
+        best_fit=rounded(estimate["best_fit"], std),
+        projection=f"{estimate['projection']:+.2f}",
+        projected=abs(estimate["projection"]) > LARGE_PROJECTION,
         fiducial="" if fiducial is None else rounded(fiducial, std),
         profile_68=ends(profile.get("interval_68", ())),
         profile_95=ends(profile.get("interval_95", ())),
@@ -72,7 +74,7 @@ def _row(name: str, run: Result, overlays: Sequence[Result]) -> Row:
 
 
 def rows_by_tracer(names: Sequence[str], run: Result, overlays: Sequence[Result]) -> dict[str, list[Row]]:
-    """Cosmological parameters are under the empty name."""
+    """Return the rows of `names` by tracer. Cosmological parameters are under the empty name."""
     groups: dict[str, list[Row]] = {}
     for name in names:
         groups.setdefault(tracer_of(name), []).append(_row(name, run, overlays))
@@ -84,10 +86,12 @@ def _latex_interval(ends: Sequence[str | None]) -> str:
 
 
 def latex_table(run: Result, overlays: Sequence[Result]) -> str:
-    """A `tabular` of every parameter that varies. It needs no package."""
+    """Return a LaTeX `tabular` of every parameter that varies. It needs no package."""
     profiled = bool(run.summary.get("profiles"))
     heads = ["Parameter", r"Mean $\pm\,\sigma$", r"68\% interval", "Best fit", r"Projection [$\sigma$]"]
-    heads += [r"Profile 68\%"] * profiled + [latex_text(other.name) for other in overlays]
+    if profiled:
+        heads.append(r"Profile 68\%")
+    heads += [latex_text(other.name) for other in overlays]
     lines = [rf"\begin{{tabular}}{{l{'c' * (len(heads) - 1)}}}", r"\hline", " & ".join(heads) + r" \\"]
     for tracer, rows in rows_by_tracer(run.varying, run, overlays).items():
         lines.append(r"\hline")
@@ -95,7 +99,9 @@ def latex_table(run: Result, overlays: Sequence[Result]) -> str:
             lines.append(rf"\multicolumn{{{len(heads)}}}{{l}}{{{latex_text(tracer)}}} \\")
         for row in rows:
             cells = [f"${symbol(row.name)}$", rf"${row.mean} \pm {row.std}$", _latex_interval(row.interval_68)]
-            cells += [f"${row.best_fit}$", f"${row.projection}$", *[_latex_interval(row.profile_68)] * profiled]
+            cells += [f"${row.best_fit}$", f"${row.projection}$"]
+            if profiled:
+                cells.append(_latex_interval(row.profile_68))
             cells += [rf"${other[0]} \pm {other[1]}$" if other else "" for other in row.others]
             lines.append(" & ".join(cells) + r" \\")
     return "\n".join([*lines, r"\hline", r"\end{tabular}", ""])

@@ -21,7 +21,7 @@ _DENSITY_SETTINGS = {"fine_bins_2D": 128}  # GetDist's default takes longer, for
 
 
 def triangle_parameters(run: Result) -> dict[str, list[str]]:
-    """The parameters of each triangle by tracer. A derived one is left out if it only repeats another."""
+    """Return the parameters of each triangle by tracer. A derived one is left out if it only repeats another."""
     groups: dict[str, list[str]] = {}
     for name in run.main:
         chosen = groups.setdefault(tracer_of(name), [])
@@ -33,7 +33,7 @@ def triangle_parameters(run: Result) -> dict[str, list[str]]:
 
 
 def _samples(run: Result, names: Sequence[str]) -> MCSamples:
-    """Those of `names` that vary in `run`."""
+    """Return GetDist's samples of those of `names` that vary in `run`."""
     valid = identifiers(names)
     names = [name for name in names if name in run.varying]
     # Resampling repeats rows, which GetDist would take for independent samples, and so smooth too little.
@@ -50,13 +50,16 @@ def _samples(run: Result, names: Sequence[str]) -> MCSamples:
 
 
 def triangle_figure(runs: Sequence[Result], names: list[str]) -> Figure:
-    """GetDist's 68% and 95% contours of each run, with the first one's best fit and fiducial values."""
-    first, valid = runs[0], identifiers(names)
+    """Draw GetDist's 68% and 95% contours of each run, with the first one's best fit and fiducial values."""
+    first = runs[0]
+    valid = identifiers(names)
     shown = {run: COLOURS[n % len(COLOURS)] for n, run in enumerate(runs) if set(names) & set(run.varying)}
     plotter = plots.get_subplot_plotter(width_inch=min(9.0, 2.4 + 1.05 * len(names)), scaling=False)
     plotter.settings.tight_layout = False
-    plotter.settings.axes_fontsize, plotter.settings.axes_labelsize = 8, 11
-    plotter.settings.axis_marker_color, plotter.settings.line_labels = "0.45", False
+    plotter.settings.axes_fontsize = 8
+    plotter.settings.axes_labelsize = 11
+    plotter.settings.axis_marker_color = "0.45"
+    plotter.settings.line_labels = False
     plotter.triangle_plot(
         [_samples(run, names) for run in shown],
         [valid[name] for name in names],
@@ -67,7 +70,8 @@ def triangle_figure(runs: Sequence[Result], names: list[str]) -> Figure:
         legend_labels=[],
         markers={valid[name]: first.summary["fiducial"][name] for name in names if name in first.summary["fiducial"]},
     )
-    figure, best = plotter.fig, [first.parameters[name]["best_fit"] for name in names]
+    figure = plotter.fig
+    best = [first.parameters[name]["best_fit"] for name in names]
     pyplot.close(figure)  # GetDist registers it with pyplot, which would keep it for ever
     cross: Record = {"marker": "+", "color": "black", "linestyle": "none", "markersize": 6, "zorder": 10}
     for row, column in zip(*np.tril_indices(len(names)), strict=True):
@@ -91,7 +95,7 @@ def triangle_figure(runs: Sequence[Result], names: list[str]) -> Figure:
 
 
 def profile_figure(run: Result) -> Figure:
-    """Each profile's Δχ², with the posterior's intervals behind it."""
+    """Draw each profile's Δχ², with the posterior's intervals behind it."""
     figure, stacks = panels(len(run.summary["profiles"]), (1.9,), top=0.12)
     for (name, profile), (axes,) in zip(run.summary["profiles"].items(), stacks, strict=True):
         for interval, opacity in (("interval_95", 0.12), ("interval_68", 0.2)):
@@ -105,31 +109,34 @@ def profile_figure(run: Result) -> Figure:
 
 
 def _room_for_labels(names: Sequence[str]) -> float:
-    """In inches."""
+    """Return the margin that the labels of `names` need, in inches."""
     return max(0.9, 0.3 + 0.08 * max(len(tracer_of(name)) for name in names))
 
 
 def correlation_figure(run: Result) -> Figure:
-    """The correlations of the sampled and derived parameters."""
+    """Draw the correlations of the sampled and derived parameters."""
     names = [name for name in run.varying if name in run.sampled or name in _IN_TRIANGLE]
-    side, room = min(9.0, max(2.2, 0.27 * len(names))), _room_for_labels(names)
+    side = min(9.0, max(2.2, 0.27 * len(names)))
+    room = _room_for_labels(names)
     figure, ((axes,),) = panels(1, (side,), side, left=room, bottom=room, right=0.45 + 0.07 * side, top=0.1)
     draw_correlation(axes, run.correlation(names))
-    labels, size = [f"${label(name)}$" for name in names], min(9, 45 * side / len(names))
+    labels = [f"${label(name)}$" for name in names]
+    size = min(9, 45 * side / len(names))
     axes.set_xticks(range(len(names)), labels, rotation=90, fontsize=size)
     axes.set_yticks(range(len(names)), labels, fontsize=size)
     return figure
 
 
 def convergence_figure(run: Result) -> Figure:
-    """Each independent run's mean of each sampled parameter."""
+    """Draw each independent run's mean of each sampled parameter."""
     shifts = run.run_shifts()
     width = min(9.5, max(2.65, 0.45 * len(shifts)))
     figure, ((axes,),) = panels(1, (1.6,), width, bottom=_room_for_labels(run.sampled), top=0.1)
     table = np.array(list(shifts.values()))
     axes.axhspan(-0.1, 0.1, color="0.92", zorder=0)
     axes.plot(np.repeat(range(len(table)), table.shape[1]), table.ravel(), "o", color=COLOURS[0], markersize=3)
-    labels, reach = [f"${label(name)}$" for name in shifts], max(0.25, 1.15 * np.abs(table).max())
+    labels = [f"${label(name)}$" for name in shifts]
+    reach = max(0.25, 1.15 * np.abs(table).max())
     axes.set_xticks(range(len(shifts)), labels, rotation=90, fontsize=min(9, 45 * width / len(shifts)))
     axes.set(xlim=(-0.6, len(shifts) - 0.4), ylim=(-reach, reach), ylabel=r"shift of the mean / $\sigma$")
     return figure

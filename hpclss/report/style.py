@@ -26,14 +26,15 @@ _MARGINS = {"left": 0.72, "right": 0.12, "bottom": 0.5, "top": 0.3}  # inches
 def panels(
     count: int, heights: tuple[float, ...] = (2.2,), width: float = 2.65, most_columns: int = 3, **margins: float
 ) -> tuple[Figure, list[list[Axes]]]:
-    """A grid of `count` stacks of axes, each from the top down. Sizes are in inches.
+    """Return a figure with a grid of `count` stacks of axes, each from the top down. Sizes are in inches.
 
     The margins are fixed, because Matplotlib's layout engines take as long as the drawing.
     """
     margins = _MARGINS | margins
     columns = 2 if count == 4 else min(count, most_columns)
     rows = -(-count // columns)
-    across, down = margins["left"] + width + margins["right"], margins["top"] + sum(heights) + margins["bottom"]
+    across = margins["left"] + width + margins["right"]
+    down = margins["top"] + sum(heights) + margins["bottom"]
     figure = Figure((columns * across, rows * down))
     stacks = []
     for number in range(count):

@@ -9,21 +9,21 @@ from hpclss.wording import CONSTANT, origin, rounded
 
 
 def table(rows: list[list[str]]) -> str:
-    """Aligned columns: the first to the left, the others to the right."""
+    """Return `rows` as aligned columns: the first to the left, and the others to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows)
     return "\n".join("  ".join(line).rstrip() for line in lines)
 
 
-def _row(name: str, found: Record, fiducial: float | None) -> list[str]:
-    std = found["std"]
-    row = [name, *(rounded(found[column], std) for column in ("mean", "std", "best_fit"))]
+def _row(name: str, figures: Record, fiducial: float | None) -> list[str]:
+    std = figures["std"]
+    row = [name, *(rounded(figures[column], std) for column in ("mean", "std", "best_fit"))]
     if std <= CONSTANT:
         return [*row, "", "", ""]
-    row.append(f"{found['projection']:+.2f}")
-    return row + (
-        ["", ""] if fiducial is None else [rounded(fiducial, std), f"{(found['mean'] - fiducial) / std:+.2f}"]
-    )
+    row.append(f"{figures['projection']:+.2f}")
+    if fiducial is None:
+        return [*row, "", ""]
+    return [*row, rounded(fiducial, std), f"{(figures['mean'] - fiducial) / std:+.2f}"]
 
 
 def _truth_is_fiducial(settings: Record) -> bool:
@@ -65,40 +65,42 @@ def _quality(figures: Record) -> list[str]:
 
 
 def describe(result: Result) -> str:
-    """One run. The two ratios are (mean − best fit) and (mean − truth), over the standard deviation."""
+    """Return one run's table of parameters, and under it the figures of its fit."""
     summary = result.summary
     truth = "truth" if _truth_is_fiducial(result.settings) else "fiducial"
     rows = [["parameter", "mean", "std", "best fit", "mean-best/std", truth, f"mean-{truth}/std"]]
-    rows += [_row(name, found, summary["fiducial"].get(name)) for name, found in summary["parameters"].items()]
+    rows += [_row(name, figures, summary["fiducial"].get(name)) for name, figures in summary["parameters"].items()]
     lines = [table(rows), "", *_quality(summary)]
-    lines += [f"conversion: {line}" for line in _quality(summary["conversion"])] if summary["conversion"] else []
+    if summary["conversion"]:
+        lines += [f"conversion: {line}" for line in _quality(summary["conversion"])]
     lines.append(
         f"{summary['sampler']}: {summary['effective_samples']:.0f} effective samples;"
         f" emulator chi2 {summary['emulator_chi2']:.2g}"
     )
-    for name, found in summary["profiles"].items():
+    for name, profile in summary["profiles"].items():
         ends = {
             label: " to ".join(
                 "open" if end is None else rounded(end, summary["parameters"][name]["std"])
-                for end in found[f"interval_{label}"]
+                for end in profile[f"interval_{label}"]
             )
             for label in ("68", "95")
         }
         lines.append(f"{name}: the profile likelihood gives {ends['68']} (68%) and {ends['95']} (95%)")
-    errors = (summary["theory_error"] or {}).items()
-    return "\n".join(
-        lines + [f"{name}: theoretical error {origin(error)}; k_fid = {error['k_fid']:g}" for name, error in errors]
-    )
+    for name, error in (summary["theory_error"] or {}).items():
+        lines.append(f"{name}: theoretical error {origin(error)}; k_fid = {error['k_fid']:g}")
+    return "\n".join(lines)
 
 
 def calibration_table(error: Record) -> str:
-    """At each cut: χ²/dof, and the envelopes of the last bin below it in percent of the tree level."""
-    ells, kinds, curves = sorted(set(error["ell"])), ("calibrated", "envelope1", "envelope2"), error["curves"]
+    """Return a row for each cut: χ²/dof, and the envelopes of the last bin below it in percent of the tree level."""
+    ells = sorted(set(error["ell"]))
+    kinds = ("calibrated", "envelope1", "envelope2")
+    curves = error["curves"]
     rows = [["k_max", "chi2/dof", *(f"{kind} P{ell} %" for ell in ells for kind in kinds)]]
     for cut, reduced in zip(*error["profile"].values(), strict=True):
         last = {ell: n for n, (ell, k) in enumerate(zip(error["ell"], error["k"], strict=True)) if k <= cut}
-        shares = [100 * curves[kind][last[ell]] / curves["tree"][last[ell]] for ell in ells for kind in kinds]
-        rows.append([f"{cut:.2f}", *(f"{number:.2f}" for number in (reduced, *shares))])
+        percentages = [100 * curves[kind][last[ell]] / curves["tree"][last[ell]] for ell in ells for kind in kinds]
+        rows.append([f"{cut:.2f}", *(f"{number:.2f}" for number in (reduced, *percentages))])
     return table(rows)
 
 
@@ -107,12 +109,12 @@ def _failures(summary: Record) -> list[str]:
 
 
 def scan_table(scan: Record) -> str:
-    """A row for each fit: each parameter's mean and width, and its shift from the fiducial in widths."""
+    """Return a row for each fit: each parameter's mean and width, and its shift from the fiducial in widths."""
     fits = scan["fits"]
     names = [
-        n
-        for n in next(iter(fits.values()))["fiducial"]
-        if all(n in f["fiducial"] and f["parameters"][n]["std"] > CONSTANT for f in fits.values())
+        name
+        for name in next(iter(fits.values()))["fiducial"]
+        if all(name in fit["fiducial"] and fit["parameters"][name]["std"] > CONSTANT for fit in fits.values())
     ]
     rows = [[scan["setting"], *names, "chi2/dof", ""]]
     for label, summary in fits.items():
@@ -129,11 +131,13 @@ def scan_table(scan: Record) -> str:
 
 
 def coverage_table(scan: Record) -> str:
-    """Each parameter over the mocks of a scan. Bias and scatter are in the quoted standard deviation."""
+    """Return a row for each parameter over the mocks of a scan. Bias and scatter are in the quoted error."""
     rows = [[f"{len(scan['fits'])} mocks", "bias", "scatter", "in 68% interval", "in 95% interval"]]
-    for name, found in scan["coverage"].items():
-        covered = (f"{100 * found[f'covered_{level}']:.0f}%" for level in (68, 95))
-        rows.append([name, f"{found['bias']:+.2f} +/- {found['bias_error']:.2f}", f"{found['scatter']:.2f}", *covered])
+    for name, figures in scan["coverage"].items():
+        covered = (f"{100 * figures[f'covered_{level}']:.0f}%" for level in (68, 95))
+        rows.append(
+            [name, f"{figures['bias']:+.2f} +/- {figures['bias_error']:.2f}", f"{figures['scatter']:.2f}", *covered]
+        )
     return table(rows)
 
 
@@ -146,7 +150,7 @@ def describe_scan(scan: Record) -> str:
 
 
 def comparison_table(first: Record, second: Record) -> str:
-    """Two runs' common parameters, with their differences in the mean of their two standard deviations."""
+    """Return two runs' common parameters, with their differences in the mean of their two standard deviations."""
     rows = [["parameter", "first", "second", "means/std", "best fits/std", "ratio of widths"]]
     for name, one in first["parameters"].items():
         if (other := second["parameters"].get(name)) and min(one["std"], other["std"]) > CONSTANT:

@@ -14,12 +14,12 @@ class Sampler(Protocol):
     """One run on one rank, in steps of about a second, between which the caller can save the state or stop."""
 
     def why_missing(self) -> str | None:
-        """Why the sampler cannot run here, or None if it can."""
+        """Return why the sampler cannot run here, or None if it can."""
 
     def advance(
         self, posterior: Posterior, pilot: Chain, settings: SamplerSettings, seed: int, state: Record | None
     ) -> Record | Chain:
-        """The next state, which depends on the arguments alone, or the chain once it has converged."""
+        """Return the next state, which depends on the arguments alone, or the chain once it has converged."""
 
 
 _MODULES = ("multinest", "emcee")  # in order of preference
@@ -27,7 +27,7 @@ SAMPLERS: dict[str, Sampler] = {name: import_module(f"{__name__}.{name}") for na
 
 
 def choose_sampler(name: str | None) -> str:
-    """The sampler named, or the first that can run here."""
+    """Return `name` if that sampler can run here, or without a name the first that can."""
     if name is None:
         return next(name for name, sampler in SAMPLERS.items() if sampler.why_missing() is None)
     check_choice("sampler.name", name, SAMPLERS)

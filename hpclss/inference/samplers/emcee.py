@@ -27,7 +27,8 @@ def advance(
     import emcee
 
     dimensions = len(posterior.priors)
-    walkers, thin = max(64, 4 * dimensions), 1 + dimensions // 2
+    walkers = max(64, 4 * dimensions)
+    thin = 1 + dimensions // 2
     if state is None:
         distinct = np.unique(pilot.z, axis=0)
         state = {"steps": np.random.default_rng(seed).choice(distinct, (1, walkers), replace=False)}
