@@ -49,9 +49,9 @@ def folder(tmp_path, monkeypatch):
     np.savetxt("covariance.txt", COVARIANCE)
     for name, table in {"k": K, "P0": MOCKS[:, 0].T, "P2": MOCKS[:, 1].T}.items():
         np.savetxt(f"{name}.txt", table)
-    monkeypatch.setattr("hpclss.parallel.job.stop_on_signals", lambda *_: None)
-    monkeypatch.setattr("hpclss.parallel.job.ignore_signals", lambda *_: None)
-    monkeypatch.setattr("hpclss.parallel.world.abort", lambda error: pytest.fail(repr(error)))
+    monkeypatch.setattr("hpclss.runner.job.stop_on_signals", lambda *_: None)
+    monkeypatch.setattr("hpclss.runner.job.ignore_signals", lambda *_: None)
+    monkeypatch.setattr("hpclss.runner.job._abort", lambda error: pytest.fail(repr(error)))
 
 
 def settings(others=None, **tracer):
@@ -399,8 +399,8 @@ def test_arrays_give_external_data():
         "wrapped": {"array": np.array(rows, object), "covariance": {"array": matrix}},
     }
     results = read_external(load_analysis({"cosmology": COSMOLOGY, "external": external}))
-    for _, dataset in results.values():
-        np.testing.assert_equal(vars(dataset), vars(results["file"][1]))
+    for name, (_, vector) in results.items():
+        np.testing.assert_equal(vars(vector), vars(results["file"][1]) | {"observable": [name] * 2})
 
 
 @pytest.mark.parametrize(

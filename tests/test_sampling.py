@@ -4,20 +4,23 @@ import resource
 import sys
 import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
-from hpclss.pipeline.workspace import Workspace
 from launch import run
 
 from hpclss.errors import StopRequested
+from hpclss.inference import sampling
 from hpclss.inference.samplers import SAMPLERS, multinest
 from hpclss.inference.settings import SamplerSettings
 from hpclss.inference.smc import outgrew, run_smc
 from hpclss.likelihood.posterior import Posterior
 from hpclss.parameters import Prior
-from hpclss.pipeline import sampling
+from hpclss.runner.folder import open_runner, stored_results
+from hpclss.runner.runner import Runner
+from hpclss.runner.tasks import SerialExecutor
 
 SETTINGS = SamplerSettings(name="multinest", live_points=100, runs=1)
 LOG_EVIDENCE = 3 * np.log(2 * np.pi / 200**2)
@@ -36,8 +39,8 @@ def pilot():
 
 
 def sample(folder, pilot, settings=SETTINGS, target=TARGET, key="key"):
-    workspace = Workspace(folder)
-    return sampling.sample(workspace, target, pilot, sampling.with_runs(workspace, settings, key), key)[0]
+    with open_runner(SerialExecutor(), folder) as runner:
+        return sampling.sample(runner, target, pilot, sampling.with_run_count(runner, settings, key), key)[0]
 
 
 def stop():
@@ -71,7 +74,7 @@ def test_a_restart_on_other_ranks_keeps_the_number_of_runs(tmp_path, monkeypatch
         first_job.setattr(sampling, "check_stop", stop)
         sample(tmp_path, pilot, settings)
     sample(tmp_path, pilot, settings)
-    assert len(Workspace(tmp_path).finished("multinest")) == 2
+    assert len(stored_results(tmp_path).keys("multinest")) == 2
     assert [sampling.run_count(settings, ranks) for ranks in (1, 16, 1024)] == [4, 16, 64]
 
 
@@ -153,27 +156,26 @@ multinest.advance(TARGET, pilot, SETTINGS, 1, None)
     assert "cut short" in result.stderr or "MultiNest stopped the process" in result.stderr
 
 
-SHARED = """
-import os
-from hpclss.pipeline.workspace import open_workspace
+ON_ALL_RANKS = """
+from hpclss.runner import mpi
 from test_sampling import *
-with open_workspace(Path(sys.argv[1])) as workspace:
-    rows = []
-    target = replace(TARGET, likelihood=lambda x: rows.append(len(x)) or gaussian(x))
-    for _ in range(2):  # the second finds it stored
-        found = sampling.compute_together(workspace, "pilot", "key", target, lambda shared: vars(run_smc(shared, 1)))
-    np.savez(Path(sys.argv[1], f"{os.getpid()}.npz"), z=found["z"], rows=sum(rows))
+
+def work(executor):
+    chain, evidence = sampling.sample(Runner(executor), TARGET, run_smc(TARGET, 1), TWO_RUNS, "key")
+    np.savez(sys.argv[1], z=chain.z, evidence=evidence)
+
+mpi.drive(mpi.world(), work)
 """
+TWO_RUNS = SamplerSettings(name="emcee", runs=2)
 
 
-def test_ranks_share_the_pilot_and_get_the_same_bits(tmp_path):
-    result = run(sys.executable, "-c", SHARED, tmp_path, ranks=2, cwd=Path(__file__).parent)
+def test_two_ranks_get_the_same_samples_and_evidence_as_one(tmp_path, pilot):
+    result = run(sys.executable, "-c", ON_ALL_RANKS, tmp_path / "two.npz", ranks=2, cwd=Path(__file__).parent)
     assert result.returncode == 0, result.stderr
-    rows, (first, second) = [], map(np.load, tmp_path.glob("*.npz"))
-    alone = run_smc(replace(TARGET, likelihood=lambda x: rows.append(len(x)) or gaussian(x)), seed=1)
-    np.testing.assert_array_equal([first["z"], second["z"]], [alone.z] * 2)
-    assert first["rows"] + second["rows"] == sum(rows)
-    assert 0.4 < first["rows"] / sum(rows) < 0.6
+    chain, evidence = sampling.sample(Runner(), TARGET, pilot, TWO_RUNS, "key")
+    with np.load(tmp_path / "two.npz") as on_two:
+        np.testing.assert_array_equal(on_two["z"], chain.z)
+        np.testing.assert_array_equal(on_two["evidence"], evidence)
 
 
 def test_a_chain_outgrows_a_pilot_that_is_narrow_or_off_centre(pilot):
@@ -184,10 +186,13 @@ def test_a_chain_outgrows_a_pilot_that_is_narrow_or_off_centre(pilot):
 
 
 def test_a_pilot_that_ends_after_a_stop_is_kept(tmp_path, monkeypatch):
-    monkeypatch.setattr("hpclss.parallel.farm.check_stop", stop)
+    def stopped_meanwhile(answer):
+        monkeypatch.setattr("hpclss.runner.runner.check_stop", stop)
+        return {"n": answer}
+
     for answer in (1, 2):
-        found = sampling.compute_together(Workspace(tmp_path), "pilot", "key", TARGET, lambda _, n=answer: {"n": n})
-        assert found == {"n": 1}
+        with open_runner(SerialExecutor(), tmp_path) as runner:
+            assert runner.compute("pilot", "key", partial(stopped_meanwhile, answer)) == {"n": 1}
 
 
 @pytest.mark.parametrize("name", [pytest.param("multinest", marks=pytest.mark.multinest), "emcee"])

@@ -7,8 +7,6 @@ import sys
 
 import numpy as np
 import pytest
-from hpclss.pipeline.suites import export_covariances, export_measurements
-from hpclss.pipeline.workspace import Workspace
 
 from hpclss import measure_power
 from hpclss.config.load import load_analysis
@@ -16,9 +14,14 @@ from hpclss.cosmology import Cosmology
 from hpclss.covariance.gaussian import correlation_covariance
 from hpclss.errors import InputError
 from hpclss.measure.correlation import measure_correlation
+from hpclss.pipeline.file_tasks import runnable
 from hpclss.pipeline.inputs import check_inputs
-from hpclss.pipeline.measuring import load_inputs
+from hpclss.pipeline.measuring import measure
 from hpclss.pipeline.mock_sets import plan_suites, tasks_of
+from hpclss.pipeline.stages import run_measure
+from hpclss.runner.folder import stored_results
+from hpclss.runner.runner import Runner
+from hpclss.runner.tasks import SerialExecutor
 
 SETTINGS = """
 output: out
@@ -40,48 +43,62 @@ def analysis(tmp_path):
     for number in (1, 2, 3):
         np.savetxt(tmp_path / f"box{number}.txt", points(number))
     (tmp_path / "analysis.yaml").write_text(SETTINGS)
-    return lambda *overrides: load_analysis(tmp_path / "analysis.yaml", overrides)
+    return lambda *overrides: load_analysis(tmp_path / "analysis.yaml", overrides, tmp_path / "out")
 
 
 @pytest.fixture
-def workspace(tmp_path):
-    return Workspace(tmp_path / "out")
+def output(tmp_path):
+    return tmp_path / "out"
 
 
-def left(analysis, workspace):
+def export_measurements(analysis):
+    run_measure(analysis, SerialExecutor(), with_covariances=False)
+
+
+def export_covariances(analysis):
+    run_measure(analysis, SerialExecutor(), with_covariances=True)
+
+
+def load_inputs(analysis):
+    return measure(analysis, Runner()).inputs(analysis)
+
+
+def left(analysis):
     tasks = tasks_of(plan_suites(analysis).values())
-    return [task.name.rpartition("/")[2] for task in tasks if task.key not in workspace.finished("mocks")]
+    stored = stored_results(analysis.output).keys("mocks")
+    return [task.name.rpartition("/")[2] for task in tasks if runnable(task).key not in stored]
 
 
-def exported(workspace, name):
-    return np.loadtxt(workspace.output / f"suites/boxes/{name}.txt", ndmin=2)
+def exported(output, name):
+    return np.loadtxt(output / f"suites/boxes/{name}.txt", ndmin=2)
 
 
-def test_only_new_and_changed_files_are_measured_again(analysis, workspace, tmp_path):
-    export_measurements(analysis(), workspace)
-    assert left(analysis(), workspace) == []
+def test_only_new_and_changed_files_are_measured_again(analysis, output, tmp_path):
+    export_measurements(analysis())
+    assert left(analysis()) == []
     np.savetxt(tmp_path / "box0.txt", points(0))
     np.savetxt(tmp_path / "box2.txt", points(20))
-    assert left(analysis(), workspace) == ["box0.txt", "box2.txt"]
-    assert len(left(analysis("suites.boxes.los=x"), workspace)) == 4
+    assert left(analysis()) == ["box0.txt", "box2.txt"]
+    assert len(left(analysis("suites.boxes.los=x"))) == 4
 
-    export_measurements(analysis(), workspace)
+    export_measurements(analysis())
     direct = [measure_power(points(seed), 200, EDGES).poles[1] for seed in (0, 1, 20, 3)]
-    np.testing.assert_allclose(exported(workspace, "P2").T, direct, atol=0.1)
+    np.testing.assert_allclose(exported(output, "P2").T, direct, atol=0.1)
 
 
-def test_new_spectra_take_the_old_ones_exports_away(analysis, workspace):
+def test_new_spectra_replace_the_old_ones_exports(analysis, output):
     def names():
-        return {path.stem for path in (workspace.output / "suites/boxes").iterdir()}
+        return {path.stem for path in (output / "suites/boxes").iterdir()}
 
-    export_covariances(analysis(), workspace)
-    export_measurements(analysis(), workspace)
+    export_covariances(analysis())
+    export_measurements(analysis())
     assert {"covariance", "P2"} < names()
-    export_measurements(analysis("suites.boxes.ells=[0]"), workspace)
-    assert names() == {"mean", "mocks", "P0"}
+    export_measurements(analysis("suites.boxes.ells=[0]"))
+    assert names() == {"mean", "mocks", "P0", "covariance"}
+    np.testing.assert_allclose(exported(output, "covariance"), np.cov(exported(output, "P0")))
 
 
-def test_velocities_in_a_centred_box_move_points_along_the_line_of_sight(analysis, workspace, tmp_path):
+def test_velocities_in_a_centred_box_move_points_along_the_line_of_sight(analysis, output, tmp_path):
     shifts = np.random.default_rng(0).normal(0, 10, (2000, 3))
     velocities = shifts * 100 * np.sqrt(0.3 * 8 + 0.7) / 2  # H(z) / (1 + z) at z = 1, for Ω_m = 0.3
     np.savetxt(tmp_path / "box1.txt", np.c_[points(1) - shifts * [0, 1, 0] - 100, velocities])
@@ -90,16 +107,16 @@ def test_velocities_in_a_centred_box_move_points_along_the_line_of_sight(analysi
     moved = analysis(
         "suites.boxes.catalogues={files: box1.txt, add_rsd: true}", "suites.boxes.los=y", "suites.boxes.z=1"
     )
-    export_measurements(moved, workspace)
+    export_measurements(moved)
     np.testing.assert_allclose(
-        exported(workspace, "P2")[:, 0], measure_power(points(1), 200, EDGES, los="y").poles[1], atol=15
+        exported(output, "P2")[:, 0], measure_power(points(1), 200, EDGES, los="y").poles[1], atol=15
     )
 
 
-def test_a_cross_spectrum_pairs_each_catalogue_with_its_matter(analysis, workspace):
-    export_measurements(analysis("suites.boxes.observable=Pgm", "suites.boxes.catalogues.matter.files=box*"), workspace)
+def test_a_cross_spectrum_pairs_each_catalogue_with_its_matter(analysis, output):
+    export_measurements(analysis("suites.boxes.observable=Pgm", "suites.boxes.catalogues.matter.files=box*"))
     itself = [measure_power(points(seed), 200, EDGES).poles[0] + 200**3 / 2000 for seed in (1, 2, 3)]
-    np.testing.assert_allclose(exported(workspace, "Pgm").T, itself, rtol=1e-4)
+    np.testing.assert_allclose(exported(output, "Pgm").T, itself, rtol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -114,30 +131,30 @@ def test_a_cross_spectrum_pairs_each_catalogue_with_its_matter(analysis, workspa
         (lambda path: np.savetxt(path, points(1) / 1000), "other units"),
     ],
 )
-def test_a_bad_catalogue_is_named_and_the_others_are_kept(analysis, workspace, tmp_path, damage, cause):
+def test_a_bad_catalogue_is_named_and_the_others_are_kept(analysis, output, tmp_path, damage, cause):
     damage(tmp_path / "box1.txt")
     with pytest.raises(InputError, match=rf"box1\.txt: .*{cause}"):
-        export_covariances(analysis(), workspace)
-    assert not (workspace.output / "suites").exists()
+        export_covariances(analysis())
+    assert not (output / "suites").exists()
     np.savetxt(tmp_path / "box1.txt", points(1))
-    assert left(analysis(), workspace) == ["box1.txt"]
+    assert left(analysis()) == ["box1.txt"]
 
 
-def test_a_generated_mock_depends_on_its_seed_and_number_alone(analysis, workspace, tmp_path):
+def test_a_generated_mock_depends_on_its_seed_and_number_alone(analysis, output):
     tracer = (*GENERATED, f"tracers.A={TRACER}")
-    export_measurements(analysis(*tracer), workspace)
-    assert left(analysis(*tracer, "suites.boxes.generate.count=6"), workspace) == ["boxes 5", "boxes 6"]
-    third = load_inputs(analysis(*tracer, "tracers.A.data.select=3"), Workspace(tmp_path / "other"))["A"].data
-    np.testing.assert_array_equal(third.poles[0], exported(workspace, "P0")[1:, 2])
-    assert len(set(exported(workspace, "P0")[1])) == 4
+    export_measurements(analysis(*tracer))
+    assert left(analysis(*tracer, "suites.boxes.generate.count=6")) == ["boxes 5", "boxes 6"]
+    third = load_inputs(analysis(*tracer, "tracers.A.data.select=3"))["A"].data
+    np.testing.assert_array_equal(third.poles[0], exported(output, "P0")[1:, 2])
+    assert len(set(exported(output, "P0")[1])) == 4
 
 
-def test_generated_galaxies_and_matter_are_of_one_box(analysis, workspace):
+def test_generated_galaxies_and_matter_are_of_one_box(analysis, output):
     power = {}
     for observable in ("Pgg", "Pgm", "Pmm"):
         settings = ("suites.boxes.z=1", "suites.boxes.nbar=0.01", f"suites.boxes.observable={observable}")
-        export_measurements(analysis(*GENERATED, *settings), workspace)
-        power[observable] = exported(workspace, observable)[1].mean()
+        export_measurements(analysis(*GENERATED, *settings))
+        power[observable] = exported(output, observable)[1].mean()
     assert power["Pgm"] / power["Pmm"] == pytest.approx(2, rel=0.1)
     assert power["Pgm"] ** 2 / (power["Pgg"] * power["Pmm"]) == pytest.approx(1, rel=0.05)
 
@@ -187,10 +204,10 @@ def test_results_are_identical_on_any_number_of_ranks(analysis, tmp_path):
     assert results[0] == results[1] == results[2]
 
 
-def test_a_suite_of_correlation_functions_gives_its_mean_and_a_gaussian_covariance(analysis, workspace):
+def test_a_suite_of_correlation_functions_gives_its_mean_and_a_gaussian_covariance(analysis):
     xi = "suites.boxes={catalogues: {files: box*.txt}, box_size: 200, observable: xi, bin_width: 10, s_max: 60}"
     tracer = (f"tracers.A={TRACER}", "tracers.A.range=[20, 60]", "tracers.A.covariance.gaussian.b1=2")
-    inputs = load_inputs(analysis(xi, *tracer), workspace)["A"]
+    inputs = load_inputs(analysis(xi, *tracer))["A"]
     direct = [measure_correlation(points(seed), 200, np.linspace(20, 60, 5), (0, 2)).poles for seed in (1, 2, 3)]
     np.testing.assert_allclose(inputs.data.poles, np.mean(direct, axis=0), atol=1e-3)
     linear = Cosmology(**analysis().cosmology.fiducial.model_dump()).linear(1)
