@@ -8,6 +8,7 @@ from pydantic import Discriminator, Field, PositiveFloat, Tag, field_validator, 
 from hpclss.config.paths import InputPath, PathOrArray
 from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.errors import check_choice
+from hpclss.formats.arrays import Origin
 from hpclss.parameters import Prior
 from hpclss.schema import Section
 from hpclss.theory.settings import SHAPEFIT_PRIORS
@@ -42,10 +43,15 @@ class ShapeFitSettings(Section):
 
 
 class External(Section):
-    """Gaussian information on cosmological quantities: a `file`, or `quantities` with their `mean`."""
+    """Gaussian information on cosmological quantities: a `file`, `quantities` with their `mean`, or `supernovae`."""
 
     file: InputPath | None = None
-    """Rows of redshift, value and quantity, such as published BAO or ShapeFit results."""
+    """Rows of redshift, value and quantity, such as published BAO or ShapeFit results; or one of DESI's likelihood
+    files of BAO alone. With `quantities`: a row of their means, and then their covariance."""
+    supernovae: InputPath | None = None
+    """The table of Union3, Pantheon, Pantheon+ or DES-Y5, as published. Its offset is marginalised."""
+    z_min: PositiveFloat = 0.01
+    """Only supernovae beyond this redshift are fitted."""
     array: tuple[tuple[float, float, str], ...] = ()
     """From Python: those rows, in place of a file."""
     quantities: tuple[str, ...] = ()
@@ -57,7 +63,8 @@ class External(Section):
     covariance: _MatrixOrItsFile | None = None
     """A matrix, or the file that holds it."""
     fiducial: CosmologyParameters | None = None
-    """The cosmology to which qiso, df and the like are relative. Left out: `cosmology.fiducial`."""
+    """The cosmology to which qiso, df and the like are relative. Left out: `cosmology.fiducial`, or for a likelihood
+    file DESI's."""
 
     @field_validator("array", mode="before")
     @classmethod
@@ -66,10 +73,16 @@ class External(Section):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        if sum(map(bool, (self.file, self.array, self.quantities))) != 1 or len(self.quantities) != len(self.mean):
+        if sum(map(bool, (self.file, self.array, self.mean, self.supernovae))) != 1:
+            raise ValueError("give either 'file', or 'quantities' and a 'mean' of the same length, or 'supernovae'")
+        if not self.file and len(self.quantities) != len(self.mean):
             raise ValueError("give either 'file', or 'quantities' and a 'mean' of the same length")
-        if bool(self.sigma) == bool(self.covariance):
+        if (self.sigma and self.covariance) or not (self.file or self.sigma or self.covariance):
             raise ValueError("give exactly one of 'sigma' and 'covariance'")
+        if self.supernovae and not isinstance(self.covariance, Origin):
+            raise ValueError("'supernovae' need the file of their 'covariance'")
+        if not self.supernovae and self.z_min != External.model_fields["z_min"].default:
+            raise ValueError("'z_min' goes with 'supernovae'")
         return self
 
 

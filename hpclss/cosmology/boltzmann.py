@@ -87,19 +87,23 @@ def acoustic_angle(cosmology: CosmologyParameters) -> float:
     return 100 * horizon / distance
 
 
-def solve(cosmology: CosmologyParameters, redshifts: Sequence[float]) -> LinearTheory:
+def solve(cosmology: CosmologyParameters, redshifts: Sequence[float], spectra: bool = True) -> LinearTheory:
     """Run CLASS once, and return the linear theory at all `redshifts`.
+
+    Without `spectra` it solves no perturbations, which takes a tenth of the time, and the spectra are NaN.
 
     Raises:
         InputError: If CLASS rejects the cosmology.
     """
     if not all(0 <= z <= 100 for z in redshifts):
         raise InputError(f"redshifts must lie between 0 and 100, not {list(redshifts)}")
-    solver = _computed(cosmology, max(redshifts))
+    solver = _computed(cosmology, max(redshifts) if spectra else None)
     h = cosmology.h
     k = wavenumbers(cosmology.Omega_k)
 
     def power(z: float, cdm_and_baryons: bool) -> Any:
+        if not spectra:
+            return np.full(len(k), np.nan)
         return solver.get_pk_all(k * h, z, nonlinear=False, cdmbar=cdm_and_baryons and cosmology.m_nu > 0) * h**3
 
     r_star, distance_star = _last_scattering(solver)

@@ -5,7 +5,8 @@ import numpy as np
 from hpclss.cosmology.linear import HUBBLE_DISTANCE, NEUTRINO_MASS_PER_DENSITY, LinearTheory
 from hpclss.cosmology.parameters import TABLE, CosmologyParameters
 
-TODAY = (*TABLE, "omega_bc", "S8", "r_drag", "l_A", "R")
+TODAY = (*TABLE, "omega_bc", "S8", "r_drag", "theta_star_rad", "l_A", "R")
+FROM_SPECTRUM = ("sigma8", "S8", "ln10As", "n_s")  # those of them that the background does not settle
 
 
 def s8(sigma8: float, Omega_m: float) -> float:
@@ -34,6 +35,7 @@ def today(theory: LinearTheory) -> dict[str, float]:
         "S8": s8(sigma8, theory.Omega_m),
         "r_drag": theory.r_drag / theory.cosmology.h,
         "theta_star": 100 * theory.r_star / theory.distance_star,
+        "theta_star_rad": theory.r_star / theory.distance_star,
         "l_A": np.pi * theory.distance_star / theory.r_star,
         "R": np.sqrt(theory.Omega_m) * theory.distance_star / HUBBLE_DISTANCE,
     }

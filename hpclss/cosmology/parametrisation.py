@@ -156,10 +156,10 @@ class Parametrisation:
         values = self.values(changes)
         _at_hubble_constant(values, values.get("h", values.get("H0", 100 * self.fiducial.h) / 100))
 
-    def class_run(self, changes: Mapping[str, float]) -> Coordinates:
-        """Return the CLASS run that serves these coordinates. It has the fiducial's primordial spectrum."""
+    def class_run(self, changes: Mapping[str, float], spectra: bool = True) -> Coordinates:
+        """Return the CLASS run that serves these coordinates. For `spectra` it has the fiducial's primordial one."""
         transfer = {name: value for name, value in self.values(changes).items() if needs_class(name)}
-        primordial = {name: value for name, value in self.fiducial if not needs_class(name)}
+        primordial = {name: value for name, value in self.fiducial if spectra and not needs_class(name)}
         return tuple(sorted((transfer | primordial).items()))
 
     @property

@@ -15,16 +15,17 @@ from hpclss.runner.keys import key_of
 from hpclss.runner.runner import Runner
 from hpclss.runner.tasks import Task
 
+_ANY_SPECTRUM = {"ln10As": 3.0, "n_s": 1.0}
 _MOST_POINTS_A_TASK = 100
 _RUNS_A_RANK = 256  # in one wave of tasks, so that memory does not grow with the grid
 
 
 @lru_cache(maxsize=16)
 def solve_run(run: Coordinates, redshifts: tuple[float, ...]) -> LinearTheory:
-    """Run CLASS in this process, unless it has just done that `run`."""
+    """Run CLASS in this process, unless it has just done that `run`. One with no ln10As is of the background alone."""
     with error_context("cosmology.vary"):
-        cosmology = checked_cosmology(dict(run))
-    return solve(cosmology, redshifts)
+        cosmology = checked_cosmology(_ANY_SPECTRUM | dict(run))
+    return solve(cosmology, redshifts, spectra="ln10As" in dict(run))
 
 
 def _class_record(run: Coordinates, redshifts: tuple[float, ...]) -> Record:

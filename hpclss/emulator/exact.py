@@ -85,7 +85,8 @@ class ExactModel:
         for row, values in enumerate(points[:, self.needs_class].tolist()):
             rows[tuple(values)].append(row)
         names = np.array(self.names)[self.needs_class].tolist()
-        return {self.cosmology.class_run(dict(zip(names, values, strict=True))): rows[values] for values in rows}
+        spectra = any(observable.needs_spectrum for observable in self.observables.values())
+        return {self.cosmology.class_run(dict(zip(names, key, strict=True)), spectra): rows[key] for key in rows}
 
     def vector(self, point: Array, run: LinearTheory, references: References) -> Array:
         """Return the vector at `point`, from its CLASS run and the linear theory of `self.references`."""

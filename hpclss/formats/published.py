@@ -1,9 +1,10 @@
-"""Published BAO and ShapeFit results: rows of redshift, value and quantity, as Cobaya's BAO files have them."""
+"""Published results: rows of redshift, value and quantity, as in Cobaya's BAO files, or means and their covariance."""
 
 from pathlib import Path
 
+from hpclss.core import Array
 from hpclss.formats.files import read_text, reading
-from hpclss.formats.table import split_fields, to_number
+from hpclss.formats.table import read_table, split_fields, to_number
 
 
 def standard_name(quantity: str) -> str:
@@ -29,3 +30,15 @@ def read_quantities(path: Path) -> tuple[list[tuple[str, float | None]], list[fl
         if not entries:
             raise ValueError("holds no rows of redshift, value and quantity")
     return entries, values
+
+
+def read_mean_and_covariance(path: Path, size: int) -> tuple[Array, Array]:
+    """Return the first row of a table of `size` columns, and the square matrix below it."""
+    with reading(path):
+        table = read_table(path)
+        if table.shape != (size + 1, size):
+            raise ValueError(
+                f"for {size} quantities it must hold a row of their means and {size} rows of covariance, but it has "
+                f"{table.shape[0]} rows and {table.shape[1]} columns"
+            )
+    return table[0], table[1:]

@@ -71,6 +71,7 @@ def _with_derived(problem: Problem, inputs: Array, derived: Array | None) -> dic
         observable = problem.exact.observables[DERIVED]
         assert isinstance(observable, Quantities)
         values |= dict(zip(observable.labels, derived[:, 0].T, strict=True))
+    if derived is not None and "sigma8" in values:
         values["S8"] = s8(values["sigma8"], values["Omega_m"])
     if "ln10As" in values:
         values["A"] = np.exp(values["ln10As"] - problem.exact.cosmology.fiducial.ln10As)

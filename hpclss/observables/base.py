@@ -120,6 +120,11 @@ class Observable:
         fields = {name: value for name, value in vars(self).items() if name not in _PRIORS}
         return type(self).__name__, fields | {"ties": self.ties and self.ties.identity}
 
+    @property
+    def needs_spectrum(self) -> bool:
+        """Whether its terms depend on the linear spectrum, and not just on the background."""
+        return True
+
     def terms(self, theory: Theory) -> Array:
         """Return what multiplies each of `monomials`, in any shape that flattens to (len(monomials), size)."""
         own_terms = self.own_terms(theory)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from hpclss.core import Array
-from hpclss.cosmology.derived import today
+from hpclss.cosmology.derived import FROM_SPECTRUM, today
 from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.observables.base import Observable, Theory
-from hpclss.theory.quantities import at_redshift
+from hpclss.theory.quantities import OF_SHAPE, acoustic_scales, at_redshift
 
 Entry = tuple[str, float | None]  # a quantity's name, and its redshift if it has one
 
@@ -30,10 +30,16 @@ class Quantities(Observable):
         """Each entry as a parameter file would write it."""
         return [name if z is None else f"{name}({z:g})" for name, z in self.entries]
 
+    @property
+    def needs_spectrum(self) -> bool:
+        return any(name in (*FROM_SPECTRUM, *OF_SHAPE) for name, _ in self.entries)
+
     def _all_at(self, z: float | None, theory: Theory) -> dict[str, float]:
         if z is None:
             return today(theory.linear)
         fiducial, template = (theory.references[cosmology] for cosmology in self.references)
+        if not self.needs_spectrum:
+            return acoustic_scales(theory.linear, fiducial, z, template)
         return at_redshift(theory.linear, fiducial, template, z, self.dewiggle)
 
     def terms(self, theory: Theory) -> Array:

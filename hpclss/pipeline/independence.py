@@ -1,6 +1,6 @@
 """Refuse information that the likelihood would count twice."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -12,14 +12,18 @@ from hpclss.consistency.repeats import originals, repeated_rows
 from hpclss.core import Array, Measurement
 from hpclss.errors import InputError
 from hpclss.formats.binning import TOLERANCE
+from hpclss.observables.compressed import Entry
+from hpclss.observables.supernovae import Supernovae
 from hpclss.pipeline.covariances import JointCovariance
 from hpclss.pipeline.external import read_external
 from hpclss.pipeline.mock_sets import MockSet, mean_of
 from hpclss.pipeline.sources import Cut
+from hpclss.theory.quantities import AT_REDSHIFT, DISTANCES
 
 _TWICE = "Their covariance does not correlate them, so they would count twice"
 _SHARED_REDSHIFTS = 3
 _SPECTRA = {"multipoles", "combination"}
+_NEARBY = 0.1
 
 
 def _files(analysis: Analysis, name: str, mock_set: MockSet) -> dict[int, str]:
@@ -168,6 +172,32 @@ class _Constraint:
         return same_quantity and same_value and abs(other.error / self.error - 1) < 0.05
 
 
+def _check_supernovae(diagrams: Mapping[str, Supernovae]) -> None:
+    anchored = [name for name, diagram in diagrams.items() if diagram.nearest < _NEARBY]
+    if len(anchored) > 1:
+        raise InputError(
+            f"external.{anchored[1]}: it has supernovae below z = {_NEARBY}, as external.{anchored[0]} has. Published "
+            "compilations share those, which would count twice; fit one at a time"
+        )
+
+
+def _effective_redshifts(entries: Sequence[Entry], names: Collection[str] = AT_REDSHIFT) -> set[float]:
+    """Return the redshifts of the quantities `names` that are a survey's own. Forecasts share round ones."""
+    return {round(z, 3) for name, z in entries if z and name in names and round(1000 * z) % 50}
+
+
+def _check_surveys(entries: Mapping[str, Sequence[Entry]]) -> None:
+    """Refuse two results of one survey: they share several redshifts, or all those at which one has distances."""
+    for one, other in combinations(entries, 2):
+        shared = _effective_redshifts(entries[one]) & _effective_redshifts(entries[other])
+        fewer, more = sorted((_effective_redshifts(entries[key], DISTANCES) for key in (one, other)), key=len)
+        if len(shared) >= _SHARED_REDSHIFTS or (fewer and fewer <= more and len(more) >= _SHARED_REDSHIFTS):
+            raise InputError(
+                f"{other}: it has the same effective redshifts as {one}, {sorted(shared)}. Two results of one survey "
+                "share their galaxies, which would count twice"
+            )
+
+
 def check_external(analysis: Analysis) -> None:
     """Refuse an external measurement that is given twice, or also as a prior, and two releases of one survey."""
     constraints = [
@@ -175,22 +205,20 @@ def check_external(analysis: Analysis) -> None:
         for name, prior in analysis.cosmology.vary.items()
         if prior.normal
     ]
-    redshifts = {}
-    for name, (part, data) in read_external(analysis).items():
+    external = read_external(analysis)
+    diagrams = {name: part for name, (part, _) in external.items() if isinstance(part, Supernovae)}
+    _check_supernovae(diagrams)
+    entries = {}
+    for name, (part, data) in external.items():
+        if name in diagrams:
+            continue
         errors = np.sqrt(np.diag(data.covariance))
         for (quantity, z), value, error in zip(part.entries, data.values, errors, strict=True):
             constraints.append(_Constraint(f"external.{name}", quantity, z or 0.0, value, error))
-        # Independent forecasts share round redshifts, but effective redshifts are a survey's own.
-        redshifts[name] = {round(z, 3) for _, z in part.entries if z and round(1000 * z) % 50}
+        entries[f"external.{name}"] = part.entries
 
     for first, second in combinations(constraints, 2):
         if second.repeats(first):
             quantity = f"{second.quantity} at z = {second.z:g}" if second.z else second.quantity
             raise InputError(f"{second.key}: {quantity} has the same value and error in {first.key}, so counts twice")
-    for one, other in combinations(redshifts, 2):
-        shared = sorted(redshifts[one] & redshifts[other])
-        if len(shared) >= _SHARED_REDSHIFTS:
-            raise InputError(
-                f"external.{other}: it has the same effective redshifts as external.{one}, {shared}. Two results of "
-                "one survey share their galaxies, which would count twice"
-            )
+    _check_surveys(entries)

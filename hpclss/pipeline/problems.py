@@ -9,6 +9,7 @@ import numpy as np
 from hpclss.config.analysis import Analysis
 from hpclss.core import Record
 from hpclss.cosmology import LinearTheory
+from hpclss.cosmology.derived import FROM_SPECTRUM
 from hpclss.cosmology.parameters import TABLE, CosmologyParameters
 from hpclss.cosmology.parametrisation import parametrise
 from hpclss.data import DataVector, join, of_measurement, of_quantities
@@ -155,6 +156,9 @@ def cosmology_problem(
 
     cosmology, priors = analysis.cosmology.parametrisation, analysis.cosmology.vary
     derived = [name for name in (*_ALWAYS_REPORTED, *cosmology.displaced) if name not in priors]
+    has_amplitude = any(name in FROM_SPECTRUM for name in (*priors, *cosmology.displaced))
+    if not has_amplitude and not any(observable.needs_spectrum for observable in observables.values()):
+        derived.remove("sigma8")  # nothing measures it, and without it CLASS needs no perturbations
     observables[DERIVED] = quantities([(name, None) for name in derived])
     fiducial = cosmology.values({})
     varied = tuple(Parameter(name, prior, fiducial[name], TABLE[name].traits) for name, prior in priors.items())

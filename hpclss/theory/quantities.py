@@ -3,11 +3,12 @@
 from hpclss.cosmology.linear import HUBBLE_DISTANCE, LinearTheory
 from hpclss.theory.shapefit import compress
 
-AT_REDSHIFT = (
+DISTANCES = (
     *("DM_over_rd", "DH_over_rd", "DV_over_rd", "DM_over_DH"),
-    *("qpar", "qper", "qiso", "qap", "df", "dm"),
-    *("alpha_par", "alpha_perp", "fsigma8", "m"),
+    *("qpar", "qper", "qiso", "qap", "alpha_par", "alpha_perp"),
 )
+OF_SHAPE = ("df", "dm", "fsigma8", "m")
+AT_REDSHIFT = (*DISTANCES, *OF_SHAPE)
 
 
 def acoustic_scales(
@@ -35,6 +36,6 @@ def acoustic_scales(
 def at_redshift(
     theory: LinearTheory, fiducial: LinearTheory, template: LinearTheory, z: float, dewiggle: str
 ) -> dict[str, float]:
-    """`AT_REDSHIFT`: BAO distances, and ShapeFit's parameters in DESI's notation and in Lai et al.'s."""
+    """Return `AT_REDSHIFT`: BAO distances, and ShapeFit's parameters in DESI's notation and in Lai et al.'s."""
     shape = compress(theory, fiducial, template, z, dewiggle)
     return shape | acoustic_scales(theory, fiducial, z, template) | {"dm": shape["m"]}
