@@ -7,13 +7,13 @@ import pytest
 import yaml
 from cobaya.log import LoggedError
 from cobaya.model import get_model
-from hpclss.pipeline.likelihoods import nuisance_likelihood
 from launch import run
-from small_analyses import AMPLITUDE, AWKWARD, FIDUCIAL, tracer, write_analysis
+from small_analyses import AMPLITUDE, AWKWARD, CALIBRATED, FIDUCIAL, PAPER_MODEL, tracer, write_analysis
 
 import hpclss
 from hpclss.config.load import load_analysis
-from hpclss.pipeline.stages import load_problem
+from hpclss.pipeline.stages import exact_likelihood_terms
+from hpclss.runner.tasks import SerialExecutor
 
 
 def model_of(file, overrides=(), varied=AMPLITUDE, extra_args=(), **params):
@@ -30,35 +30,41 @@ def model_of(file, overrides=(), varied=AMPLITUDE, extra_args=(), **params):
 @pytest.fixture(scope="module")
 def file(tmp_path_factory):
     tracers = {AWKWARD: tracer(0.8) | {"nuisance": {"b2": {"normal": [0.5, 2]}}}}
-    return write_analysis(tmp_path_factory.mktemp("cobaya"), AMPLITUDE, tracers=tracers, theory_error={})
+    folder = tmp_path_factory.mktemp("cobaya")
+    return write_analysis(folder, AMPLITUDE, tracers=tracers, model=PAPER_MODEL, theory_error=CALIBRATED)
 
 
 def test_it_is_the_likelihood_of_hpclss_with_the_files_priors(file):
     model, own = model_of(file), hpclss.load_likelihood(file)
     assert list(model.parameterization.sampled_params()) == ["ln_A_s_1e10", "b_x_y_z_b1", "b_x_y_z_b2"]
     points = [[3.0, 2.0, 0.6], [3.0, 2.03, 0.3], [3.06, 1.95, 0.3], [3.0, 2.0, 0.6]]
-    found = [model.loglike(point, return_derived=False) for point in points]
-    np.testing.assert_allclose(found, own(points), atol=0.1)  # CLASS's default precision differs by 1e-4
-    assert np.ptp(found) > 0.5
+    values = [model.loglike(point, return_derived=False) for point in points]
+    np.testing.assert_allclose(values, own(points), atol=0.1)  # CLASS's default precision differs by 1e-4
+    assert np.ptp(values) > 0.5
     assert model.logprior([3, 2, 2.5]) == pytest.approx(-np.log(2 * 4 * 2 * np.sqrt(2 * np.pi)) - 0.5)
 
 
 def test_curvature_dark_energy_neutrinos_and_damping_enter(file):
-    overrides = ["theory_error=null", "model.basis=eastcoast", "tracers.*.nuisance={Sigma: {uniform: [0, 5]}}"]
+    overrides = [
+        "theory_error=null",
+        "model={basis: eastcoast, priors: galaxies}",
+        "tracers.*.nuisance={Sigma: {uniform: [0, 5]}}",
+    ]
     neutrinos = {"N_ncdm": 1, "m_ncdm": 0.1, "N_ur": 2.0328, "Omega_Lambda": 0}
     model = model_of(file, overrides, extra_args=neutrinos, h=0.67, Omega_k=0.01, w0_fld=-0.95)
     nuisance = {"Sigma": 2.0, "b1": 2.0, "b2": -0.5, "bG2": -0.3}
     point = {"ln_A_s_1e10": 3.0} | {f"b_x_y_z_{name}": value for name, value in nuisance.items()}
 
-    problem, datasets, references = load_problem(load_analysis(file, overrides))
+    terms = exact_likelihood_terms(load_analysis(file, overrides), SerialExecutor())
+    exact = terms.problem.exact
     theory = hpclss.Cosmology(**FIDUCIAL | {"h": 0.67, "Omega_k": 0.01, "w0": -0.95, "m_nu": 0.1}).solve([0.8])
-    terms = problem.exact.split(problem.exact.vector(np.array([3.0, 2.0]), theory, references))
-    expected = nuisance_likelihood(problem, datasets, terms)([2.0, -0.5, -0.3])
+    at_point = exact.split(exact.vector(np.array([3.0, 2.0]), theory, terms.references))
+    expected = terms.problem.nuisance_likelihood(terms.data, at_point)([2.0, -0.5, -0.3])
     assert model.loglike(point, return_derived=False) == pytest.approx(expected, abs=0.1)
 
 
 def test_the_manuals_example_on_two_ranks(tmp_path):
-    write_analysis(tmp_path, AMPLITUDE, tracers={"LRG": tracer(0.8)}, theory_error={})
+    write_analysis(tmp_path, AMPLITUDE, tracers={"LRG": tracer(0.8)}, model=PAPER_MODEL, theory_error=CALIBRATED)
     manual = (Path(__file__).parents[1] / "docs/results.md").read_text()
     info = yaml.safe_load(manual.split("```yaml")[1].split("```")[0])
     info["sampler"] = {"evaluate": None}  # Cobaya's mcmc is slow to import

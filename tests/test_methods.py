@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from launch import HPCLSS, run
+from launch import HPCLSS, call, run
 
 import hpclss
 from hpclss.config.load import load_analysis
@@ -22,6 +22,7 @@ tracers:
     data: {synthetic: {bin_width: 0.01, parameters: {b1: 2.0, b2: 0.6, b4: 0.6}, cosmology: {ln10As: 3.05}}}
     covariance: {gaussian: {volume: 1e11}}
     range: [0.02, 0.2]
+model: {priors: boss_maxf}
 sampler: {runs: 1, live_points: 200}
 """
 MATTER = (
@@ -39,9 +40,8 @@ def folder(tmp_path_factory):
 
 
 def command(folder, *words, settings=(), ranks=1, status=0):
-    result = run(
-        HPCLSS, words[0], "analysis.yaml", *words[1:], *(f"--set={s}" for s in settings), ranks=ranks, cwd=folder
-    )
+    words = (words[0], "analysis.yaml", *words[1:], *(f"--set={s}" for s in settings))
+    result = call(*words, cwd=folder) if ranks == 1 else run(HPCLSS, *words, ranks=ranks, cwd=folder)
     assert result.returncode == status, result.stderr
     return result
 
@@ -65,16 +65,8 @@ def test_shapefit_compresses_and_a_new_conversion_needs_no_refit(folder):
     samples = json.loads((folder / "out/summary.json").read_text())
     assert samples["parameters"]["LRG.m"] == gaussian["parameters"]["LRG.m"]
     assert abs(shift(samples, "ln10As", gaussian["parameters"]["ln10As"]["mean"])) < 0.2
-    assert (
-        "ln10As"
-        in run(
-            HPCLSS,
-            "compare",
-            "out",
-            max((folder / "out/previous").iterdir(), key=lambda path: int(path.name)),
-            cwd=folder,
-        ).stdout
-    )
+    previous = max((folder / "out/previous").iterdir(), key=lambda path: int(path.name))
+    assert "ln10As" in call("compare", "out", previous, cwd=folder).stdout
 
 
 @pytest.mark.parametrize("start", [2.0, 4.0])
@@ -95,7 +87,7 @@ def test_cuts_and_theoretical_error_leave_a_correlation_function_alone(folder):
     fit = json.loads((folder / "out/scans/s_min/scan.json").read_text())["fits"]["80"]
     assert {name: tracer["n_data"] for name, tracer in fit["tracers"].items()} == {"P": 36, "xi0.8": 10}
     assert list(fit["theory_error"]) == ["P"]
-    command(folder, "run", settings=(xi, "theory_error={}"))
+    command(folder, "run", settings=(xi, "theory_error={envelope: calibrated}"))
     assert abs(shift(json.loads((folder / "out/summary.json").read_text()), "ln10As", 3.0)) < 1
     assert (folder / "out/report/envelope.pdf").exists()
     assert "no tracer has a corr" in command(folder, "scan", "s_min", "80", status=2).stderr
@@ -155,7 +147,7 @@ def mocks(folder):
     suite = "suites.boxes.spectra={tables: {k: k.txt, Pmm: mocks.txt}}"
     tracer = "tracers.LRG={z: 0.8, data: {suite: boxes}, covariance: {file: covariance.txt}, "
     tracer += "mode_averaged: true, range: [0.02, 0.3]}"
-    return MATTER[0], suite, tracer, "theory_error={}"
+    return MATTER[0], suite, tracer, "theory_error={envelope: calibrated}"
 
 
 def test_a_stored_calibration_gives_the_same_fit_and_holds_only_for_its_tracer(folder, mocks):
@@ -183,10 +175,10 @@ def test_a_scan_of_mocks_reports_coverage(folder, mocks):
     command(folder, "scan", "mock", "1-16", settings=settings, ranks=2)
     scan = json.loads((folder / "out/scans/mock/scan.json").read_text())
     assert not any(fit["theory_error"]["LRG"]["calibrated_on_fitted_data"] for fit in scan["fits"].values())
-    found = scan["coverage"]["ln10As"]
-    assert abs(found["bias"]) < 3 * found["bias_error"]
-    assert 0.5 < found["scatter"] < 1.5
-    assert found["covered_95"] >= 13 / 16
+    coverage = scan["coverage"]["ln10As"]
+    assert abs(coverage["bias"]) < 3 * coverage["bias_error"]
+    assert 0.5 < coverage["scatter"] < 1.5
+    assert coverage["covered_95"] >= 13 / 16
 
 
 def test_a_scan_of_mocks_needs_their_cosmology_as_the_fiducial(folder):
@@ -207,7 +199,7 @@ def test_a_scan_of_mocks_needs_their_cosmology_as_the_fiducial(folder):
         ("model={priors: maxf, marginalise: false}", "cct is sampled"),
         ("external.bao={quantities: [DM_over_rd], mean: [1], sigma: [1]}", "external.bao: without a redshift"),
         ("profile=[LRG.cct]", "profile: unknown value"),
-        ("theory_error={k_fid: 0.5}", "theory_error.k_fid"),
+        ("theory_error={envelope: calibrated, k_fid: 0.5}", "theory_error.k_fid"),
         ("sampler.name=multinets", "did you mean 'multinest'"),
     ],
 )

@@ -13,19 +13,19 @@ import anesthetic
 import getdist
 import numpy as np
 import pytest
-from hpclss.report.findings import findings
-from hpclss.report.names import identifiers, label, latex_text
-from hpclss.report.run import read_run
-from launch import HPCLSS, run
+from launch import HPCLSS, call, run
 from matplotlib.mathtext import MathTextParser
-from small_analyses import AMPLITUDE, AWKWARD, tracer, write_analysis
+from small_analyses import AMPLITUDE, AWKWARD, PAPER_MODEL, tracer, write_analysis
 
+import hpclss
 from hpclss.config.load import load_analysis
+from hpclss.inference.diagnostics import findings
+from hpclss.names import identifiers, label, latex_text
 from hpclss.pipeline.outputs import set_aside
-from hpclss.pipeline.stages import run_fit
 from hpclss.report import data_figures, posterior_figures
-from hpclss.report.page import draw_figures, report_files
+from hpclss.report.page import report_files
 from hpclss.result import read_summary
+from hpclss.runner.runner import Runner
 
 S8 = {"lensing": {"quantities": ["S8"], "mean": [0.8], "sigma": [0.03]}}
 
@@ -46,16 +46,12 @@ class Page(HTMLParser):
         self.text += text
 
 
-def loaded(output):
-    return read_run(output.name, read_summary(output), output / "posterior.h5")
-
-
 def times(output):
     return {path: path.stat().st_mtime_ns for name in ("report", "chains") for path in (output / name).iterdir()}
 
 
 def files_of(run, overlays):
-    return report_files(run, overlays, draw_figures(run, overlays, slice(None)))
+    return report_files(run, overlays, Runner())
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +62,7 @@ def file(tmp_path_factory):
         {"ln10As": {"normal": [3, 0.2]}},
         tracers={AWKWARD: tracer(0.8)},
         external=S8,
+        model=PAPER_MODEL,
         theory_error={"envelope": "envelope1"},
         sampler={"runs": 2, "live_points": 150},
     )
@@ -85,9 +82,9 @@ def test_the_page_holds_everything_and_each_figure_is_also_a_pdf(output):
     figures = "triangle parameter_correlation best_fit quantities envelope data_correlation convergence"
     assert set(page.images) == {path.stem for path in output.glob("report/*.pdf")} == set(figures.split())
     assert all(ElementTree.fromstring(image).tag.endswith("svg") for image in page.images.values())
-    found, summary = read_summary(output)["parameters"]["sigma8"], read_summary(output)
+    estimate, summary = read_summary(output)["parameters"]["sigma8"], read_summary(output)
     for text in (page.text, (output / "report/parameters.tex").read_text().replace(r"\pm", "±")):
-        assert f"{found['mean']:.3f} ± {found['std']:.3f}" in text
+        assert f"{estimate['mean']:.3f} ± {estimate['std']:.3f}" in text
     assert "Constant in this fit" in page.text
     assert summary["posterior_sha256"] in page.text
 
@@ -114,12 +111,12 @@ def test_any_printable_name_gives_a_label_and_an_identifier_of_its_own():
 
 
 def test_getdist_and_anesthetic_load_the_chains(output):
-    fit, root = loaded(output), str(output / "chains/posterior")
+    fit, root = hpclss.load(output), str(output / "chains/posterior")
     first, second = getdist.loadMCSamples(root, no_cache=True), anesthetic.read_chains(root)
     for name, valid in identifiers(fit.varying).items():
-        found = fit.parameters[name]
-        assert (first.mean(valid), first.std(valid)) == pytest.approx((found["mean"], found["std"]), rel=1e-6)
-        assert second[valid].mean() == pytest.approx(found["mean"], rel=1e-6)
+        estimate = fit.parameters[name]
+        assert (first.mean(valid), first.std(valid)) == pytest.approx((estimate["mean"], estimate["std"]), rel=1e-6)
+        assert second[valid].mean() == pytest.approx(estimate["mean"], rel=1e-6)
     assert (first.getLower("b_x_y_z_b1"), first.getUpper("b_x_y_z_b1")) == (0, 4)
     assert [each.name for each in first.paramNames.names if each.isDerived] == ["sigma8", "S8", "A"]
     prior = ((fit.posterior["samples"]["ln10As"] - 3) / 0.2) ** 2 / 2
@@ -127,24 +124,28 @@ def test_getdist_and_anesthetic_load_the_chains(output):
 
 
 def test_the_plotted_residuals_are_those_of_the_reported_chi2(output):
-    fit = loaded(output)
+    fit = hpclss.load(output)
     (data,) = fit.posterior["tracers"].values()
-    lines = [line for line in data_figures.fit_figure({"a": data}).axes[1].lines if line.get_marker() == "o"]
-    residuals = np.concatenate([line.get_ydata() for line in lines]) * np.sqrt(data["covariance"].diagonal())
+    plain, decorrelated = (
+        np.concatenate([line.get_ydata() for line in axes.lines if line.get_marker() == "o"])
+        for axes in data_figures.fit_figure({"a": data}).axes[1:]
+    )
+    residuals = plain * np.sqrt(data["statistical_covariance"].diagonal())
     chi2 = residuals @ np.linalg.solve(data["covariance"], residuals)
     assert chi2 == pytest.approx(fit.summary["tracers"][AWKWARD]["chi2"])
+    assert decorrelated @ decorrelated == pytest.approx(chi2)
     variance = data["statistical_covariance"].diagonal() + data["envelope"] ** 2
     np.testing.assert_allclose(variance, data["covariance"].diagonal())
 
 
 def test_a_second_run_rewrites_only_what_is_missing(file, output, tmp_path):
     before = times(output)
-    assert run(HPCLSS, "run", file).stdout.startswith("Nothing to do")
+    assert call("run", file).stdout.startswith("Nothing to do")
     assert times(output) == before
     copy = shutil.copytree(output, tmp_path / "out")
     (copy / "report/triangle.pdf").unlink()
     (copy / "report/notes.txt").write_text("mine")
-    assert run(HPCLSS, "run", file, "--output", copy).returncode == 0
+    assert call("run", file, "--output", copy).returncode == 0
     for name in ("triangle.pdf", "report.html"):
         assert (copy / "report" / name).read_bytes() == (output / "report" / name).read_bytes()
     assert (copy / "report/notes.txt").exists()
@@ -154,7 +155,7 @@ def test_a_second_run_rewrites_only_what_is_missing(file, output, tmp_path):
 
 def test_an_overlay_that_is_no_run_is_refused_before_any_work(file, output, tmp_path):
     shutil.copy(output / "summary.json", tmp_path)
-    result = run(HPCLSS, "report", file, "--output", tmp_path / "new", "--overlay", tmp_path)
+    result = call("report", file, "--output", tmp_path / "new", "--overlay", tmp_path)
     assert result.returncode == 2
     assert "posterior.h5: is missing" in result.stderr
     assert not (tmp_path / "new").exists()
@@ -162,7 +163,7 @@ def test_an_overlay_that_is_no_run_is_refused_before_any_work(file, output, tmp_
 
 def test_external_data_alone_with_an_overlay(output, tmp_path):
     file = write_analysis(tmp_path, AMPLITUDE, external=S8)
-    result = run(HPCLSS, "report", file, "--overlay", output)
+    result = call("report", file, "--overlay", output)
     assert result.returncode == 0, result.stderr
     page = Page((tmp_path / "out/report/report.html").read_bytes())
     assert set(page.images) == {"triangle", "quantities"}
@@ -183,24 +184,24 @@ def test_external_data_alone_with_an_overlay(output, tmp_path):
     ids=["ShapeFit of xi, converted", "real space at a fixed cosmology"],
 )
 def test_other_kinds_of_run(tmp_path, output, vary, settings, figures):
-    run_fit(load_analysis(write_analysis(tmp_path, vary, **settings)))
-    page, _ = files_of(loaded(tmp_path / "out"), [loaded(output)])
+    result = hpclss.run(write_analysis(tmp_path, vary, **settings), ["output=null"])
+    page, _ = files_of(result, [hpclss.load(output)])
     assert set(Page(page).images) == figures | {"best_fit", "data_correlation", "parameter_correlation"}
 
 
 def test_twelve_tracers_have_a_panel_each(output):
-    (data,) = loaded(output).posterior["tracers"].values()
+    (data,) = hpclss.load(output).posterior["tracers"].values()
     boxes = [axes.get_position() for axes in data_figures.covariance_figure(dict.fromkeys("abcdefghijkl", data)).axes]
     assert len(boxes) == 12
     assert all(box.count_overlaps(boxes) == 1 and 0 < box.min.min() < box.max.max() < 1 for box in boxes)
 
 
 def test_a_derived_parameter_that_repeats_another_is_not_drawn(output):
-    assert posterior_figures.triangle_parameters(loaded(output)) == {"": ["ln10As"]}
+    assert posterior_figures.triangle_parameters(hpclss.load(output)) == {"": ["ln10As"]}
 
 
 def test_profiles_are_shown(output):
-    fit, values = loaded(output), np.linspace(2.8, 3.2, 9)
+    fit, values = hpclss.load(output), np.linspace(2.8, 3.2, 9)
     profile = {"values": values.tolist(), "delta_chi2": ((values - 3) ** 2 * 400).tolist()}
     profile |= {"interval_68": [2.95, None], "interval_95": [None, None]}
     page, files = files_of(replace(fit, summary=fit.summary | {"profiles": {"ln10As": profile}}), [])
@@ -210,8 +211,8 @@ def test_profiles_are_shown(output):
 
 
 def test_each_caution_has_its_cause(output):
-    fit = loaded(output)
-    centred = {name: found | {"projection": 0.1} for name, found in fit.parameters.items()}
+    fit = hpclss.load(output)
+    centred = {name: estimate | {"projection": 0.1} for name, estimate in fit.parameters.items()}
     sound = fit.summary | {"parameters": centred, "chi2": fit.summary["dof"], "effective_samples": 1000}
     means = {name: np.zeros(2) for name in fit.sampled}
 
@@ -219,7 +220,7 @@ def test_each_caution_has_its_cause(output):
         changed = replace(
             fit, summary=sound | summary, posterior=fit.posterior | {"run_means": means} | dict(posterior)
         )
-        return [finding.title for finding in findings(changed) if finding.warning]
+        return [finding.title for finding in findings(changed) if finding.kind]
 
     assert cautions() == []
     assert cautions(chi2=3 * sound["dof"]) == ["Goodness of fit"]

@@ -8,7 +8,7 @@ import sys
 import h5py
 import numpy as np
 import pytest
-from launch import HPCLSS, finish, run, start
+from launch import HPCLSS, call, finish, run, start
 
 import hpclss
 from hpclss.runner.lock import take_lock
@@ -29,6 +29,7 @@ tracers:
     calibration: {{file: mocks.txt, columns: [k, P0, P2], bin_width: 0.01, mocks: 25}}
     covariance: {{file: covariance.txt, mocks: 1000}}
     range: [0.02, 0.3]
+model: {{priors: boss_maxf}}
 theory_error: {{envelope: calibrated}}
 sampler: {{runs: 2}}
 """
@@ -48,6 +49,8 @@ def write_inputs(folder, truth):
 
 
 def command(folder, name, *options, ranks=1):
+    if ranks == 1:
+        return call(name, "analysis.yaml", *options, cwd=folder)
     return run(HPCLSS, name, "analysis.yaml", *options, ranks=ranks, cwd=folder)
 
 
@@ -94,7 +97,9 @@ def test_the_posterior_file_and_the_python_likelihood_agree(finished, monkeypatc
     assert likelihood.names == ["ln10As", "h", "LRG.b1", "LRG.b2"]
     with h5py.File("out/posterior.h5") as file:
         points = np.column_stack([file["samples"][name] for name in likelihood.names])
-        np.testing.assert_allclose(likelihood(points), file["log_likelihood"], rtol=1e-10)
+        emulated = likelihood.contains(points)  # beyond that range it takes the exact model
+        assert file["weights"][:] @ emulated > 0.9999
+        np.testing.assert_allclose(likelihood(points[emulated]), file["log_likelihood"][emulated], rtol=1e-10)
         assert file["weights"][:] @ points[:, 1] == pytest.approx(summary_of(finished)["parameters"]["h"]["mean"])
         assert file.attrs["format_version"] == 1
         assert json.loads(file.attrs["settings"])["model"]["km"] == 0.7
@@ -141,7 +146,7 @@ def test_a_change_redoes_only_what_depends_on_it_and_keeps_the_old_posterior(fin
     change = ("--set", "theory_error=null", "--set", "sampler.name=emcee")
     states = dict(line.split() for line in command(copy, "status", *change).stdout.splitlines())
     assert (states["grid"], states["fit"]) == ("done", "stale")
-    assert command(copy, "run", *change, ranks=2).returncode == 0
+    assert command(copy, "fit", *change).returncode == 0
     assert (copy / "out/previous/1/posterior.h5").read_bytes() == (finished / "out/posterior.h5").read_bytes()
     assert (summary_of(copy)["sampler"], summary_of(copy)["theory_error"]) == ("emcee", None)
     assert summary_of(copy)["chi2"] > 3 * summary_of(finished)["chi2"]  # the missing term shows without theory_error
@@ -150,9 +155,9 @@ def test_a_change_redoes_only_what_depends_on_it_and_keeps_the_old_posterior(fin
 INTERRUPTED = """
 import os, signal
 from hpclss.cli import main
-from hpclss.pipeline import sampling
-resume = sampling.latest_checkpoint  # called as each sampler run starts
-sampling.latest_checkpoint = lambda folder: os.kill(os.getpid(), signal.SIGTERM) or resume(folder)
+from hpclss.runner.checkpoints import Checkpoints
+resume = Checkpoints.latest  # called as each sampler run starts
+Checkpoints.latest = lambda saved: os.kill(os.getpid(), signal.SIGTERM) or resume(saved)
 main()
 """
 OTHER_PROCESSOR = {"OPENBLAS_CORETYPE": "Sandybridge"}  # rounds differently, as other nodes of a cluster may
@@ -169,7 +174,7 @@ def forget(folder, *labels):
 def test_an_interrupted_run_continues_to_the_same_result(finished, copy):
     forget(copy, summary_of(copy)["sampler"])
     assert run(sys.executable, "-c", INTERRUPTED, "run", "analysis.yaml", cwd=copy).returncode == 75
-    assert command(copy, "run", ranks=2).returncode == 0
+    assert command(copy, "fit", ranks=2).returncode == 0
     assert summary_of(copy)["parameters"] == summary_of(finished)["parameters"]
 
 
@@ -199,6 +204,30 @@ def test_another_calibration_leaves_a_posterior_its_own(finished, copy):
     assert json.loads((copy / "out/theory_error.json").read_text())["tracers"]["LRG"]["k_fid"] == 0.12
 
 
+def test_stability_moves_the_calibration_and_hardly_the_posterior(finished, copy):
+    result = command(copy, "stability", "--set", "sampler={runs: 1, live_points: 200}")
+    assert result.returncode == 0, result.stderr
+    fits = json.loads((copy / "out/scans/stability/scan.json").read_text())["fits"]
+    errors = {label: fit["theory_error"]["LRG"] for label, fit in fits.items()}
+    baseline, k_fid = fits["baseline"], errors["baseline"]["k_fid"]
+    assert len(fits) == 5
+    assert baseline["parameters"] == summary_of(copy)["parameters"]
+    for sign in (-1, 1):
+        moved = errors[f"cosmology {1.5 * sign:+g} sigma"]
+        assert shift(baseline, "ln10As", moved["cosmology"]["ln10As"]) == pytest.approx(-1.5 * sign, abs=0.01)
+        assert moved["k_fid"] == k_fid
+        assert errors[f"k_fid {0.02 * sign:+g}"]["k_fid"] == pytest.approx(k_fid + 0.02 * sign)
+        for name in TRUTH:
+            assert abs(shift(fits[f"k_fid {0.02 * sign:+g}"], name, baseline["parameters"][name]["mean"])) < 0.5
+    assert all(label in result.stdout for label in fits)
+    assert (copy / "out/scans/stability/scan.pdf").stat().st_size > 1000
+
+
+def test_stability_needs_a_calibration_to_move(copy):
+    result = command(copy, "stability", "--set", "theory_error=null")
+    assert (result.returncode, "theory_error to calibrate" in result.stderr) == (2, True)
+
+
 def test_loading_a_likelihood_waits_for_another_job(copy):
     script = "import os, hpclss; hpclss.load_likelihood('analysis.yaml'); print(repr(os.environ['OMP_NUM_THREADS']))"
     with take_lock(copy / "out/work/lock"):
@@ -213,14 +242,13 @@ def test_the_emulator_follows_a_posterior_far_from_the_fiducial(tmp_path, design
     write_inputs(tmp_path, truth)
     result = command(
         tmp_path,
-        "run",
+        "fit",
         "--set",
         "tracers.LRG.range=[0.02, 0.15]",
         "--set",
         "theory_error=null",
         "--set",
         f"grid.design={design}",
-        ranks=2,
     )
     assert ("recentring" if design == "auto" else "improving") in result.stdout, result.stderr
     assert summary_of(tmp_path)["emulator_chi2"] < 0.1
