@@ -99,7 +99,7 @@ def sample_points(source: PointSource, size: int, name: str = "randoms") -> Chun
     It takes one pass and bounded memory, and does not depend on how the source is cut into pieces. Any leading part of
     the sample is a fair sample too.
     """
-    rng = np.random.default_rng(0)
+    rng = private_generator("sample of points")
     kept, keys = Chunk(np.empty((0, 3)), np.empty(0)), np.empty(0)
     largest_key = 1.0
     for chunk in read_chunks(source, name):
@@ -113,6 +113,11 @@ def sample_points(source: PointSource, size: int, name: str = "randoms") -> Chun
             kept, keys = kept.take(rows), keys[rows]
     check_total(kept.weights.sum(), name)
     return normalised(kept.take(np.argsort(keys)))
+
+
+def private_generator(purpose: str, seed: int = 0) -> np.random.Generator:
+    """Random numbers for one `purpose`, which are not those that made the points, even if they had the same `seed`."""
+    return np.random.default_rng([seed, *purpose.encode()])
 
 
 def normalised(points: Chunk) -> Chunk:

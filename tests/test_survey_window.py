@@ -1,0 +1,138 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.special import eval_legendre
+from small_surveys import clustered, pair_power, uniform, unit
+
+from hpclss import InputError, measure_survey
+from hpclss.survey import random_pairs
+from hpclss.survey.covariance import covariance_kernels, gaussian_covariance
+from hpclss.survey.patches import combine_covariances, combine_spectra, combine_windows
+from hpclss.survey.points import Points, sample_points
+from hpclss.survey.spectrum import with_norm
+from hpclss.survey.window import for_fit, isotropic_window, match_window, survey_window
+
+K = np.array([0.002, 0.01, 0.02, 0.04, 0.07, 0.1])
+AMPLITUDES, SCALE = (0.5, -0.15, 0.01), 25.0
+
+
+@pytest.fixture(autouse=True)
+def small_meshes(monkeypatch):
+    monkeypatch.setattr(random_pairs, "_COARSE_NODES", 4e4)
+    monkeypatch.setattr(random_pairs, "_FINE_NODES", 1e5)
+
+
+def toy_power(k):
+    shape = (2 * np.pi) ** 1.5 * SCALE**3 * np.exp(-((k * SCALE) ** 2) / 2)
+    return np.array([(-1) ** n * a * (k * SCALE) ** (2 * n) * shape for n, a in enumerate(AMPLITUDES)])
+
+
+def toy_correlation(positions):
+    """ξ of every pair, about its mid-point."""
+    separations = positions - positions[:, None]
+    s = np.linalg.norm(separations, axis=-1) / SCALE
+    mu = np.sum(unit(separations) * unit(positions + positions[:, None]), axis=-1)
+    return sum(a * s ** (2 * n) * eval_legendre(2 * n, mu) for n, a in enumerate(AMPLITUDES)) * np.exp(-(s**2) / 2)
+
+
+def predicted(randoms, ells, constraint, **options):
+    window = isotropic_window(
+        sample_points(randoms, 10**6), ells, K[:, None], np.ones((len(K), 1)), 0.1, constraint, **options
+    )
+    return np.tensordot(window.matrix, toy_power(window.theory_k), axes=2), window.noise
+
+
+def summed(randoms, correlation, ells, pairs):
+    first, second = np.nonzero(pairs)
+    weights = randoms.weights / randoms.weights.sum()
+    terms = weights[first] * weights[second] * correlation[first, second]
+    return np.array([pair_power(randoms.positions, first, second, terms, K, ell) for ell in ells])
+
+
+@pytest.mark.parametrize(("shape", "theta_cut"), [("cone", 1.0), ("distant", None)])
+def test_the_window_equals_the_sum_over_pairs(shape, theta_cut):
+    randoms = uniform(shape, 1200, np.random.default_rng(0))
+    directions = unit(randoms.positions)
+    pairs = directions @ directions.T < np.cos(np.radians(theta_cut or 1e-4))
+    expected = summed(randoms, toy_correlation(randoms.positions), range(5), pairs)
+    errors = np.abs(predicted(randoms, (0, 1, 2, 3, 4), "none", theta_cut=theta_cut)[0] - expected)
+    assert errors.max() < 2e-3 * expected[0].max()
+    assert errors[1::2].max() < 0.1 * np.abs(expected[1::2]).max()
+
+
+def test_the_constraints_equal_a_projection_on_a_grid_of_points():
+    """A cap of 6° at 950 to 1050 Mpc/h. The grid is a quadrature, so its points pair with themselves too."""
+    rng = np.random.default_rng(0)
+
+    def cap(depth, angle, distance):
+        cosine = 1 - depth * (1 - np.cos(np.radians(6)))
+        sine = np.sqrt(1 - cosine**2)
+        return distance[..., None] * np.stack([sine * np.cos(angle), sine * np.sin(angle), cosine], axis=-1)
+
+    spiral = np.arange(150)
+    radii = np.repeat(np.arange(955.0, 1050, 10), len(spiral))
+    grid = Points(
+        cap(np.tile(spiral + 0.5, 10) / 150, np.tile(spiral, 10) * np.pi * (3 - 5**0.5), radii), np.ones(1500)
+    )
+    randoms = Points(cap(rng.random(200_000), rng.uniform(0, 2 * np.pi, 200_000), rng.uniform(950, 1050, 200_000)))
+    correlation = toy_correlation(grid.positions)
+    everything = np.ones_like(correlation, bool)
+    peak = summed(grid, correlation, [0], everything).max()
+    for constraint, shells in (("global", 0 * radii), ("radial", radii)):
+        means = (shells[:, None] == shells) / np.sum(shells == shells[0])
+        projector = np.eye(len(radii)) - means
+        expected = summed(grid, projector @ correlation @ projector, (0, 2, 4), everything)
+        power, noise = predicted(randoms, (0, 2, 4), constraint)
+        np.testing.assert_allclose(power, expected, atol=0.01 * peak)
+        np.testing.assert_allclose(noise[0], summed(grid, -1500 * means, (0, 2, 4), everything), atol=0.015)
+
+
+@pytest.fixture(scope="module")
+def cube():
+    """Randoms that fill a distant periodic box, and a spectrum measured in that box."""
+    rng = np.random.default_rng(0)
+    galaxies, randoms = (rng.uniform(-200, 200, (count, 3)) + np.array([0, 0, 15_000]) for count in (5000, 300_000))
+    return Points(randoms), measure_survey(galaxies, randoms, np.arange(0.02, 0.15, 0.03), box_size=400, threads=1)
+
+
+def test_the_covariance_of_a_filled_box_is_the_box_formula(cube):
+    randoms, spectrum = cube
+    poles = np.array([2e4, 1e4, 2e3])
+    covariance = gaussian_covariance(
+        covariance_kernels(randoms, spectrum, 1), spectrum, [0, 1], np.outer(poles, [1, 1]), 1
+    )
+    mu, weights = np.polynomial.legendre.leggauss(12)
+    legendre = np.array([eval_legendre(ell, mu) for ell in (0, 2, 4)])
+    power = poles @ legendre * spectrum.weight**2 / 400**3 / spectrum.norm + spectrum.shot_noise
+    projected = np.array([1, 5, 9])[:, None] * legendre * power
+    expected = np.kron(projected * weights @ projected.T, np.diag(1 / spectrum.modes))
+    sigma = np.sqrt(np.diag(expected))
+    assert np.abs((covariance - expected) / np.outer(sigma, sigma)).max() < 0.05
+
+
+def test_the_normalisation_travels_with_the_window():
+    rng = np.random.default_rng(0)
+    galaxies, randoms = clustered("cone", 1000, rng), uniform("cone", 5000, rng)
+    spectrum = measure_survey(
+        galaxies.positions, randoms, np.linspace(0.01, 0.1, 5), weights=galaxies.weights, threads=1
+    )
+    window = survey_window(randoms, spectrum, threads=1)
+    data, bands = for_fit(window, spectrum)
+    halved, halved_bands = for_fit(window, with_norm(spectrum, 2 * spectrum.norm))
+    np.testing.assert_allclose(2 * halved.poles, data.poles)
+    np.testing.assert_allclose(2 * halved_bands.matrix, bands.matrix)
+    assert window.predict(np.outer([1, 0, 0], np.ones(len(window.theory_k))))[0, -1] - window.offset[
+        0, -1
+    ] == pytest.approx(1, abs=0.1)
+
+    spectra = [spectrum, with_norm(spectrum, 3 * spectrum.norm)]
+    both = combine_spectra(spectra)
+    np.testing.assert_allclose(both.poles, spectrum.poles / 2)
+    np.testing.assert_allclose(match_window(combine_windows([window] * 2, spectra), both).matrix, window.matrix / 2)
+    np.testing.assert_allclose(combine_covariances([np.eye(2), np.eye(2) / 9], spectra), np.eye(2) / 8)
+    for other in (replace(spectrum, theta_cut=0.05), replace(spectrum, edges=2 * spectrum.edges)):
+        with pytest.raises(InputError, match="the window"):
+            match_window(window, other)
+    with pytest.raises(InputError, match="each patch"):
+        survey_window(randoms, both)
