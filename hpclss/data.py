@@ -1,7 +1,7 @@
 """Data as the likelihood takes them: one vector over any observables, with its covariance."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -22,6 +22,7 @@ class DataVector:
         covariance: Shape (n, n).
         mocks: How many mocks the covariance was estimated from. None if it is exact, or already corrected for that.
         mixture: Where the likelihood of a model without nuisance parameters is not Gaussian, its density.
+        scaled: Further covariances of unknown size, each by the name of a parameter log10 λ. They enter times λ².
     """
 
     observable: Array
@@ -31,6 +32,7 @@ class DataVector:
     covariance: Array
     mocks: int | None = None
     mixture: Mixture | None = None
+    scaled: Mapping[str, Array] = field(default_factory=dict)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -41,10 +43,17 @@ class DataVector:
         """Return the entries where `keep` is true."""
         if keep.all():
             return self
-        covariance = self.covariance[np.ix_(keep, keep)]
-        return DataVector(
-            self.observable[keep], self.ell[keep], self.centre[keep], self.values[keep], covariance, self.mocks
-        )
+        pairs = np.ix_(keep, keep)
+        columns = self.observable[keep], self.ell[keep], self.centre[keep], self.values[keep]
+        scaled = {name: part[pairs] for name, part in self.scaled.items() if part[pairs].any()}
+        return DataVector(*columns, self.covariance[pairs], self.mocks, scaled=scaled)
+
+    def at_sizes(self, values: Mapping[str, float]) -> "DataVector":
+        """Return it with one covariance, in which the `scaled` ones have the sizes among `values`."""
+        if not self.scaled:
+            return self
+        added = sum(100 ** values[name] * part for name, part in self.scaled.items())
+        return replace(self, covariance=self.covariance + added, scaled={})
 
     def of(self, *names: str) -> "DataVector":
         """Return the entries of some observables."""
@@ -69,10 +78,16 @@ def join(vectors: Sequence[DataVector]) -> DataVector:
         return vectors[0]
     assert not any(vector.mocks or vector.mixture for vector in vectors)
     observable, ell, centre, values = (
-        np.concatenate([getattr(vector, field) for vector in vectors])
-        for field in ("observable", "ell", "centre", "values")
+        np.concatenate([getattr(vector, column) for vector in vectors])
+        for column in ("observable", "ell", "centre", "values")
     )
-    return DataVector(observable, ell, centre, values, block_diag(*(vector.covariance for vector in vectors)))
+    scaled = {
+        name: block_diag(*(vector.scaled.get(name, np.zeros_like(vector.covariance)) for vector in vectors))
+        for each in vectors
+        for name in each.scaled
+    }
+    covariance = block_diag(*(vector.covariance for vector in vectors))
+    return DataVector(observable, ell, centre, values, covariance, scaled=scaled)
 
 
 def of_measurement(

@@ -17,9 +17,10 @@ from hpclss.emulator.training import TrainingSet
 from hpclss.likelihood.block import Block, marginalisable
 from hpclss.likelihood.gaussian import Likelihood
 from hpclss.numerics.polynomial import Monomial
-from hpclss.parameters import Prior
+from hpclss.parameters import Prior, full_name
 
 DERIVED = "/derived"  # the name of the observable without data that gives derived parameters; no other has a slash
+SIZE_PRIOR = Prior(uniform=(-1.5, 1.5))  # of log10 λ, the size of a part of an inferred theoretical error
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +28,7 @@ class ErrorRecipe:
     """How one observable's theoretical error is to be found.
 
     Attributes:
-        envelope: "calibrated", or the name of an estimate from perturbation theory.
+        envelope: "inferred", "calibrated", or the name of an estimate from perturbation theory.
         k_fid: Where the model is still trusted, h/Mpc, unless the χ² profile is to say.
         delta_k, delta_ell: The coherence lengths in k, h/Mpc, and between multipoles.
         mock_mean: The mean of the calibration mocks, on the data's entries. Without it the data calibrate the error.
@@ -87,6 +88,18 @@ class Problem:
         """Return the priors of the nuisance parameters of some observables."""
         return {key: prior for name in names for key, prior in self.exact.observables[name].nuisance.items()}
 
+    @cached_property
+    def inferred(self) -> list[str]:
+        """The observables whose theoretical error's size is fitted."""
+        return [name for name, recipe in self.theory_errors.items() if recipe.envelope == "inferred"]
+
+    def error_sizes(self, names: Sequence[str]) -> list[str]:
+        """Return the parameters log10 λ of the inferred theoretical errors of some observables."""
+        observables = self.exact.observables
+        return [
+            full_name(name, size) for name in names if name in self.inferred for size in observables[name].error_sizes
+        ]
+
     def monomials(self, names: Sequence[str]) -> tuple[Monomial, ...]:
         """Return the distinct products of nuisance parameters in some observables."""
         return tuple(dict.fromkeys(each for name in names for each in self.exact.observables[name].monomials))
@@ -115,6 +128,7 @@ class Problem:
             nuisance = self.nuisance(names)
             linear = marginalisable(self.monomials(names), nuisance) if self.marginalise else ()
             priors |= {name: prior for name, prior in nuisance.items() if name not in linear}
+            priors |= dict.fromkeys(self.error_sizes(names), SIZE_PRIOR)
         return priors
 
     def parameter_count(self, names: Sequence[str]) -> int:
@@ -140,6 +154,7 @@ class Problem:
         """Return the factor of the likelihood for `data`, given its joint `terms`: an emulator's, or constant ones."""
         monomials, priors = self.monomials(data.names), self.nuisance(data.names)
         linear = marginalisable(monomials, priors) if marginalise else ()
+        priors |= dict.fromkeys(data.scaled, SIZE_PRIOR)
         return Block(data, self.exact.names[: terms.inputs], terms, monomials, priors, linear)
 
     def emulated_blocks(self, data: Sequence[DataVector], emulator: Emulator) -> list[Block]:

@@ -13,8 +13,23 @@ def rounded(value: float, std: float) -> str:
     return f"{value:.{decimals}f}"
 
 
+def extent(error: Record) -> str:
+    """Return how large a tracer's theoretical error is: its k_fid, or its sizes and where it overtakes the noise."""
+    if error["envelope"] != "inferred":
+        return f"k_fid = {error['k_fid']:g}"
+    sizes = ", ".join(
+        "{} = {:.2g} ({:.2g} to {:.2g})".format(name, size["median"], *size["interval_68"])
+        for name, size in error["sizes"].items()
+    )
+    phrase = "in xi{} up to s = {:.3g}" if error["observable"] == "xi" else "in P{} from k = {:.3g}"
+    places = [phrase.format(ell, scale) for ell, scale in error["overtakes_at"].items() if scale]
+    return f"{sizes}; above the statistical error {', '.join(places) or 'in no multipole'}"
+
+
 def origin(error: Record) -> str:
     """Return a phrase that says where a tracer's theoretical error came from."""
+    if error["envelope"] == "inferred":
+        return "inferred with the other parameters"
     if error["envelope"] != "calibrated":
         return f"from {error['envelope']}, with zero mean"
     is_on_data = error["calibrated_on_fitted_data"]

@@ -17,6 +17,7 @@ from hpclss.result import Result
 from hpclss.runner.job import FINISHED, UNTRUSTED
 from hpclss.runner.progress import say
 from hpclss.runner.tasks import Executor
+from hpclss.wording import extent
 
 
 def _fit_and_show(analysis: Analysis, executor: Executor) -> Result:
@@ -84,7 +85,7 @@ def calibrate(analysis: Analysis, executor: Executor) -> None:
 
     errors = run_calibrate(analysis, executor)
     for name, error in errors.items():
-        say(f"\n{name}: k_fid = {error['k_fid']:g}\n{tables.calibration_table(error)}")
+        say(f"\n{name}: {extent(error)}\n{tables.calibration_table(error)}")
     say(f"\nThe plot is {folders.write_calibration_plot(output_of(analysis) / 'theory_error', errors)}")
 
 

@@ -87,10 +87,12 @@ class External(Section):
 
 
 class TheoryErrorSettings(Section):
-    """Theoretical error, as in Chudaykin, Ivanov & Simonović (2021), section 2."""
+    """Theoretical error, of a size that is fitted, or found as in Chudaykin, Ivanov & Simonović (2021)."""
 
-    envelope: Literal["calibrated", "envelope1", "envelope2"] = "calibrated"
-    """`calibrated` measures the error's mean and envelope. The others are appendix A's estimates, with zero mean."""
+    envelope: Literal["inferred", "calibrated", "envelope1", "envelope2"] | None = None
+    """`inferred` fits the error's size too. `calibrated` measures its mean and envelope first, and the others are the
+    paper's estimates, with zero mean. Left out: `calibrated` for a tracer with a `calibration`, or where `file`, `k_fid`
+    or `cosmology` is given; otherwise `inferred`."""
     k_fid: PositiveFloat | dict[str, PositiveFloat] | None = None
     """Where the model is still trusted, h/Mpc: one value, or one a tracer. Found from the χ² profile unless given."""
     cosmology: dict[str, float] = Field(default_factory=dict)
@@ -101,6 +103,18 @@ class TheoryErrorSettings(Section):
     """Coherence length in k, h/Mpc."""
     delta_ell: PositiveFloat = 2.0
     """Coherence length between multipoles."""
+
+    @model_validator(mode="after")
+    def _nothing_to_calibrate(self) -> Self:
+        for key in ("k_fid", "cosmology", "file"):
+            if self.envelope == "inferred" and getattr(self, key):
+                raise ValueError(f"'{key}' belongs to a calibration, and 'envelope: inferred' makes none")
+        return self
+
+    def envelope_of(self, has_mocks: bool) -> str:
+        """Return the envelope of a tracer that has, or has not, a `calibration`."""
+        calibrates = has_mocks or self.file or self.k_fid or self.cosmology
+        return self.envelope or ("calibrated" if calibrates else "inferred")
 
     def k_fid_of(self, tracer: str) -> float | None:
         return self.k_fid.get(tracer) if isinstance(self.k_fid, dict) else self.k_fid

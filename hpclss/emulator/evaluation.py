@@ -11,6 +11,7 @@ from hpclss.cosmology.parameters import CosmologyParameters, checked_cosmology
 from hpclss.cosmology.parametrisation import Coordinates, coordinates_of
 from hpclss.emulator.exact import ExactModel, References
 from hpclss.errors import error_context
+from hpclss.observables.base import Theory
 from hpclss.runner.keys import key_of
 from hpclss.runner.runner import Runner
 from hpclss.runner.tasks import Task
@@ -49,6 +50,15 @@ def linear_theories(
     """Return the linear theory of each of a few cosmologies."""
     records = runner.map("linear", [class_task(coordinates_of(cosmology), redshifts) for cosmology in cosmologies])
     return dict(zip(cosmologies, map(LinearTheory.from_record, records), strict=True))
+
+
+def theory_at(exact: ExactModel, runner: Runner, point: Array) -> Theory:
+    """Return what the observables are computed from at one `point`."""
+    (run,) = exact.class_runs(point[None])
+    (record,) = runner.map("linear", [class_task(run, exact.redshifts)])
+    return exact.theory(
+        point, LinearTheory.from_record(record), linear_theories(runner, exact.references, exact.redshifts)
+    )
 
 
 def _vectors(exact: ExactModel, points: Array, run: LinearTheory, references: References) -> Record:

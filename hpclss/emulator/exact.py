@@ -88,10 +88,14 @@ class ExactModel:
         spectra = any(observable.needs_spectrum for observable in self.observables.values())
         return {self.cosmology.class_run(dict(zip(names, key, strict=True)), spectra): rows[key] for key in rows}
 
-    def vector(self, point: Array, run: LinearTheory, references: References) -> Array:
-        """Return the vector at `point`, from its CLASS run and the linear theory of `self.references`."""
+    def theory(self, point: Array, run: LinearTheory, references: References) -> Theory:
+        """Return the theory at `point`, from its CLASS run and the linear theory of `self.references`."""
         inputs = dict(zip(self.names, point.tolist(), strict=True))
-        theory = Theory(with_primordial(run, self.cosmology.values(inputs)), references, inputs)
+        return Theory(with_primordial(run, self.cosmology.values(inputs)), references, inputs)
+
+    def vector(self, point: Array, run: LinearTheory, references: References) -> Array:
+        """Return the vector at `point`. The arguments are those of `theory`."""
+        theory = self.theory(point, run, references)
         terms = [observable.terms(theory).ravel() for observable in self.observables.values()]
         return np.concatenate([*terms, [observable.scales(theory)[name] for name, observable in self._scaled.items()]])
 

@@ -50,5 +50,6 @@ def emulator_chi2(
     for block in likelihood.blocks:
         for row, exact_here in enumerate(problem.joint_terms(block.data.names, terms)):
             values = {name: column[row] for name, column in samples.items()}
-            chi2[row] += block.data.chi2(sum_of_terms(block.monomials, values, exact_here) - block.model(values))
+            difference = sum_of_terms(block.monomials, values, exact_here) - block.model(values)
+            chi2[row] += block.data.at_sizes(values).chi2(difference)
     return float(np.percentile(chi2, 95))

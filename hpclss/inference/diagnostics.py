@@ -12,7 +12,7 @@ from hpclss.inference.chain import MOST_NOISE
 from hpclss.parameters import own_name, tracer_of
 from hpclss.result import Result
 from hpclss.theory.settings import SHAPEFIT_PRIORS
-from hpclss.wording import origin
+from hpclss.wording import extent, origin
 
 LARGE_PROJECTION = 0.5  # standard deviations
 _UNLIKELY, _IMPOSSIBLE = 0.01, 1e-6  # probabilities of so high a χ²
@@ -25,6 +25,7 @@ _FEWEST_SAMPLES = 400  # effective; they give a mean to 0.05σ
 _HIGH_PLATEAU = 2.5  # χ²/dof at the lowest cuts of a calibration
 _PLATEAU_CUTS = 3
 _VITAL = ("b1", "b1_s", "b1p", "b1_scaled", "n", *SHAPEFIT_PRIORS)  # of a tracer's parameters
+_LARGE_SIZE = 15  # half the end of the prior of an inferred error's λ
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,8 @@ def _bounds(result: Result) -> Finding:
     if held := _held_by_bounds(result):
         text = f"A bound of the prior, not the data, holds the best fit of {', '.join(held)}."
         return Finding(title, f"{text} Check the inputs, or widen the prior.", "held_by_prior")
-    if near := [name for name in result.bounds if _distance_to_bound(result, name, "mean") < _NEAR_BOUND]:
+    bounded = [name for name in result.bounds if not own_name(name).startswith("log_")]  # an error may well be small
+    if near := [name for name in bounded if _distance_to_bound(result, name, "mean") < _NEAR_BOUND]:
         text = f"A bound of the prior is within {_NEAR_BOUND}σ of the mean of {', '.join(near)}, and shapes the result."
         return Finding(title, text, "near_bound")
     return Finding(title, f"No bound of a prior is within {_NEAR_BOUND}σ of a mean.")
@@ -147,6 +149,11 @@ def _theory_error(errors: Record) -> Iterator[Finding]:
     yield Finding("Theoretical error", text, "calibrated_on_data" if is_flattered else None)
 
     for name, error in errors.items():
+        if sizes := error.get("sizes"):
+            text = f"{name}: {extent(error)}."
+            if is_large := any(size["median"] > _LARGE_SIZE for size in sizes.values()):
+                text += " That is far more than two loops explain: check the inputs, and what the model holds fixed."
+            yield Finding("Size of the theoretical error", text, "large_theory_error" if is_large else None)
         if error["profile"] and (plateau := min(error["profile"]["chi2_per_dof"][:_PLATEAU_CUTS])) > _HIGH_PLATEAU:
             text = (
                 f"{name}'s calibration has χ²/dof = {plateau:.3g} even on the largest scales. Its cosmology, "

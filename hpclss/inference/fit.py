@@ -1,6 +1,6 @@
 """The fit: sample, test the emulator on the posterior, and improve it until it passes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -26,7 +26,7 @@ from hpclss.likelihood.posterior import Posterior
 from hpclss.problem import Problem
 from hpclss.runner.keys import key_of
 from hpclss.runner.runner import Runner
-from hpclss.theory_error.error import TheoryError, with_theory_errors
+from hpclss.theory_error.error import Errors, inferred_among, with_theory_errors
 from hpclss.theory_error.estimate import starting_errors
 from hpclss.theory_error.self_calibration import self_calibrate
 
@@ -53,7 +53,7 @@ class Fit:
 
     problem: Problem
     emulator: Emulator
-    errors: Mapping[str, TheoryError]
+    errors: Errors
     data: Sequence[DataVector]
     likelihood: Likelihood
     posterior: Posterior
@@ -91,6 +91,13 @@ class Fit:
         likely = np.argsort(self.profiled.likelihood(self.points))[::-1][: len(self.points) // 10]
         return best_fit(self.profiled, self.points[likely[:: -(-len(likely) // _OPTIMISER_STARTS)]], self.widths)
 
+    @cached_property
+    def fitted_errors(self) -> Errors:
+        """The `errors`, the inferred ones with the posterior of their sizes."""
+        samples = dict(zip(self.likelihood.names, self.points.T, strict=True))
+        inferred = inferred_among(self.errors).items()
+        return {**self.errors, **{name: error.given_samples(samples, self.chain.weights) for name, error in inferred}}
+
     @property
     def is_accurate(self) -> bool:
         return self.emulator_chi2 <= EMULATOR_TOLERANCE
@@ -106,7 +113,7 @@ class Fit:
         return bool(np.median(self.emulator.radii(self.typical_inputs)) > _PRESSED * REACH)
 
 
-def _errors_under(problem: Problem, runner: Runner, emulator: Emulator) -> dict[str, TheoryError]:
+def _errors_under(problem: Problem, runner: Runner, emulator: Emulator) -> Errors:
     return self_calibrate(problem, runner, emulator, starting_errors(problem, runner))
 
 
@@ -208,10 +215,13 @@ def fit(problem: Problem, runner: Runner, sampler: SamplerSettings, pilot_only: 
     )
 
 
-def final_errors(problem: Problem, runner: Runner, sampler: SamplerSettings) -> Mapping[str, TheoryError]:
-    """Return the theoretical errors that a fit would use, with as little of the fit as they need."""
-    if any(recipe.follows_best_fit for recipe in problem.theory_errors.values()):
-        return fit(problem, runner, sampler, pilot_only=True).errors
+def final_errors(problem: Problem, runner: Runner, sampler: SamplerSettings, with_sizes: bool = False) -> Errors:
+    """Return the theoretical errors that a fit would use, with as little of the fit as they need.
+
+    `with_sizes` asks for the posterior of the inferred ones' sizes too.
+    """
+    if any(recipe.follows_best_fit for recipe in problem.theory_errors.values()) or (with_sizes and problem.inferred):
+        return fit(problem, runner, sampler, pilot_only=True).fitted_errors
     return starting_errors(problem, runner)
 
 

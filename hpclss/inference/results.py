@@ -31,7 +31,18 @@ from hpclss.theory.ties import evaluate
 from hpclss.theory_error.stored import to_records
 
 _PACKAGES = ("hpclss", "classy", "emcee", "h5py", "mpi4py", "numba", "numpy", "pymultinest", "scipy")
-_IN_SUMMARY = ("envelope", "k_fid", "calibrated_on_fitted_data", "iterated", "stored", "cosmology", "profile")
+_IN_SUMMARY = (
+    "envelope",
+    "k_fid",
+    "calibrated_on_fitted_data",
+    "iterated",
+    "stored",
+    "cosmology",
+    "profile",
+    "observable",
+    "sizes",
+    "overtakes_at",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +104,7 @@ def _all_parameters(fit: Fit, points: Array, random: np.random.Generator | None)
 def _outcome(fit: Fit, seed: int) -> _Outcome:
     best = {name: float(column[0]) for name, column in _all_parameters(fit, fit.peak[None], None).items()}
     fitted = {
-        name: (block.data.of(name), block.model(best)[block.data.observable == name])
+        name: (block.data.at_sizes(best).of(name), block.model(best)[block.data.observable == name])
         for block in fit.likelihood.blocks
         for name in block.data.names
     }
@@ -117,6 +128,7 @@ def _statistics(outcomes: Sequence[_Outcome]) -> Record:
     }
     size = sum(figures["n_data"] for figures in by_observable.values())
     parameters = sum(len(fit.likelihood.names + fit.likelihood.linear_names) for fit in fits)
+    parameters -= sum(len(fit.problem.error_sizes(fit.problem.inferred)) for fit in fits)  # which move no model
     reported = np.array([(fit.chain.log_evidence, fit.chain.log_evidence_error) for fit in fits], float)
     checks = np.array([fit.evidence_check for fit in fits], float)
     samplers_own = [fit.chain.refuted_log_evidence or fit.chain.log_evidence for fit in fits]
@@ -201,7 +213,7 @@ def _tracer(outcome: _Outcome, name: str, sample: TracerSample) -> Record:
         "covariance": data.covariance,
         "sample": sample_record(sample),
     }
-    if error := outcome.fit.errors.get(name):
+    if error := outcome.fit.fitted_errors.get(name):
         kind = problem.theory_errors[name].envelope
         record |= {"envelope": error.curves[kind], "envelopes": error.envelopes(kind)}
     return record
@@ -224,7 +236,7 @@ def result_of(
     of_data = [_outcome(fit, seed) for fit in fits]
     converted = [_outcome(conversion, seed)] if conversion else []
     outcomes = converted + of_data
-    errors = {name: record for fit in fits for name, record in to_records(fit.problem, fit.errors).items()}
+    errors = {name: record for fit in fits for name, record in to_records(fit.problem, fit.fitted_errors).items()}
     posterior_file = to_hdf5(
         _joint_samples(outcomes, of_data)
         | {

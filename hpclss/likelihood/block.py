@@ -34,7 +34,7 @@ class Block:
     Attributes:
         terms: A polynomial in the parameters `inputs`, whose value has shape (len(monomials), len(data.values)).
         monomials: The nuisance parameters that multiply each term.
-        priors: The prior of each nuisance parameter.
+        priors: The prior of each nuisance parameter, and of the size of each of `data.scaled`.
         linear: The ones to marginalise; see `marginalisable`.
     """
 

@@ -17,28 +17,49 @@ from hpclss.parameters import Prior
 
 Points = ArrayLike | Mapping[str, ArrayLike]
 _NEGLIGIBLE = 1e-5  # of a term's size
+_NEGLIGIBLE_VARIANCE = 0.01  # of the data's, in a mode of the scaled covariances at their largest
 
 
-def _compress(block: Block) -> tuple[Block, Array, Array, float]:
-    """Whiten, and keep only the few combinations of bins along which the model can move.
+def _error_modes(block: Block, scaled: Array) -> tuple[Array, Array]:
+    """Split the whitened bins into the few modes in which the `scaled` covariances can matter, and the others."""
+    largest = [100 ** block.priors[name].span[1] for name in block.data.scaled]
+    variances, modes = np.linalg.eigh(np.tensordot(largest, scaled, 1))
+    matters = variances > _NEGLIGIBLE_VARIANCE
+    return modes.T[matters], modes.T[~matters]
+
+
+def _leading_modes(curves: Array, beside: int = 0) -> Array:
+    """Return the modes that span the rows of `curves`, and more to make a multiple of eight with those `beside`."""
+    _, singular, modes = np.linalg.svd(curves, full_matrices=False)
+    count = np.count_nonzero(singular > _NEGLIGIBLE)
+    return modes[: count + -(count + beside) % 8]
+
+
+def _compress(block: Block) -> tuple[Block, Array, Array, Array, float]:
+    """Whiten, and keep only the few combinations of bins along which the model can move, or its error lie.
 
     Returns:
-        The block as the likelihood will see it; its coefficients and its data in the kept modes; and the part of
-        −2 ln L that no parameter changes.
+        The block as the likelihood will see it; its coefficients and its data in the kept modes; its scaled
+        covariances, which lie in the first of those; and the part of −2 ln L that no parameter changes.
     """
     lower = cholesky(block.data.covariance, lower=True)
     whitening = solve_triangular(lower, np.eye(len(lower)), lower=True).T
     coefficients, data = block.terms.coefficients @ whitening, block.data.values @ whitening
 
     sizes = np.linalg.norm(coefficients, axis=(0, 2))
-    scaled = (coefficients / np.where(sizes > 0, sizes, 1)[:, None]).reshape(-1, len(data))
-    _, singular, modes = np.linalg.svd(scaled, full_matrices=False)
-    modes = modes[: -(-np.count_nonzero(singular > _NEGLIGIBLE) // 8) * 8]
+    curves = (coefficients / np.where(sizes > 0, sizes, 1)[:, None]).reshape(-1, len(data))
+    if block.data.scaled:
+        scaled = whitening.T @ np.array(list(block.data.scaled.values())) @ whitening
+        first, others = _error_modes(block, scaled)
+        modes = np.concatenate([first, _leading_modes(curves @ others.T, len(first)) @ others])
+        scaled = first @ scaled @ first.T
+    else:
+        modes, scaled = _leading_modes(curves), np.zeros((0, 0, 0))
 
     coefficients, kept_data = coefficients @ modes.T, modes @ data
     constant = np.sum((data - kept_data @ modes) ** 2) + np.sum(np.log(2 * np.pi * np.diag(lower) ** 2))
     as_seen = replace(block, terms=block.terms.with_coefficients(coefficients @ modes @ lower.T))
-    return as_seen, coefficients, kept_data, float(constant)
+    return as_seen, coefficients, kept_data, scaled, float(constant)
 
 
 def stack(arrays: Sequence[Array], fill: float = 0, multiple: int = 1) -> Array:
@@ -94,7 +115,7 @@ class Likelihood:
     """
 
     def __init__(self, blocks: Sequence[Block], shared: Mapping[str, Prior], jeffreys: bool = False) -> None:
-        self.blocks, coefficients, data, constants = zip(*map(_compress, blocks), strict=True)
+        self.blocks, coefficients, data, scaled, constants = zip(*map(_compress, blocks), strict=True)
         self.priors = dict(shared)
         for block in blocks:
             self.priors |= {name: prior for name, prior in block.priors.items() if name not in block.linear}
@@ -112,6 +133,10 @@ class Likelihood:
             terms=stack([_term_indices(block, self.names) for block in blocks]),
             data=stack(data),
             priors=stack(linear_priors, fill=1),
+            sizes=stack(
+                [np.array([1 + self.names.index(name) for name in block.data.scaled], int) for block in blocks]
+            ),
+            scaled=stack(scaled),
             features=blocks[0].terms.features,  # blocks with features share their emulator, whose inputs come first
         )
         self._ellipsoids = np.zeros((0, 0, 0))  # outside any of which the kernel gives NaN
@@ -135,7 +160,7 @@ class Likelihood:
         return self._evaluate(x, *self._marginalised)
 
     def profile(self, x: Points) -> Any:
-        """Return ln L with the linear parameters at their best values, including the χ² of their priors."""
+        """Return ln L with the linear parameters at their best values, including the χ² of their priors and ln det C."""
         return self._evaluate(x, 0.0, self._constant)
 
     def _as_array(self, x: Points) -> Array:
@@ -184,4 +209,4 @@ class Likelihood:
 
     def chi2(self, values: Mapping[str, float]) -> float:
         """Return the data's χ², without priors, at the `values` of all parameters."""
-        return sum(block.data.chi2(block.data.values - block.model(values)) for block in self.blocks)
+        return sum(block.data.at_sizes(values).chi2(block.data.values - block.model(values)) for block in self.blocks)

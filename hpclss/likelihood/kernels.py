@@ -23,6 +23,8 @@ class Tables(NamedTuple):
     terms: Array  # (block, term, 1 + degree): the term's row of the design, then indices into x of its multiplier
     data: Array  # (block, mode)
     priors: Array  # (block, 2, linear parameter): mean and precision
+    sizes: Array  # (block, part): the index into x of each log10 λ, or 0
+    scaled: Array  # (block, part, mode, mode): the covariances that enter times λ². They lie in the first few modes
     features: Array
 
 
@@ -70,6 +72,40 @@ def _fill_design(tables: Tables, block: int, x: Array, scratch: Array, design: A
 
 
 @kernel
+def _whiten_again(tables: Tables, block: int, x: Array, rows: Array, design: Array) -> float:
+    """Whiten the first modes of `design` by C = 1 + Σ λ² scaled, and return ln det C.
+
+    This is the Cholesky factorisation of C, bordered by the design. `rows` has room for both.
+    """
+    sizes, scaled, count = tables.sizes[block], tables.scaled[block], tables.scaled.shape[2]
+    for i in range(count):
+        for j in range(count):
+            rows[i, j] = 1.0 if i == j else 0.0
+        for row in range(len(design)):
+            rows[i, count + row] = design[row, i]
+    for part in range(len(sizes)):
+        variance = 100.0 ** x[sizes[part] - 1] if sizes[part] else 0.0
+        for i in range(count):
+            for j in range(count):
+                rows[i, j] += variance * scaled[part, i, j]
+
+    log_determinant, product = 0.0, 1.0
+    for i in range(count):
+        pivot = rows[i, i]
+        product *= pivot
+        if product > 1e200:
+            log_determinant += np.log(product)
+            product = 1.0
+        for j in range(i + 1, count):
+            ratio = rows[i, j] / pivot
+            for n in range(rows.shape[1]):
+                rows[j, n] -= ratio * rows[i, n]
+        for row in range(len(design)):
+            design[row, i] = rows[i, count + row] / np.sqrt(pivot)
+    return log_determinant + np.log(product)
+
+
+@kernel
 def _factorise(design: Array, priors: Array, lower: Array) -> tuple[float, float]:
     """Cholesky-factorise the normal equations, bordered by the offset. Return the least χ², and ln det F2."""
     last = len(design) - 1
@@ -94,28 +130,33 @@ def _factorise(design: Array, priors: Array, lower: Array) -> tuple[float, float
 
 
 @kernel
-def _workspace(tables: Tables) -> tuple[Array, Array, Array]:
+def _workspace(tables: Tables) -> tuple[Array, Array, Array, Array]:
     rows = tables.priors.shape[2] + 1
     longest = max(tables.coefficients.shape[1], tables.coefficients.shape[2], tables.affine.shape[1])
-    return np.empty((3, longest)), np.empty((rows, tables.data.shape[1])), np.empty((rows, rows))
+    count = tables.scaled.shape[2]
+    bordered = np.zeros((count, count + rows))
+    return np.empty((3, longest)), np.empty((rows, tables.data.shape[1])), np.empty((rows, rows)), bordered
 
 
 @kernel
 def _by_block(extended: Array, determinant_weight: float, constant: float, tables: Tables) -> Array:
-    scratch, design, lower = _workspace(tables)
+    scratch, design, lower, bordered = _workspace(tables)
     result = np.full((len(extended), 1 + len(tables.data)), constant)
     for block in range(len(tables.data)):
         scratch[2] = np.nan
         for n in range(len(extended)):
             _fill_design(tables, block, extended[n], scratch, design)
+            volume = _whiten_again(tables, block, extended[n], bordered, design) if len(bordered) else 0.0
             chi2, log_determinant = _factorise(design, tables.priors[block], lower)
             result[n, 1 + block] = -(chi2 + determinant_weight * log_determinant) / 2
+            if len(bordered):
+                result[n, 1 + block] -= volume / 2
     return result
 
 
 @kernel
 def log_likelihood_by_block(points: Array, determinant_weight: float, constant: float, tables: Tables) -> Array:
-    """Return, at each row, `constant` and then each block's −½ (least χ² + determinant_weight ln det F2)."""
+    """Return, at each row, `constant` and then each block's −½ (least χ² + ln det C + determinant_weight ln det F2)."""
     return _by_block(with_features(points, tables.features), determinant_weight, constant, tables)
 
 
@@ -159,13 +200,15 @@ def linear_parameters(points: Array, noise: Array, tables: Tables) -> Array:
 
     `noise` and the result have shape (points, block, linear parameter).
     """
-    scratch, design, lower = _workspace(tables)
+    scratch, design, lower, bordered = _workspace(tables)
     points = with_features(points, tables.features)
     result = noise.copy()
     for block in range(len(tables.data)):
         scratch[2] = np.nan
         for n in range(len(points)):
             _fill_design(tables, block, points[n], scratch, design)
+            if len(bordered):
+                _whiten_again(tables, block, points[n], bordered, design)
             _factorise(design, tables.priors[block], lower)
             values = result[n, block]
             for i in range(len(values) - 1, -1, -1):

@@ -153,5 +153,23 @@ class Observable:
         priors = {name: rule for name, rule in rules.items() if name in free and isinstance(rule, Prior)}
         return replace(self, monomials=monomials, nuisance=priors, ties=ties, epochs=epochs)
 
+    @property
+    def error_sizes(self) -> tuple[str, ...]:
+        """The parameters log10 λ of its inferred theoretical error, each called `log_…`. Without any it has none."""
+        return ()
+
+    def error_covariances(
+        self, theory: Theory, values: Mapping[str, float], delta_k: float, delta_ell: float
+    ) -> dict[str, Array]:
+        """Return the parts of its inferred theoretical error, each a covariance of shape (size, size).
+
+        The part named by each of `error_sizes` enters times λ², and any other as it is.
+
+        Args:
+            values: Nuisance parameters that fit the data, by full name.
+            delta_k, delta_ell: The error's coherence lengths in k, h/Mpc, and between multipoles.
+        """
+        raise NotImplementedError
+
 
 _PRIORS = ("nuisance", "inputs")

@@ -1,7 +1,8 @@
 """The one-loop power spectrum of a tracer: its multipoles in redshift space, or a spectrum in real space."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import prod
 
 import numpy as np
 
@@ -16,8 +17,10 @@ from hpclss.theory.model import DAMPING, Model, model_of
 from hpclss.theory.priors import plain_ties, with_tracer
 from hpclss.theory.scales import scale_values
 from hpclss.theory.ties import evaluate
+from hpclss.theory.truncation import observed_covariance, true_wavenumbers, two_loop_envelopes
 
 STATISTICS = ("multipoles", *REAL_SPACE)
+_SIZES = ("log_lambda0", "log_lambda4")  # of the isotropic error, and of that along the line of sight
 _DAMPING_TRAITS = Traits("nuisance", width=1.5, step=0.5)
 
 
@@ -54,6 +57,27 @@ class OneLoop(Observable):
         q_par, q_perp = self.epochs[0].distortion(theory)
         loops = theory.shared.setdefault(("loops", self.z), {})
         return self.model.terms(theory.linear.spectrum(self.z), q_par, q_perp, self.damping_at(theory), shared=loops)
+
+    @property
+    def error_sizes(self) -> tuple[str, ...]:
+        return _SIZES[:1] if self.model.observable in REAL_SPACE else _SIZES
+
+    def error_covariances(
+        self, theory: Theory, values: Mapping[str, float], delta_k: float, delta_ell: float
+    ) -> dict[str, Array]:
+        model, linear = self.model, theory.linear.spectrum(self.z)
+        b1 = self.linear_bias(values, linear)
+        biases = {"Pmm": (1.0, 1.0), "Pgm": (b1, 1.0)}.get(model.observable, (b1, b1))
+        f = 0.0 if model.observable in REAL_SPACE else linear.f
+        envelopes = two_loop_envelopes(true_wavenumbers(model.bands), linear, biases, f)
+        covariances = {
+            size: observed_covariance(envelope, model.bands, model.ells, delta_k, delta_ell)
+            for size, envelope in zip(self.error_sizes, envelopes, strict=False)
+        }
+        other = replace(self, model=model.with_other_resummation())
+        factors = [prod(values[name] for name in monomial) for monomial in self.monomials]
+        difference = np.tensordot(factors, self.terms(theory) - other.terms(theory), 1).ravel()
+        return covariances | {"resummation": np.outer(difference, difference)}
 
 
 def one_loop(sample: TracerSample, bands: Bands) -> OneLoop:

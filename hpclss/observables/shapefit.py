@@ -1,7 +1,7 @@
 """A tracer's clustering from a ShapeFit template, in place of a cosmology."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -46,6 +46,17 @@ class ShapeFit(Observable):
     def own_terms(self, theory: Theory) -> Array:
         values = self._values(theory)
         return template_terms(self.clustering.model, theory.linear, self.clustering.z, values, self.recompute_loops)
+
+    @property
+    def error_sizes(self) -> tuple[str, ...]:
+        return self.clustering.error_sizes
+
+    def error_covariances(
+        self, theory: Theory, values: Mapping[str, float], delta_k: float, delta_ell: float
+    ) -> dict[str, Array]:
+        """Return those of the template, undistorted."""
+        as_fiducial = replace(theory, references=dict.fromkeys(self.clustering.references, theory.linear))
+        return self.clustering.error_covariances(as_fiducial, values, delta_k, delta_ell)
 
 
 def with_template(

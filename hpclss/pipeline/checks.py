@@ -54,6 +54,8 @@ def _check_recipes(analysis: Analysis, problem: Problem) -> None:
     if problem.theory_errors:
         _check_calibration_point(analysis, problem)
     for name, recipe in problem.theory_errors.items():
+        if name in problem.inferred:
+            continue
         if full_name(name, DAMPING) in problem.exact.names:
             raise InputError(f"theory_error: {name} must have no varying {DAMPING}")
         if recipe.stored:
@@ -73,7 +75,9 @@ def _check_theory_error(analysis: Analysis, problems: Sequence[Problem]) -> None
         return
     with_errors = [name for problem in problems for name in problem.theory_errors]
     if not with_errors:
-        raise InputError("theory_error: it applies to power spectra, and no tracer has one")
+        raise InputError(
+            "theory_error: a calibration applies to power spectra, and no tracer has one; give 'envelope: inferred'"
+        )
     for name in settings.k_fid if isinstance(settings.k_fid, dict) else ():
         check_choice("theory_error.k_fid", name, analysis.observables)
         if name not in with_errors:

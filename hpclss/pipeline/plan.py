@@ -19,7 +19,7 @@ from hpclss.pipeline.mock_sets import MockSet, examine_catalogues, plan_suites, 
 from hpclss.pipeline.problems import all_redshifts, shapefit_cosmologies, tracer_problems, with_conversion
 from hpclss.problem import Problem
 from hpclss.runner.runner import Runner
-from hpclss.theory_error.estimate import calibration_keys
+from hpclss.theory_error.estimate import starting_keys
 
 TaskKeys = dict[str, list[str]]  # by their kind in the cache
 _BASE_MEMORY = 450e6  # bytes of one rank with Numba, CLASS and a sampler at work
@@ -53,7 +53,7 @@ def task_keys(analysis: Analysis, problems: Sequence[Problem]) -> TaskKeys:
     """Return the keys of the mocks, the grids and the calibrations: all the tasks that come before sampling."""
     return grid_keys(problems) | {
         "mocks": [runnable(task).key for task in tasks_of(_suites_to_measure(analysis))],
-        "calibrate": [key for problem in problems for key in calibration_keys(problem).values()],
+        "calibrate": [key for problem in problems for key in starting_keys(problem)],
     }
 
 

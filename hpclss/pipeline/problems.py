@@ -80,21 +80,28 @@ def joint_vectors(tracers: Mapping[str, TracerInputs]) -> list[DataVector]:
     return vectors
 
 
-def _stored_error(analysis: Analysis, data: DataVector, conditions: Record) -> Record:
-    """Return the calibration in `theory_error.file` of the observable of `data`, if it holds for them."""
+def _stored_error(analysis: Analysis, data: DataVector, conditions: Record) -> Record | None:
+    """Return the calibration in `theory_error.file` of the observable of `data`, if it holds for them.
+
+    It is None if that run inferred the error, and otherwise empty for a correlation function.
+    """
     settings, (name,) = analysis.theory_error, data.names
     assert settings and settings.file
     with reading(settings.file):
-        if settings.envelope != "calibrated" or settings.k_fid or settings.cosmology:
+        if settings.envelope not in (None, "calibrated") or settings.k_fid or settings.cosmology:
             raise ValueError("a stored calibration leaves no 'envelope', 'k_fid' or 'cosmology' to choose")
         try:
             tracers = json.loads(settings.file.read_bytes())["tracers"]
+            if tracers.get(name, {}).get("envelope") == "inferred":
+                return None
+            if conditions["observable"] == "xi":
+                return {}
             check_choice("tracer", name, tracers)
             for key, value in conditions.items():
                 if tracers[name][key] != value:
                     raise ValueError(f"{name} was calibrated with {key} = {tracers[name][key]}, not {value}")
             from_record(tracers[name], data)
-        except (KeyError, TypeError, json.JSONDecodeError):
+        except (AttributeError, KeyError, TypeError, json.JSONDecodeError):
             raise ValueError("this is not a theory_error.json from hpclss") from None
     return tracers[name]
 
@@ -102,7 +109,7 @@ def _stored_error(analysis: Analysis, data: DataVector, conditions: Record) -> R
 def _error_recipes(analysis: Analysis, tracers: Mapping[str, TracerInputs]) -> dict[str, ErrorRecipe]:
     settings, recipes = analysis.theory_error, {}
     for name, inputs in tracers.items():
-        if not settings or inputs.data.observable not in POWER_SPECTRA:
+        if not settings:
             continue
         assert inputs.calibration_covariance is not None
         conditions = {
@@ -111,8 +118,13 @@ def _error_recipes(analysis: Analysis, tracers: Mapping[str, TracerInputs]) -> d
             "basis": analysis.model.basis,
             "resummation": resummation_of(analysis.model),
         }
+        envelope, stored = settings.envelope_of(has_mocks=inputs.calibration is not None), None
+        if settings.file and (stored := _stored_error(analysis, _data_vector(name, inputs), conditions)) is None:
+            envelope = "inferred"
+        if envelope != "inferred" and inputs.data.observable not in POWER_SPECTRA:
+            continue
         recipes[name] = ErrorRecipe(
-            envelope=settings.envelope,
+            envelope=envelope,
             k_fid=settings.k_fid_of(name),
             delta_k=settings.delta_k,
             delta_ell=settings.delta_ell,
@@ -120,7 +132,7 @@ def _error_recipes(analysis: Analysis, tracers: Mapping[str, TracerInputs]) -> d
             covariance_of_mean=inputs.calibration_covariance,
             mocks_include_data=inputs.calibration_overlap,
             conditions=conditions | {"k_max": float(inputs.data.bins.max())},
-            stored=_stored_error(analysis, _data_vector(name, inputs), conditions) if settings.file else None,
+            stored=stored,
         )
     return recipes
 

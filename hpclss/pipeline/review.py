@@ -74,7 +74,7 @@ class Review:
     def run(self, calibration_covariance: Array) -> tuple[Caution, ...]:
         """Make every check, and return the cautions."""
         settings = self.analysis.theory_error if self._fitted.observable != "xi" else None
-        calibration = self.calibration if settings and not settings.file else None
+        calibration = self.calibration if settings and not settings.file and settings.envelope != "inferred" else None
         for role, selection in {"data": self.data, "covariance": self.mocks, "calibration": calibration}.items():
             if selection:
                 self._check_declared(role, selection)

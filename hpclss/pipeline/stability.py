@@ -16,6 +16,7 @@ from hpclss.runner.tasks import Executor
 
 _SHIFT = 1.5  # standard deviations
 _K_FID_CHANGE = 0.02  # h/Mpc
+_COHERENCE_FACTORS = (0.5, 2)
 
 
 def check_stability(analysis: Analysis) -> None:
@@ -44,11 +45,8 @@ def _moved_k_fid(baseline: Result, change: float) -> str:
     return f"theory_error.k_fid={json.dumps(moved)}"
 
 
-def run_stability(
-    file: Path, overrides: Sequence[str], analysis: Analysis, executor: Executor, baseline: Result
-) -> Record:
-    """Refit with the theoretical error calibrated at other cosmologies and other k_fid than in `baseline`."""
-    variants: dict[str, list[str]] = {"baseline": []}
+def _other_calibrations(analysis: Analysis, baseline: Result) -> dict[str, list[str]]:
+    variants = {}
     for shift in (-_SHIFT, _SHIFT):
         variants[f"cosmology {shift:+g} sigma"] = [
             _moved_cosmology(analysis, baseline, shift),
@@ -56,4 +54,24 @@ def run_stability(
         ]
     for change in (-_K_FID_CHANGE, _K_FID_CHANGE):
         variants[f"k_fid {change:+g}"] = [_moved_k_fid(baseline, change)]
-    return scan_overrides(file, overrides, output_of(analysis), executor, "stability", variants)
+    return variants
+
+
+def _other_coherence(analysis: Analysis) -> dict[str, list[str]]:
+    return {
+        f"{key} x{factor:g}": [f"theory_error.{key}={factor * getattr(analysis.theory_error, key)}"]
+        for key in ("delta_k", "delta_ell")
+        for factor in _COHERENCE_FACTORS
+    }
+
+
+def run_stability(
+    file: Path, overrides: Sequence[str], analysis: Analysis, executor: Executor, baseline: Result
+) -> Record:
+    """Refit with the theoretical error calibrated at other cosmologies and other k_fid than in `baseline`.
+
+    An inferred error has neither, so its coherence lengths are changed.
+    """
+    envelopes = {error["envelope"] for error in baseline.summary["theory_error"].values()}
+    variants = _other_coherence(analysis) if "inferred" in envelopes else _other_calibrations(analysis, baseline)
+    return scan_overrides(file, overrides, output_of(analysis), executor, "stability", {"baseline": [], **variants})

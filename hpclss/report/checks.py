@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from hpclss.core import Record
@@ -11,29 +12,51 @@ from hpclss.report.style import WAVENUMBER
 _ENVELOPES = {"calibrated": "calibrated", "envelope1": "envelope 1", "envelope2": "envelope 2"}
 
 
+def _draw_calibrated(error: Record, profile: Axes, panels: Mapping[int, Axes]) -> None:
+    """Draw the χ² profile with k_fid (Fig. 17), and each multipole's envelopes (Figs. 13-16)."""
+    profile.plot(*error["profile"].values(), "o-", color="black")
+    profile.axvline(error["k_fid"], color="C3", linestyle="--", label=rf"$k_\mathrm{{fid}}$ = {error['k_fid']:g}")
+    profile.set(xlabel=r"$k_\mathrm{max}$ [$h$/Mpc]", ylabel=r"$\chi^2$/dof", ylim=(0, None))
+    profile.legend()
+    k, tree = np.array(error["k"]), np.array(error["curves"]["tree"])
+    for ell, panel in panels.items():
+        rows = np.equal(error["ell"], ell)
+        panel.fill_between(k[rows], 0, (error["error"] / tree)[rows], color="0.88", label="statistical error")
+        for kind, label in _ENVELOPES.items():
+            panel.plot(k[rows], np.abs(error["curves"][kind] / tree)[rows], label=label)
+        panel.set(xlabel=WAVENUMBER, ylabel=rf"$|E_{ell}|$ / tree level", yscale="log", ylim=(1e-4, None))
+
+
+def _draw_inferred(error: Record, sizes: Axes, panels: Mapping[int, Axes]) -> None:
+    """Draw each size's median with its 68% and 95% intervals, and each multipole's parts of the error."""
+    for x, size in enumerate(error["sizes"].values()):
+        sizes.vlines([x, x], *np.transpose([size["interval_95"], size["interval_68"]]), linewidths=[1, 3])
+        sizes.plot(x, size["median"], "o", color="C0")
+    sizes.set_xticks(range(len(error["sizes"])), list(error["sizes"]))
+    sizes.set(xlim=(-0.5, len(error["sizes"]) - 0.5), yscale="log", ylabel="size")
+    centres, statistical = np.array(error["k"]), np.array(error["error"])
+    for ell, panel in panels.items():
+        rows = np.equal(error["ell"], ell)
+        panel.axhspan(0, 1, color="0.88", label="statistical error")
+        for kind, curve in error["curves"].items():
+            panel.plot(centres[rows], (curve / statistical)[rows], label=kind)
+        panel.set_xlabel("$s$ [Mpc/$h$]" if error["observable"] == "xi" else WAVENUMBER)
+        panel.set(ylabel=rf"$E_{ell}$ / statistical error", yscale="log", ylim=(1e-2, None))
+
+
 def calibration_figure(errors: Mapping[str, Record]) -> Figure:
-    """Draw a row for each tracer: the χ² profile with k_fid (Fig. 17), and then its envelopes (Figs. 13-16)."""
+    """Return a row for each tracer: how the size of its error was found, and then the error in each multipole."""
     columns = 1 + max(len(set(error["ell"])) for error in errors.values())
     figure = Figure((3.7 * columns, 2.9 * len(errors)), layout="constrained")
-    for (profile, *panels), (name, error) in zip(
+    for (first, *panels), (name, error) in zip(
         figure.subplots(len(errors), columns, squeeze=False), errors.items(), strict=True
     ):
-        profile.plot(*error["profile"].values(), "o-", color="black")
-        profile.axvline(error["k_fid"], color="C3", linestyle="--", label=rf"$k_\mathrm{{fid}}$ = {error['k_fid']:g}")
-        profile.set(xlabel=r"$k_\mathrm{max}$ [$h$/Mpc]", ylabel=r"$\chi^2$/dof", ylim=(0, None))
-        profile.set_title(name, parse_math=False)
-        profile.legend()
-        ells = np.array(error["ell"])
-        k = np.array(error["k"])
-        tree = np.array(error["curves"]["tree"])
-        for panel in panels[len(set(ells)) :]:
+        ells = sorted(set(error["ell"]))
+        for panel in panels[len(ells) :]:
             panel.remove()
-        for panel, ell in zip(panels, np.unique(ells), strict=False):
-            rows = ells == ell
-            panel.fill_between(k[rows], 0, (error["error"] / tree)[rows], color="0.88", label="statistical error")
-            for kind, label in _ENVELOPES.items():
-                panel.plot(k[rows], np.abs(error["curves"][kind] / tree)[rows], label=label)
-            panel.set(xlabel=WAVENUMBER, ylabel=rf"$|E_{ell}|$ / tree level", yscale="log", ylim=(1e-4, None))
+        draw = _draw_inferred if error["envelope"] == "inferred" else _draw_calibrated
+        draw(error, first, dict(zip(ells, panels, strict=False)))
+        first.set_title(name, parse_math=False)
         panels[0].legend(fontsize="small")
     return figure
 

@@ -111,9 +111,12 @@ def envelope_figure(tracers: Mapping[str, Record], errors: Mapping[str, Record])
             for envelope in others:
                 axes.plot(k[rows], np.abs(envelope[rows]), "-.", color=colour, linewidth=1.2)
             axes.plot(k[rows], statistical[rows], "--", k[rows], total[rows], ":", color=colour, linewidth=1)
-        axes.axvline(error["k_fid"], color="0.5", linewidth=0.7)
+        if error["k_fid"]:
+            axes.axvline(error["k_fid"], color="0.5", linewidth=0.7)
         axes.set(yscale="log", ylim=(statistical.min() / 10, 3 * total.max()))
-        axes.set(xlabel=WAVENUMBER, ylabel="error [(Mpc/$h$)$^3$]")
+        is_xi = tracer["observable"] == "xi"
+        axes.set_xlabel("$s$ [Mpc/$h$]" if is_xi else WAVENUMBER)
+        axes.set_ylabel("error" if is_xi else "error [(Mpc/$h$)$^3$]")
         axes.yaxis.set_minor_locator(NullLocator())
         axes.set_title(name, parse_math=False)
         axes.legend(ncols=3, columnspacing=0.8, handlelength=1.2, loc="upper right")

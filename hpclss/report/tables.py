@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from hpclss.cautions import UNTRUSTWORTHY, Caution
 from hpclss.core import Record
 from hpclss.result import Result
-from hpclss.wording import CONSTANT, origin, rounded
+from hpclss.wording import CONSTANT, extent, origin, rounded
 
 
 def table(rows: list[list[str]]) -> str:
@@ -87,12 +87,25 @@ def describe(result: Result) -> str:
         }
         lines.append(f"{name}: the profile likelihood gives {ends['68']} (68%) and {ends['95']} (95%)")
     for name, error in (summary["theory_error"] or {}).items():
-        lines.append(f"{name}: theoretical error {origin(error)}; k_fid = {error['k_fid']:g}")
+        lines.append(f"{name}: theoretical error {origin(error)}; {extent(error)}")
     return "\n".join(lines)
+
+
+def _inferred_table(error: Record) -> str:
+    """Return each part of an inferred error over the statistical one, in about ten bins of each multipole."""
+    rows = [["ell", "s" if error["observable"] == "xi" else "k", *(f"{kind}/sigma" for kind in error["curves"])]]
+    for ell in sorted(set(error["ell"])):
+        entries = [n for n, each in enumerate(error["ell"]) if each == ell]
+        for n in entries[:: -(len(entries) // 10 + 1)][::-1]:
+            ratios = (f"{curve[n] / error['error'][n]:.2f}" for curve in error["curves"].values())
+            rows.append([str(ell), f"{error['k'][n]:.4g}", *ratios])
+    return table(rows)
 
 
 def calibration_table(error: Record) -> str:
     """Return a row for each cut: χ²/dof, and the envelopes of the last bin below it in percent of the tree level."""
+    if error["envelope"] == "inferred":
+        return _inferred_table(error)
     ells = sorted(set(error["ell"]))
     kinds = ("calibrated", "envelope1", "envelope2")
     curves = error["curves"]

@@ -1,6 +1,7 @@
 """The exact one-loop model: from a linear spectrum to observed multipoles."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from math import prod
 from typing import Any, get_args
@@ -145,6 +146,13 @@ class Model:
     def identity(self) -> object:
         """Everything that `terms` depends on besides its arguments."""
         return self.observable, self.ells, self._resum.__module__, self.bands, self.monomials, self._weights
+
+    def with_other_resummation(self) -> "Model":
+        """Return the same model with the wiggle resummation, or if it has that one with the Lagrangian."""
+        other = copy(self)
+        other._resum = RESUMMATIONS["lagrangian" if self._resum is RESUMMATIONS["wiggle"] else "wiggle"]
+        other._theory = other._resum, *self._theory[1:]
+        return other
 
     def __call__(
         self, linear: LinearSpectrum, parameters: Mapping[str, float], q_par: float = 1.0, q_perp: float = 1.0

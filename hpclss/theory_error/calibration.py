@@ -54,11 +54,16 @@ def profile_cuts(data: DataVector, parameters: int) -> Array:
 
 
 def fit_nuisance(block: Block, cut: float, near: Mapping[str, float] | None = None) -> tuple[dict[str, float], float]:
-    """Return the best nuisance parameters and their data χ² below `cut`, searching widely unless they are `near`."""
+    """Return `best_nuisance` of the entries below `cut`."""
     keep = entries_below(block.data, cut)
     data = apply_hartlap_percival(block.data.select(keep), len(block.priors))
     terms = block.terms.with_coefficients(block.terms.coefficients[..., keep])
-    likelihood = Likelihood([replace(block, data=data, terms=terms)], {})
+    return best_nuisance(replace(block, data=data, terms=terms), near)
+
+
+def best_nuisance(block: Block, near: Mapping[str, float] | None = None) -> tuple[dict[str, float], float]:
+    """Return the best nuisance parameters and their data χ², searching widely unless they are `near`."""
+    likelihood = Likelihood([block], {})
     posterior = Posterior(likelihood.profile, likelihood.priors)
     if near is None:  # quadratic bias can fit in two ways, so start from the best of each of several separate draws
         draws = posterior.points(posterior.draw_prior(2048, np.random.default_rng(0)))

@@ -10,6 +10,7 @@ from hpclss.data import DataVector
 from hpclss.problem import Problem
 from hpclss.theory_error.calibration import Calibration
 from hpclss.theory_error.covariance import smooth_covariance
+from hpclss.theory_error.inferred import InferredError, with_inferred
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,17 +44,30 @@ class TheoryError:
         return {each: self.curves[each] for each in kinds}
 
 
-def with_theory_errors(problem: Problem, errors: Mapping[str, TheoryError]) -> list[DataVector]:
+Errors = Mapping[str, TheoryError | InferredError]
+
+
+def calibrated_among(errors: Errors) -> dict[str, TheoryError]:
+    """Return the errors whose size is fixed before the fit."""
+    return {name: error for name, error in errors.items() if isinstance(error, TheoryError)}
+
+
+def inferred_among(errors: Errors) -> dict[str, InferredError]:
+    """Return the errors whose size is fitted."""
+    return {name: error for name, error in errors.items() if isinstance(error, InferredError)}
+
+
+def with_theory_errors(problem: Problem, errors: Errors) -> list[DataVector]:
     """Return the problem's corrected data, less each error's mean (eq. 2.4) and with its covariance added."""
-    vectors = []
+    vectors, calibrated = [], calibrated_among(errors)
     for vector in problem.corrected_data():
         values, covariance = vector.values.copy(), vector.covariance.copy()
-        for name in errors.keys() & set(vector.names):
+        for name in calibrated.keys() & set(vector.names):
             recipe, rows = problem.theory_errors[name], vector.observable == name
             if recipe.envelope == "calibrated":
-                values[rows] -= errors[name].curves["calibrated"]
-            for envelope in errors[name].envelopes(recipe.envelope).values():
+                values[rows] -= calibrated[name].curves["calibrated"]
+            for envelope in calibrated[name].envelopes(recipe.envelope).values():
                 added = smooth_covariance(vector.of(name), envelope, recipe.delta_k, recipe.delta_ell)
                 covariance[np.ix_(rows, rows)] += added
-        vectors.append(replace(vector, values=values, covariance=covariance))
+        vectors.append(with_inferred(replace(vector, values=values, covariance=covariance), inferred_among(errors)))
     return vectors

@@ -19,7 +19,8 @@ from hpclss.runner.tasks import Task
 from hpclss.theory_error import envelopes
 from hpclss.theory_error.calibration import Calibration, calibrate
 from hpclss.theory_error.covariance import smooth_curve
-from hpclss.theory_error.error import TheoryError
+from hpclss.theory_error.error import Errors, TheoryError
+from hpclss.theory_error.inferred import inference_keys, inferred_errors
 from hpclss.theory_error.stored import from_record
 
 
@@ -51,8 +52,12 @@ def starting_point(problem: Problem) -> Array:
 
 
 def calibration_keys(problem: Problem) -> dict[str, str]:
-    """Return the key of each calibration at the starting point. A stored one has none."""
-    recipes = {name: recipe for name, recipe in problem.theory_errors.items() if recipe.stored is None}
+    """Return the key of each calibration at the starting point. A stored or an inferred error has none."""
+    recipes = {
+        name: recipe
+        for name, recipe in problem.theory_errors.items()
+        if not recipe.stored and name not in problem.inferred
+    }
     common = key_of(problem.exact.identity, starting_point(problem)) if recipes else None
     return {
         name: key_of(common, problem.nuisance([name]), recipe, problem.data_of(name))
@@ -86,8 +91,18 @@ def _calibration_record(block: Block, covariance_of_mean: Array, k_fid: float | 
     return vars(calibrate(block, covariance_of_mean, k_fid))
 
 
-def starting_errors(problem: Problem, runner: Runner) -> dict[str, TheoryError]:
-    """Return each observable's theoretical error: as stored, or calibrated exactly at the starting point."""
+def starting_keys(problem: Problem) -> list[str]:
+    """Return the keys of the tasks of `starting_errors`."""
+    return [*calibration_keys(problem).values(), *inference_keys(problem, starting_point(problem)).values()]
+
+
+def starting_errors(problem: Problem, runner: Runner) -> Errors:
+    """Return each observable's theoretical error: as stored, or worked out exactly at the starting point."""
+    errors = {**_calibrated_errors(problem, runner), **inferred_errors(problem, runner, starting_point(problem))}
+    return {name: errors[name] for name in problem.theory_errors}
+
+
+def _calibrated_errors(problem: Problem, runner: Runner) -> dict[str, TheoryError]:
     recipes, keys = problem.theory_errors, calibration_keys(problem)
     stored = {name: from_record(each.stored, problem.data_of(name)) for name, each in recipes.items() if each.stored}
     if not keys:

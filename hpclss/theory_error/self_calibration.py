@@ -15,7 +15,7 @@ from hpclss.problem import Problem
 from hpclss.runner.keys import key_of
 from hpclss.runner.runner import Runner
 from hpclss.theory_error.calibration import Calibration, calibrate, fit_nuisance, fixed_point, recalibrate
-from hpclss.theory_error.error import TheoryError, with_theory_errors
+from hpclss.theory_error.error import Errors, calibrated_among, with_theory_errors
 from hpclss.theory_error.estimate import calibration_block, error_of, starting_point, with_estimates
 
 Cuts = tuple[float | None, ...]  # the k_fid of each self-calibrated observable, or None to find it
@@ -27,7 +27,7 @@ class _Iteration:
 
     problem: Problem
     emulator: Emulator
-    errors: Mapping[str, TheoryError]
+    errors: Errors
     names: list[str]
 
     @cached_property
@@ -40,14 +40,15 @@ class _Iteration:
 
     @cached_property
     def _first_nuisance(self) -> dict[str, float]:
-        """Where each search for the best fit starts. An observable with a sharp cut has no calibration to ask."""
+        """Where each search for the best fit starts. Not every observable has a calibration to ask."""
+        calibrated = calibrated_among(self.errors)
         values: dict[str, float] = {}
-        for error in self.errors.values():
+        for error in calibrated.values():
             values |= error.calibration.nuisance if error.calibration else {}
         others = [
             name
             for name, observable in self.problem.exact.observables.items()
-            if observable.nuisance and name not in self.errors
+            if observable.nuisance and name not in calibrated
         ]
         for block in self._blocks(others, starting_point(self.problem)).values():
             values = fit_nuisance(block, np.inf)[0] | values
@@ -77,7 +78,8 @@ class _Iteration:
 def _iterate(iteration: _Iteration) -> Record:
     chosen = tuple(iteration.problem.theory_errors[name].k_fid for name in iteration.names)
     # k_fid starts a third of the way up the range, so that the end cannot depend on the starting cosmology.
-    profiles = [calibration.cuts for name in iteration.names if (calibration := iteration.errors[name].calibration)]
+    errors = calibrated_among(iteration.errors)
+    profiles = [calibration.cuts for name in iteration.names if (calibration := errors[name].calibration)]
     cuts = tuple(k_fid or float(each[len(each) // 3]) for k_fid, each in zip(chosen, profiles, strict=True))
     point = starting_point(iteration.problem)
     fixed_points: dict[tuple[float, ...], Array] = {}
@@ -91,12 +93,10 @@ def _iterate(iteration: _Iteration) -> Record:
     return {"point": fixed_points[cuts], "calibrations": {name: vars(each) for name, each in final.items()}}
 
 
-def self_calibrate(
-    problem: Problem, runner: Runner, emulator: Emulator, errors: Mapping[str, TheoryError]
-) -> dict[str, TheoryError]:
+def self_calibrate(problem: Problem, runner: Runner, emulator: Emulator, errors: Errors) -> Errors:
     """Alternate between calibrating the errors that have no mocks and refitting, until the best fit stops moving.
 
-    `errors` are those at the starting point. The ones from mocks or from a file are returned as they are.
+    `errors` are those at the starting point. The others are returned as they are.
     """
     names = [name for name, recipe in problem.theory_errors.items() if recipe.follows_best_fit]
     if not names:

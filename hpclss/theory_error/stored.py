@@ -1,37 +1,72 @@
 """A theoretical error as plain values, which `theory_error.json` holds and later analyses of the tracer can use."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from hpclss.core import Array, Record
 from hpclss.data import DataVector
-from hpclss.problem import Problem
+from hpclss.problem import ErrorRecipe, Problem
 from hpclss.theory_error.covariance import smooth_curve
-from hpclss.theory_error.error import TheoryError
+from hpclss.theory_error.error import Errors, TheoryError
+from hpclss.theory_error.inferred import InferredError, size_name
 
 
-def to_records(problem: Problem, errors: Mapping[str, TheoryError]) -> dict[str, Record]:
-    """Return each observable's error in the form that the manual gives for `theory_error.json`."""
+def _calibrated_fields(recipe: ErrorRecipe, data: DataVector, error: TheoryError) -> Record:
+    calibration = error.calibration
+    profile = calibration and {
+        "k_max": calibration.cuts.tolist(),
+        "chi2_per_dof": (calibration.chi2 / calibration.dof).tolist(),
+    }
+    return {
+        "k_fid": error.k_fid,
+        "calibrated_on_fitted_data": error.on_fitted_data,
+        "iterated": error.self_calibrated,
+        "stored": calibration is None,
+        "profile": profile,
+        "amplitudes": error.amplitudes.tolist(),
+        "mean_of_mocks": (data.values if recipe.mock_mean is None else recipe.mock_mean).tolist(),
+        "sizes": None,
+    }
+
+
+def _inferred_fields(error: InferredError) -> Record:
+    return {
+        **dict.fromkeys(("k_fid", "profile", "amplitudes", "mean_of_mocks")),
+        **dict.fromkeys(("calibrated_on_fitted_data", "iterated", "stored"), False),
+        "sizes": {size_name(name): figures for name, figures in error.posterior.items()},
+    }
+
+
+def _overtaking_scales(data: DataVector, envelope: Array, is_xi: bool) -> dict[str, float | None]:
+    """Return for each multipole the bin centre from which `envelope` stays above the statistical error, or else None.
+
+    That is towards higher k, or for ξ towards smaller separations.
+    """
+    scales: dict[str, float | None] = {}
+    for ell in np.unique(data.ell):
+        rows = np.flatnonzero(data.ell == ell)
+        rows = rows[np.argsort(data.centre[rows] if is_xi else -data.centre[rows])]
+        above = rows[np.logical_and.accumulate(envelope[rows] ** 2 > np.diag(data.covariance)[rows])]
+        scales[str(ell)] = float(data.centre[above[-1]]) if above.size else None
+    return scales
+
+
+def to_records(problem: Problem, errors: Errors) -> dict[str, Record]:
+    """Return each observable's error in the form that the manual gives for `theory_error.json`.
+
+    An inferred one must have its posterior.
+    """
     records = {}
     for name, error in errors.items():
-        recipe, data, calibration = problem.theory_errors[name], problem.data_of(name), error.calibration
-        profile = calibration and {
-            "k_max": calibration.cuts.tolist(),
-            "chi2_per_dof": (calibration.chi2 / calibration.dof).tolist(),
-        }
-        records[name] = recipe.conditions | {
+        recipe, data = problem.theory_errors[name], problem.data_of(name)
+        whole = np.linalg.norm(list(error.envelopes(recipe.envelope).values()), axis=0)
+        records[name] = {
+            **recipe.conditions,
             "envelope": recipe.envelope,
-            "k_fid": error.k_fid,
-            "calibrated_on_fitted_data": error.on_fitted_data,
-            "iterated": error.self_calibrated,
-            "stored": calibration is None,
+            **(_calibrated_fields(recipe, data, error) if isinstance(error, TheoryError) else _inferred_fields(error)),
+            "overtakes_at": _overtaking_scales(data, whole, recipe.conditions["observable"] == "xi"),
             "cosmology": error.point,
-            "profile": profile,
-            "amplitudes": error.amplitudes.tolist(),
             "ell": data.ell.tolist(),
             "k": data.centre.tolist(),
-            "mean_of_mocks": (data.values if recipe.mock_mean is None else recipe.mock_mean).tolist(),
             "error": np.sqrt(np.diag(data.covariance)).tolist(),
             "curves": {kind: curve.tolist() for kind, curve in error.curves.items()},
         }
