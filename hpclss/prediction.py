@@ -32,6 +32,7 @@ def sample_record(sample: TracerSample) -> Record:
         "nuisance": nuisance,
         "mode_averaged": sample.mode_averaged,
         "combine": sample.combine,
+        "box_size": sample.box_size,
     }
     return {
         "settings": json.dumps(described),
@@ -57,6 +58,7 @@ def _sample(name: str, record: Record) -> TracerSample:
         window=Bands(**record["window"]) if record.get("window") else None,
         mode_averaged=settings["mode_averaged"],
         combine=settings["combine"],
+        box_size=settings.get("box_size"),
     )
 
 

@@ -91,8 +91,8 @@ class TheoryErrorSettings(Section):
 
     envelope: Literal["inferred", "calibrated", "envelope1", "envelope2"] | None = None
     """`inferred` fits the error's size too. `calibrated` measures its mean and envelope first, and the others are the
-    paper's estimates, with zero mean. Left out: `calibrated` for a tracer with a `calibration`, or where `file`, `k_fid`
-    or `cosmology` is given; otherwise `inferred`."""
+    paper's estimates, with zero mean. Left out: `calibrated` for a tracer with a `calibration`, or where `file`,
+    `k_fid` or `cosmology` is given; otherwise `inferred`."""
     k_fid: PositiveFloat | dict[str, PositiveFloat] | None = None
     """Where the model is still trusted, h/Mpc: one value, or one a tracer. Found from the χ² profile unless given."""
     cosmology: dict[str, float] = Field(default_factory=dict)

@@ -78,7 +78,7 @@ class Suite(Section):
     spectra: Spectra | None = None
     """Read measurements of the mocks."""
     box_size: float | None = Field(None, gt=0, le=1e6)
-    """The side of the periodic box, Mpc/h. `spectra` need it only to be rescaled by volume."""
+    """The side of the periodic box, Mpc/h. `spectra` need it to be rescaled by volume, or fitted on their modes."""
     z: float | None = Field(None, ge=0, le=10)
     """Redshift. Left out: that of the tracer that uses the suite."""
     nbar: PositiveFloat | None = None

@@ -60,7 +60,8 @@ class ObservableSettings(Section):
     data: DataSource | None = None
     """What is fitted."""
     calibration: DataSource | None = None
-    """A mean of mocks at the fiducial cosmology, from which theoretical error is calibrated."""
+    """A mean of mocks at the fiducial cosmology, from which theoretical error is calibrated.
+    Left out: its size is inferred, or with `envelope: calibrated` the fitted data calibrate it."""
     ells: tuple[Literal[0, 2, 4], ...] = Field(default=(0, 2), min_length=1)
     """The multipoles to fit."""
     combine: _Combinations | None = None
@@ -71,8 +72,9 @@ class ObservableSettings(Section):
     `ells`, such as {0: [0.02, 0.25], 2: [0.02, 0.2]}. All data but BAO parameters need it."""
     window: WindowSource | None = None
     """The survey's window. Left out: a periodic box."""
-    mode_averaged: bool = False
-    """Match each bin of the model to the data's mean k. A small box's few modes matter at sub-percent errors."""
+    mode_averaged: bool | None = None
+    """Left out: average the model over the box's own modes where its side is known. true: the same, and otherwise
+    match each bin to the data's mean k. false: average over whole shells."""
 
     @field_validator("ells")
     @classmethod
@@ -162,7 +164,7 @@ class TracerObservable:
     combine: Coefficients | None
     ranges: dict[int, Span]
     window: WindowSource | None
-    mode_averaged: bool
+    mode_averaged: bool | None
 
     @property
     def range(self) -> Span:

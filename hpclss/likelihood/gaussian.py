@@ -160,7 +160,7 @@ class Likelihood:
         return self._evaluate(x, *self._marginalised)
 
     def profile(self, x: Points) -> Any:
-        """Return ln L with the linear parameters at their best values, including the χ² of their priors and ln det C."""
+        """Return ln L with the linear parameters at their best values, with the χ² of their priors and ln det C."""
         return self._evaluate(x, 0.0, self._constant)
 
     def _as_array(self, x: Points) -> Array:

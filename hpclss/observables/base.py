@@ -30,6 +30,7 @@ class TracerSample:
         window: How the true spectrum appears in the data, unless it is just averaged in bins.
         mode_averaged: Whether to move each bin to the data's mean k.
         combine: The coefficients of P0, P2 and P4 in each of the data's multipoles, if they are combinations.
+        box_size: The side of the periodic cube over whose modes to average, Mpc/h. It overrides `mode_averaged`.
     """
 
     tracer: str
@@ -42,6 +43,7 @@ class TracerSample:
     window: Bands | None = None
     mode_averaged: bool = False
     combine: tuple[tuple[float, float, float], ...] | None = None
+    box_size: float | None = None
 
     def rules(self, bispectrum: bool = False) -> dict[str, Rule]:
         """Return its `nuisance_rules`, with those of the `bispectrum`'s own parameters if that is fitted too."""

@@ -13,6 +13,7 @@ from hpclss.parameters import Parameter, Prior, Traits, full_name
 from hpclss.theory.bases import BASES
 from hpclss.theory.basis import REAL_SPACE
 from hpclss.theory.geometry import Bands, in_bins
+from hpclss.theory.lattice import in_box
 from hpclss.theory.model import DAMPING, Model, model_of
 from hpclss.theory.priors import plain_ties, with_tracer
 from hpclss.theory.scales import scale_values
@@ -106,9 +107,15 @@ def one_loop(sample: TracerSample, bands: Bands) -> OneLoop:
     ).with_rules(with_tracer(sample.tracer, rules), (sample.epoch,))
 
 
-def build(sample: TracerSample) -> OneLoop:
-    """Return the spectrum through the sample's window, or else averaged over its bins."""
+def bands_of(sample: TracerSample) -> Bands:
+    """Return how a sample's spectrum is observed: through its window, on its box's modes, or else in its bins."""
     if sample.window and sample.mode_averaged:
         raise ValueError("'mode_averaged' is for a periodic box, and cannot go with a 'window'")
-    mean_k = sample.data.scale if sample.mode_averaged else None
-    return one_loop(sample, sample.window or in_bins(sample.data.bins, mean_k))
+    if sample.box_size:
+        return in_box(sample.data, sample.box_size, sample.nbar)
+    return sample.window or in_bins(sample.data.bins, sample.data.scale if sample.mode_averaged else None)
+
+
+def build(sample: TracerSample) -> OneLoop:
+    """Return the spectrum as the sample observes it."""
+    return one_loop(sample, bands_of(sample))

@@ -14,6 +14,7 @@ from hpclss.core import Array, Measurement
 from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.errors import error_context
 from hpclss.pipeline import independence
+from hpclss.pipeline.box_modes import box_side, checked_side
 from hpclss.pipeline.covariances import JointCovariance, unscaled_covariances
 from hpclss.pipeline.declared import distance_cosmology, same_volume, unscaled_volume
 from hpclss.pipeline.mock_sets import Mocks, MockSet, mean_of, plan_suites, quickly_read
@@ -40,6 +41,7 @@ class TracerInputs:
         cautions: What is doubtful about these inputs.
         fitted: Which values of `data` the covariances are of, if its multipoles have ranges of their own.
         cross_covariances: Its covariance with each other observable of its joint vector, by name.
+        box_size: The side of the cube over whose modes the model is averaged, Mpc/h.
     """
 
     data: Measurement
@@ -53,6 +55,7 @@ class TracerInputs:
     cautions: tuple[Caution, ...] = ()
     fitted: Array | None = None
     cross_covariances: Mapping[str, Array] = field(default_factory=dict)
+    box_size: float | None = None
 
     def fitted_values(self, measurement: Measurement) -> Array:
         """Return the values of the data or the calibration that are fitted, shape (n,)."""
@@ -209,8 +212,11 @@ def _joint_inputs(
         )
         volume = scaling.described / scaling.factor if scaling.described else None
         review = Review(observable, analysis, cut, data[name], mocks[name], calibration, joint, scaling.factor, volume)
+        mean, cautions = mean_of(data[name].members), review.run(of_mean)
+        with error_context(f"{observable.key}.data"):
+            box_size, doubts = checked_side(observable, mean, box_side(observable, mean, data[name].volume))
         inputs[name] = TracerInputs(
-            mean_of(data[name].members),
+            mean,
             covariance,
             joint.mocks,
             window,
@@ -221,9 +227,10 @@ def _joint_inputs(
                 calibration and independence.share_values(data[name].members, calibration.members)
             ),
             fiducial=distance_cosmology(analysis, observable),
-            cautions=review.run(of_mean),
+            cautions=(*cautions, *doubts),
             fitted=None if cut.fitted.all() else cut.fitted,
             cross_covariances={other: joint.block(name, other) for other in observables if other != name},
+            box_size=box_size,
         )
     return inputs
 

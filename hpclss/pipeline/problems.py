@@ -56,7 +56,8 @@ def tracer_sample(analysis: Analysis, name: str, inputs: TracerInputs) -> Tracer
         model=with_named_priors(analysis.model),
         nuisance=tracer.nuisance,
         window=inputs.window,
-        mode_averaged=observable.mode_averaged,
+        mode_averaged=bool(observable.mode_averaged),
+        box_size=inputs.box_size,
         combine=observable.combine,
     )
 
@@ -106,10 +107,10 @@ def _stored_error(analysis: Analysis, data: DataVector, conditions: Record) -> R
     return tracers[name]
 
 
-def _error_recipes(analysis: Analysis, tracers: Mapping[str, TracerInputs]) -> dict[str, ErrorRecipe]:
+def _error_recipes(analysis: Analysis, exact: ExactModel, tracers: Mapping[str, TracerInputs]) -> dict[str, ErrorRecipe]:
     settings, recipes = analysis.theory_error, {}
     for name, inputs in tracers.items():
-        if not settings:
+        if not settings or not exact.observables[name].error_sizes:
             continue
         assert inputs.calibration_covariance is not None
         conditions = {
@@ -147,7 +148,7 @@ def _problem(
         grid=analysis.grid,
         marginalise=analysis.model.marginalise,
         jeffreys=analysis.model.jeffreys,
-        theory_errors=_error_recipes(analysis, tracers),
+        theory_errors=_error_recipes(analysis, exact, tracers),
         calibration_point=analysis.theory_error.cosmology if analysis.theory_error else {},
     )
 

@@ -1,5 +1,7 @@
 """Data from the model itself."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from hpclss.config.analysis import Analysis
@@ -10,8 +12,10 @@ from hpclss.core import Measurement
 from hpclss.cosmology import LinearTheory, solve_once
 from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.formats.binning import from_columns, rows_inside
+from hpclss.pipeline.box_modes import box_side
 from hpclss.pipeline.declared import distance_cosmology
 from hpclss.theory.basis import REAL_SPACE
+from hpclss.theory.lattice import contradiction, in_box, mean_wavenumbers
 from hpclss.theory.model import box_bands, model_of
 from hpclss.theory.quantities import acoustic_scales
 
@@ -42,10 +46,17 @@ def synthesise(analysis: Analysis, tracer: TracerObservable, source: Synthetic) 
     bins = source.bin_width * (np.arange(count)[:, None] + [0, 1])
     if not (bins := bins[rows_inside(bins, tracer.range)]).size:
         raise ValueError(f"no bin has its centre in {list(tracer.range)}")
-    model = model_of(analysis.model, source.observable, (0, 2, 4), box_bands(source.observable, (0, 2, 4), bins))
+    mean_scale = 0.75 * np.diff(bins**4)[:, 0] / np.diff(bins**3)[:, 0]
+    blank = Measurement(
+        source.observable, (0,) if source.observable in REAL_SPACE else (0, 2, 4), bins, mean_scale, np.zeros(0)
+    )
+    side = box_side(tracer, blank, None)
+    if side and not contradiction(blank, side):
+        bands = in_box(blank, side, tracer.nbar)
+        blank = replace(blank, scale=mean_wavenumbers(bins, side))
+    else:
+        bands = box_bands(source.observable, blank.ells, bins)
+    model = model_of(analysis.model, source.observable, blank.ells, bands)
     truth, fiducial = _theories(analysis, tracer, source)
     distortion = () if source.observable in REAL_SPACE else truth.distortion(fiducial, tracer.z)
-    mean_scale = 0.75 * np.diff(bins**4)[:, 0] / np.diff(bins**3)[:, 0]
-    return Measurement(
-        source.observable, model.ells, bins, mean_scale, model(truth.spectrum(tracer.z), source.parameters, *distortion)
-    )
+    return replace(blank, poles=model(truth.spectrum(tracer.z), source.parameters, *distortion))

@@ -25,11 +25,13 @@ class Bands:
         weights: Their weights in that sum, of the same shape.
         matrix: The map from the bands' P0, P2 and P4 to the outputs, shape (ells, outputs, 3, bands). Without one, the
             bands are the outputs.
+        offset: What the data hold beside the spectrum, shape (ells, outputs). A `Model` adds it.
     """
 
     k: Array
     weights: Array
     matrix: Array | None = None
+    offset: Array | None = None
 
 
 def at_points(k: Array) -> Bands:
@@ -79,7 +81,9 @@ def combine_multipoles(bands: Bands, coefficients: ArrayLike) -> Bands:
         raise InputError(
             f"a combination needs a finite coefficient for each of P0, P2 and P4; got shape {coefficients.shape}"
         )
-    return replace(bands, matrix=np.einsum("clo,lomb->comb", np.atleast_3d(coefficients), matrix))
+    coefficients = np.atleast_3d(coefficients)
+    offset = None if bands.offset is None else np.einsum("clo,lo->co", coefficients, bands.offset)
+    return replace(bands, matrix=np.einsum("clo,lomb->comb", coefficients, matrix), offset=offset)
 
 
 @kernel

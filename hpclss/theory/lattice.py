@@ -90,13 +90,14 @@ def _legendre_products() -> Array:
     return products
 
 
-def in_box(data: Measurement, box_size: float, shot_noise: float) -> Bands:
+def in_box(data: Measurement, box_size: float, nbar: float | None = None) -> Bands:
     """Return the bands that give (2ℓ + 1) times the mean of P(k, μ) L_ℓ(μ) over each bin's modes.
 
     Args:
         data: Gives the multipoles and the bins, none of which may be empty. The line of sight is along an axis.
         box_size: The side of the cube, Mpc/h.
-        shot_noise: What was taken off the monopole alone, (Mpc/h)³. It still leaks into P4.
+        nbar: The number density, (h/Mpc)³. It gives the shot noise where the data do not. That was taken off the
+            monopole alone, so it still leaks into P4.
     """
     shells = _shells_of(data, box_size)
     span = min(k[0] for k, _ in shells), max(k[-1] for k, _ in shells)
@@ -106,6 +107,7 @@ def in_box(data: Measurement, box_size: float, shot_noise: float) -> Bands:
     from_nodes = make_interp_spline(nodes, np.eye(len(nodes)), k=min(7, len(nodes) - 1))
     moments = np.array([sums @ from_nodes(k) / sums[0].sum() for k, sums in shells])
     matrix = np.einsum("abp,opn->aobn", _legendre_products()[np.array(data.ells) // 2], moments)
+    shot_noise = data.shot_noise or (1 / nbar if nbar else 0.0)
     leaked = shot_noise * matrix[:, :, 0].sum(axis=-1) * (np.array(data.ells)[:, None] == 4)
     return Bands(
         nodes[:, None], np.ones((len(nodes), 1)), np.ascontiguousarray(matrix), leaked if leaked.any() else None

@@ -170,7 +170,8 @@ class Model:
         weights = (values @ self._weights.reshape(len(values), -1)).reshape(1, *self._weights.shape[1:])
         nodes = self._nodes(q_par, q_perp)
         true = self._true_poles(weights, linear, nodes)
-        return self._observe(true, linear, nodes, q_par, q_perp, parameters.get(DAMPING, 0.0))[0]
+        poles = self._observe(true, linear, nodes, q_par, q_perp, parameters.get(DAMPING, 0.0))[0]
+        return poles if self.bands.offset is None else poles + self.bands.offset
 
     def terms(
         self,
@@ -196,7 +197,10 @@ class Model:
         key = self._theory, nodes
         if key not in shared:
             shared[key] = self._true_poles(self._weights, linear, nodes, rescaling)
-        return self._observe(shared[key], linear, nodes, q_par, q_perp, damping)
+        terms = self._observe(shared[key], linear, nodes, q_par, q_perp, damping)
+        if self.bands.offset is not None:
+            terms[self.monomials.index(())] += self.bands.offset
+        return terms
 
     def _nodes(self, q_par: float, q_perp: float) -> Nodes:
         """Return the wavenumbers at which the true spectrum is needed under this distortion."""
