@@ -63,22 +63,36 @@ class OneLoop(Observable):
     def error_sizes(self) -> tuple[str, ...]:
         return _SIZES[:1] if self.model.observable in REAL_SPACE else _SIZES
 
-    def error_covariances(
+    def with_other_resummation(self) -> "OneLoop":
+        """Return the same spectrum, resummed in the other way."""
+        return replace(self, model=self.model.with_other_resummation())
+
+    def two_loop_covariances(
         self, theory: Theory, values: Mapping[str, float], delta_k: float, delta_ell: float
     ) -> dict[str, Array]:
+        """Return the parts of `error_covariances` whose sizes are fitted."""
         model, linear = self.model, theory.linear.spectrum(self.z)
         b1 = self.linear_bias(values, linear)
         biases = {"Pmm": (1.0, 1.0), "Pgm": (b1, 1.0)}.get(model.observable, (b1, b1))
         f = 0.0 if model.observable in REAL_SPACE else linear.f
         envelopes = two_loop_envelopes(true_wavenumbers(model.bands), linear, biases, f)
-        covariances = {
+        return {
             size: observed_covariance(envelope, model.bands, model.ells, delta_k, delta_ell)
             for size, envelope in zip(self.error_sizes, envelopes, strict=False)
         }
-        other = replace(self, model=model.with_other_resummation())
-        factors = [prod(values[name] for name in monomial) for monomial in self.monomials]
-        difference = np.tensordot(factors, self.terms(theory) - other.terms(theory), 1).ravel()
-        return covariances | {"resummation": np.outer(difference, difference)}
+
+    def error_covariances(
+        self, theory: Theory, values: Mapping[str, float], delta_k: float, delta_ell: float
+    ) -> dict[str, Array]:
+        resummation = spread_between(self, self.with_other_resummation(), theory, values)
+        return self.two_loop_covariances(theory, values, delta_k, delta_ell) | {"resummation": resummation}
+
+
+def spread_between(one: Observable, other: Observable, theory: Theory, values: Mapping[str, float]) -> Array:
+    """Return d dᵀ, where d is the difference between two forms of an observable at the nuisance parameters `values`."""
+    factors = np.array([prod(values[name] for name in monomial) for monomial in one.monomials])
+    difference = factors @ (one.terms(theory) - other.terms(theory)).reshape(-1, one.size)
+    return np.outer(difference, difference)
 
 
 def one_loop(sample: TracerSample, bands: Bands) -> OneLoop:

@@ -7,7 +7,7 @@ import numpy as np
 
 from hpclss.core import Array
 from hpclss.observables.base import Observable, Theory
-from hpclss.observables.power import OneLoop
+from hpclss.observables.power import OneLoop, spread_between
 from hpclss.parameters import Parameter, Prior, Traits, full_name, own_name
 from hpclss.theory.basis import REAL_SPACE
 from hpclss.theory.model import DAMPING
@@ -54,9 +54,9 @@ class ShapeFit(Observable):
     def error_covariances(
         self, theory: Theory, values: Mapping[str, float], delta_k: float, delta_ell: float
     ) -> dict[str, Array]:
-        """Return those of the template, undistorted."""
-        as_fiducial = replace(theory, references=dict.fromkeys(self.clustering.references, theory.linear))
-        return self.clustering.error_covariances(as_fiducial, values, delta_k, delta_ell)
+        other = replace(self, clustering=self.clustering.with_other_resummation())
+        of_template = self.clustering.two_loop_covariances(theory, values, delta_k, delta_ell)
+        return of_template | {"resummation": spread_between(self, other, theory, values)}
 
 
 def with_template(

@@ -52,11 +52,16 @@ def mean_wavenumbers(bins: Array, box_size: float) -> Array:
     return _mean_wavenumbers(_shells(bins, box_size))
 
 
+def _shell_means(bins: Array) -> Array:
+    return 0.75 * np.diff(bins**4)[:, 0] / np.diff(bins**3)[:, 0]
+
+
 def _states_its_means(data: Measurement) -> bool:
     """Return whether the data's wavenumbers are the means of their modes, and not centres or means of whole shells."""
-    of_whole_shells = 0.75 * np.diff(data.bins**4)[:, 0] / np.diff(data.bins**3)[:, 0]
     slack = 0.01 * np.diff(data.bins)[:, 0]
-    return all(np.any(np.abs(data.scale - smooth) > slack) for smooth in (data.bins.mean(axis=1), of_whole_shells))
+    return all(
+        np.any(np.abs(data.scale - smooth) > slack) for smooth in (data.bins.mean(axis=1), _shell_means(data.bins))
+    )
 
 
 def _shells_of(data: Measurement, box_size: float) -> list[tuple[Array, Array]]:
@@ -74,8 +79,8 @@ def contradiction(data: Measurement, box_size: float) -> str | None:
         return "such a box has no mode from k = {:.4g} to {:.4g}".format(*data.bins[np.isinf(means).argmax()])
     if len(means) < _FEWEST_BINS or not _states_its_means(data):
         return None
-    # Few modes make the means jitter from bin to bin, in a pattern that belongs to one side alone.
-    stated, expected = (np.diff(each - data.bins.mean(axis=1), 2) for each in (data.scale, means))
+    # Few modes make the means jitter from bin to bin, in a pattern that belongs to one side alone and falls as 1/k.
+    stated, expected = (np.diff((each - _shell_means(data.bins)) * means, 2) for each in (data.scale, means))
     if np.linalg.norm(stated - expected) > 0.8 * np.hypot(np.linalg.norm(stated), np.linalg.norm(expected)):
         return "the bins' mean wavenumbers are not those of such a box's modes"
     return None
