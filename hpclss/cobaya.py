@@ -139,9 +139,7 @@ class FullShape(Likelihood):
         linear = _linear_theory(self.provider, problem.exact.cosmology.fiducial, problem.exact.redshifts)
         theory = Theory(linear, self._terms.references, inputs)
         terms = {
-            name: problem.exact.on_fitted(name, observable.terms(theory).reshape(-1, observable.size))
-            for name, observable in problem.exact.observables.items()
-            if name != DERIVED
+            name: problem.exact.fitted_terms(name, theory) for name in problem.exact.observables if name != DERIVED
         }
         return problem.nuisance_likelihood(self._terms.data, terms)
 

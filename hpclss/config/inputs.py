@@ -94,14 +94,19 @@ class DataSource(Layout):
     """The suite's mocks to average, counted from 1: a number, a range such as 1-8, or a list of them. Left out: all."""
     synthetic: Synthetic | None = None
     """The model itself, in place of a file."""
-    box_size: float | None = Field(None, gt=0, le=1e6)
+    box_size: float | None = Field(default=None, gt=0, le=1e6)
     """The side of the periodic cube in which the data's spectrum was measured, Mpc/h, over whose modes the model is
     then averaged. Left out: what the suite or the file says."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         of_array = ("columns", "bin_width", "observable", "poisson", "mocks", "box_size")
-        kinds = {"file": ("format", *of_array), "suite": ("select",), "synthetic": ("mocks", "box_size"), "array": of_array}
+        kinds = {
+            "file": ("format", *of_array),
+            "suite": ("select",),
+            "synthetic": ("mocks", "box_size"),
+            "array": of_array,
+        }
         check_one_kind(self, kinds)
         return self
 

@@ -114,6 +114,11 @@ class ExactModel:
         """Return the `terms` of the observable `name` on its fitted values, which are along the last axis."""
         return terms[..., self.fitted[name]] if name in self.fitted else terms
 
+    def fitted_terms(self, name: str, theory: Theory) -> Array:
+        """Return the terms of the observable `name` under one `theory`, shape (monomials, fitted values)."""
+        observable = self.observables[name]
+        return self.on_fitted(name, observable.terms(theory).reshape(-1, observable.size))
+
     def split(self, vectors: Array) -> dict[str, Array]:
         """Cut the last axis into each observable's terms, of shape (…, monomials, fitted values)."""
         shapes = {name: (len(each.monomials), each.size) for name, each in self.observables.items()}

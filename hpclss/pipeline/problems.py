@@ -107,7 +107,9 @@ def _stored_error(analysis: Analysis, data: DataVector, conditions: Record) -> R
     return tracers[name]
 
 
-def _error_recipes(analysis: Analysis, exact: ExactModel, tracers: Mapping[str, TracerInputs]) -> dict[str, ErrorRecipe]:
+def _error_recipes(
+    analysis: Analysis, exact: ExactModel, tracers: Mapping[str, TracerInputs]
+) -> dict[str, ErrorRecipe]:
     settings, recipes = analysis.theory_error, {}
     for name, inputs in tracers.items():
         if not settings or not exact.observables[name].error_sizes:

@@ -98,7 +98,10 @@ def starting_keys(problem: Problem) -> list[str]:
 
 def starting_errors(problem: Problem, runner: Runner) -> Errors:
     """Return each observable's theoretical error: as stored, or worked out exactly at the starting point."""
-    errors = {**_calibrated_errors(problem, runner), **inferred_errors(problem, runner, starting_point(problem))}
+    errors: Errors = {
+        **_calibrated_errors(problem, runner),
+        **inferred_errors(problem, runner, starting_point(problem)),
+    }
     return {name: errors[name] for name in problem.theory_errors}
 
 

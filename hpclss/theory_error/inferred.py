@@ -79,7 +79,8 @@ def with_inferred(vector: DataVector, errors: Mapping[str, InferredError]) -> Da
 
 
 def _error(problem: Problem, name: str, covariances: Mapping[str, Array], point: Mapping[str, float]) -> InferredError:
-    sizes = problem.exact.observables[name].error_sizes
+    sizes, on_fitted = problem.exact.observables[name].error_sizes, partial(problem.exact.on_fitted, name)
+    covariances = {part: on_fitted(on_fitted(covariance).T) for part, covariance in covariances.items()}
     return InferredError(
         known={part: covariance for part, covariance in covariances.items() if part not in sizes},
         scaled={full_name(name, size): covariances[size] for size in sizes},
@@ -90,7 +91,7 @@ def _error(problem: Problem, name: str, covariances: Mapping[str, Array], point:
 def _errors_of_block(problem: Problem, names: Sequence[str], theory: Theory) -> Record:
     """Return the inferred errors of the observables `names`, at the nuisance parameters that fit best with them."""
     observables = problem.exact.observables
-    terms = {name: observables[name].terms(theory).reshape(-1, observables[name].size) for name in names}
+    terms = {name: problem.exact.fitted_terms(name, theory) for name in names}
     statistical = [vector for vector in problem.corrected_data() if vector.names[0] in names]
     recipes = {name: problem.theory_errors[name] for name in names if name in problem.inferred}
     errors: dict[str, InferredError] = {}
