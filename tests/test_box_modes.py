@@ -55,6 +55,7 @@ def test_bands_give_the_sum_over_modes(box_size, edges, upper_edge):
 def test_mean_wavenumbers_reveal_a_wrong_side():
     data = counted(700, np.arange(0.02, 0.21, 0.01))
     assert contradiction(data, 700) is None
+    assert contradiction(replace(data, scale=data.scale.round(3)), 700) is None
     assert "mean wavenumbers" in contradiction(data, 1000)
     assert "no mode" in contradiction(data, 0.7)
     assert contradiction(replace(data, scale=data.bins.mean(axis=1)), 1000) is None

@@ -72,6 +72,11 @@ def _shells_of(data: Measurement, box_size: float) -> list[tuple[Array, Array]]:
     return min(choices, key=lambda shells: np.abs(_mean_wavenumbers(shells) - data.scale).sum())
 
 
+def _last_digit(values: Array) -> float:
+    """Return the power of ten to which `values` were rounded when they were written."""
+    return next((10.0**-digits for digits in range(8) if np.allclose(values, values.round(digits), 0, 1e-12)), 0.0)
+
+
 def contradiction(data: Measurement, box_size: float) -> str | None:
     """Return why `data` cannot have been measured in a cube of side `box_size`, in Mpc/h, if anything shows that."""
     means = _mean_wavenumbers(_shells_of(data, box_size))
@@ -81,7 +86,8 @@ def contradiction(data: Measurement, box_size: float) -> str | None:
         return None
     # Few modes make the means jitter from bin to bin, in a pattern that belongs to one side alone and falls as 1/k.
     stated, expected = (np.diff((each - _shell_means(data.bins)) * means, 2) for each in (data.scale, means))
-    if np.linalg.norm(stated - expected) > 0.8 * np.hypot(np.linalg.norm(stated), np.linalg.norm(expected)):
+    allowed = np.linalg.norm([stated, expected]) / 2 + _last_digit(data.scale[-_FEWEST_BINS:]) * np.linalg.norm(means)
+    if np.linalg.norm(stated - expected) > allowed:
         return "the bins' mean wavenumbers are not those of such a box's modes"
     return None
 
