@@ -8,6 +8,7 @@ import pytest
 from launch import finish, start
 
 import hpclss
+from hpclss.likelihood.gaussian import Likelihood
 
 ROOT = Path(__file__).parents[1]
 
@@ -17,8 +18,8 @@ def test_likelihood_differences(data, tmp_path):
     likelihood = hpclss.load_likelihood(ROOT / "params/desi_abacus.yaml", settings)
     reference = json.loads((ROOT / "tests/reference/abacus.json").read_text())["likelihoods"]
     for block in likelihood.blocks:
-        alone = type(likelihood)([block], {name: likelihood.priors[name] for name in block.inputs})
-        cases = reference[block.tracer]
+        alone = Likelihood([block], {name: likelihood.priors[name] for name in block.inputs})
+        cases = reference[block.data.names[0]]
         values = {case: alone([point[name.split(".")[-1]] for name in alone.names]) for case, point in cases.items()}
         for case, point in cases.items():
             expected = point["delta_lnL"]
