@@ -127,7 +127,7 @@ def test_clean_inputs_pass_without_a_caution():
 def test_a_box_is_fitted_with_the_distances_of_its_own_cosmology(method):
     settings = tracer(data={"suite": "boxes", "select": 1}, covariance={"suite": "boxes"})
     path = write(settings, suites={"boxes": generated(cosmology=OTHER)}, method=method)
-    assert check_analysis(load_analysis(path, []))[-1].exact.parts["A"].references[0].h == 0.72
+    assert check_analysis(load_analysis(path, []))[-1].exact.observables["A"].references[0].h == 0.72
 
 
 @pytest.mark.parametrize(
