@@ -86,4 +86,8 @@ def test_a_mistake_is_named(load, old, new, message):
 )
 def test_shipped_files_load(file, monkeypatch):
     monkeypatch.setenv("HPCLSS_DATA", "/data")
-    assert load_analysis(file).output == Path("runs") / file.stem
+    if file.stem == "desi_dr1_full_shape":  # its settings are in the files; test_desi_files.py runs it
+        with pytest.raises(InputError, match=r"BGS\.desi.*data\.desi\.lbl\.gov"):
+            load_analysis(file)
+    else:
+        assert load_analysis(file).output == Path("runs") / file.stem

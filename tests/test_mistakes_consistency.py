@@ -377,6 +377,8 @@ def test_correct_data_of_any_tracer_volume_and_cosmology_are_accepted(seed):
 
 def test_every_shipped_analysis_is_accepted(data):
     for path in sorted((Path(__file__).parents[1] / "params").glob("*.yaml")):
+        if path.stem == "desi_dr1_full_shape" and not (data / "desi_dr1").exists():
+            continue
         analysis = load_analysis(path, [])
         if not any(each.data.synthetic or each.covariance.gaussian for each in analysis.tracers.values()):
             cautions = {caution.kind for each in check_inputs(analysis).values() for caution in each.cautions}

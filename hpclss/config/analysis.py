@@ -1,11 +1,12 @@
 """The schema of the parameter file. `docs/parameters.md` is generated from it."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from hpclss.config.cosmology import CosmologySettings
+from hpclss.config.desi import with_desi_samples
 from hpclss.config.fitting import External, ShapeFitSettings, TheoryErrorSettings
 from hpclss.config.paths import expand_variables
 from hpclss.config.suites import Suite
@@ -57,6 +58,11 @@ class Analysis(Section):
     def observables(self) -> dict[str, TracerObservable]:
         """The observables of all tracers, by the names that results give them."""
         return {each.name: each for name, tracer in self.tracers.items() for each in observables_of(name, tracer)}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_desi_samples(cls, settings: Any, info: ValidationInfo) -> Any:
+        return with_desi_samples(settings, info.context)
 
     @model_validator(mode="after")
     def _tracers_refer_to_others(self) -> Self:

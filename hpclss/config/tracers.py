@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from hpclss.config.inputs import CovarianceSource, DataSource, WindowSource
+from hpclss.config.paths import InputPath
 from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.errors import check_choice
 from hpclss.parameters import full_name
@@ -103,6 +104,9 @@ class Tracer(ObservableSettings):
     The keys of one observable can stand in the tracer itself. Any others go in `observables`.
     """
 
+    desi: InputPath | None = None
+    """One of DESI's likelihood files. It supplies `z`, `data`, `covariance`, `window`, `ells`, `range` and any BAO,
+    and `fiducial` is DESI's. Keys that are given beside it take precedence."""
     z: float = Field(ge=0, le=10)
     """Redshift."""
     nbar: PositiveFloat | None = None

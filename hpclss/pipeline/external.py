@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from hpclss.config.analysis import Analysis
+from hpclss.config.desi import DESI_FIDUCIAL
 from hpclss.config.fitting import External
 from hpclss.core import Array
 from hpclss.cosmology.derived import TODAY
@@ -16,11 +17,14 @@ from hpclss.covariance.checks import checked_covariance
 from hpclss.data import DataVector, of_quantities
 from hpclss.errors import check_choice, error_context
 from hpclss.formats.arrays import Origin
+from hpclss.formats.files import reading
 from hpclss.formats.matrix import read_covariance
 from hpclss.formats.published import read_mean_and_covariance, read_quantities, standard_name
+from hpclss.formats.spectra import lsstypes
 from hpclss.formats.supernovae import read_supernovae
 from hpclss.observables.compressed import Entry, Quantities, quantities
 from hpclss.observables.supernovae import supernovae
+from hpclss.pipeline.likelihood_files import check_fiducial, is_lsstypes
 from hpclss.pipeline.outputs import input_hash
 from hpclss.theory.quantities import AT_REDSHIFT
 
@@ -40,6 +44,12 @@ def _entry(text: str) -> Entry:
 def _listed(source: External) -> tuple[list[Entry], Array, Array | None]:
     """Return the quantities and their values, with their covariance if the same file holds it."""
     entries = [_entry(quantity) for quantity in source.quantities]
+    if source.file and is_lsstypes(source.file):
+        if entries:
+            raise ValueError(f"{source.file} names its own quantities; remove 'quantities'")
+        with reading(source.file):
+            entries, values = lsstypes.read_compressed(source.file)
+        return entries, np.array(values), read_covariance(source.file).matrix
     if source.file and entries:
         return entries, *read_mean_and_covariance(source.file, len(entries))
     if source.file:
@@ -100,6 +110,9 @@ def _read_quantities(data_set: str, source: External, analysis: Analysis) -> tup
     for (name, z), value, variance in zip(entries, values, np.diag(covariance), strict=True):
         _check_value(name, z, value, np.sqrt(variance))
     fiducial = source.fiducial or analysis.cosmology.fiducial
+    if source.file and is_lsstypes(source.file):
+        fiducial = source.fiducial or DESI_FIDUCIAL
+        check_fiducial(source.file, fiducial)
     observable = quantities(entries, (fiducial, fiducial), analysis.shapefit.dewiggle)
     return observable, of_quantities(data_set, values, covariance)
 

@@ -221,4 +221,5 @@ def check_external(analysis: Analysis) -> None:
         if second.repeats(first):
             quantity = f"{second.quantity} at z = {second.z:g}" if second.z else second.quantity
             raise InputError(f"{second.key}: {quantity} has the same value and error in {first.key}, so counts twice")
-    _check_surveys(entries)
+    samples = [each for each in analysis.observables.values() if analysis.tracers[each.tracer].desi]
+    _check_surveys({"the tracers' DESI files": [("qiso", each.z) for each in samples]} | entries)

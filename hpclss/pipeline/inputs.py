@@ -17,6 +17,7 @@ from hpclss.pipeline import independence
 from hpclss.pipeline.box_modes import box_side, checked_side
 from hpclss.pipeline.covariances import JointCovariance, unscaled_covariances
 from hpclss.pipeline.declared import distance_cosmology, same_volume, unscaled_volume
+from hpclss.pipeline.likelihood_files import check_likelihood_files
 from hpclss.pipeline.mock_sets import Mocks, MockSet, mean_of, plan_suites, quickly_read
 from hpclss.pipeline.review import Review, Selection
 from hpclss.pipeline.sources import Cut, Sources, cut_members, cut_of
@@ -270,4 +271,5 @@ def check_inputs(analysis: Analysis) -> dict[str, TracerInputs]:
     sets = plan_suites(analysis)
     independence.check_suite_files(analysis, sets)
     independence.check_external(analysis)
+    check_likelihood_files(analysis)
     return tracer_inputs(analysis, sets, quickly_read(analysis, sets))

@@ -85,7 +85,9 @@ class Review:
 
         # Data and covariance are each judged by the other, so what shows without that is looked for first.
         self._check_not_multiplied("data", self.data, observed)
-        if not self.mocks and not self.observable.covariance.gaussian:
+        desi = self.analysis.tracers[self.observable.tracer].desi
+        is_desis = desi and desi == self.observable.covariance.file  # its systematics are unlike any Gaussian error
+        if not self.mocks and not self.observable.covariance.gaussian and not is_desis:
             self._check_matrix(observed)
         self._check_measurement("data", self.data, observed)
         if self.mocks and self.mocks.known:

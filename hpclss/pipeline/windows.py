@@ -63,11 +63,9 @@ def _on_fitted_values(window: StoredWindow, data: Measurement, needed: Array) ->
     unused = {0, 2, 4}
     for columns, indices in with_indices(window.theory):
         if columns.observable is None:
-            if fitted[..., indices].any():
-                raise ValueError(
-                    f"has templates of systematics ({columns.label}), whose amplitudes cannot be fitted yet; use the "
-                    "file that has them in its covariance"
-                )
+            is_template = all(rows.label != columns.label for rows in window.observed)  # the covariance takes those
+            if not is_template and fitted[..., indices].any():
+                raise ValueError(f"mixes {columns.label} into the power spectrum")
         elif (
             columns.observable == "multipoles"
             and columns.ell in unused

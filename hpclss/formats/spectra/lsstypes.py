@@ -4,6 +4,7 @@ An observable is a tree of groups. Each leaf has a `value`, and `labels_values` 
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from hpclss.core import Array, Record
 from hpclss.formats.files import is_hdf5, open_hdf5
 from hpclss.formats.layout import bin_columns, value_name
 from hpclss.formats.pair_counts import PairCounts, combine_counts
-from hpclss.formats.rows import Rows
+from hpclss.formats.rows import Rows, total_size, with_indices
 
 
 def recognises(head: bytes) -> bool:
@@ -140,8 +141,43 @@ def _pair_counts(file: Any) -> PairCounts:
     return PairCounts(file["DD/s_edges"][()], mu_edges, excess, expected, z=_redshift(file))
 
 
+def _templates(window: Any) -> Iterator[tuple[str, Array, Any]]:
+    """Yield the label, the columns and the leaf of each of a window's templates of systematics that is not zero."""
+    described = _describe(window["theory"])
+    axis = [columns for columns, _ in described]
+    matrix = np.real(window["value"][()])
+    if matrix.shape[1] != total_size(axis):
+        raise ValueError(f"its window describes {total_size(axis)} columns, but has {matrix.shape[1]}")
+    observed = {rows.label for rows in _axis(window["observable"])}
+    for (columns, indices), (_, leaf) in zip(with_indices(axis), described, strict=True):
+        if columns.observable is None and columns.label not in observed and matrix[:, indices].any():
+            yield columns.label, matrix[:, indices], leaf
+
+
+def template_labels(path: Path) -> list[str]:
+    """Return the names of the templates of systematics in a window or likelihood file, such as rotation and photo."""
+    with open_hdf5(path) as file:
+        window = file.get("window", file)
+        return [label for label, _, _ in _templates(window)] if "theory" in window else []
+
+
+def _with_templates(matrix: Array, window: Any) -> Array:
+    """Marginalise over the window's templates t, whose amplitudes have normal priors about 0, by adding σ² t tᵀ."""
+    for label, columns, leaf in _templates(window):
+        variances = np.ravel(leaf.attrs.get("prior_variance", ())).astype(float)
+        if len(variances) != columns.shape[1] or not np.all(np.isfinite(variances) & (variances >= 0)):
+            raise ValueError(f"each of its templates '{label}' needs a 'prior_variance' that is not negative")
+        if len(columns) != len(matrix):
+            raise ValueError(f"its window has {len(columns)} rows, and its covariance {len(matrix)}")
+        matrix = matrix + (columns * variances) @ columns.T
+    return matrix
+
+
 def read_covariance(path: Path) -> Record:
-    """Return the `matrix` of a covariance or likelihood file, with its `rows`, `mocks` and `z` where it has them."""
+    """Return the `matrix` of a covariance or likelihood file, with its `rows`, `mocks` and `z` where it has them.
+
+    That of a likelihood file includes the marginalisation over any templates in its window.
+    """
     with open_hdf5(path) as file:
         group = file.get("covariance", file)
         if "value" not in group or group["value"].ndim != 2 or "theory" in group:
@@ -149,8 +185,9 @@ def read_covariance(path: Path) -> Record:
         tree = group.get("observable", file.get("observable"))
         leaves = [] if tree is None else _describe(tree)
         mocks = None if "covariance" in file else group.attrs.get("nobs")  # a likelihood's is corrected already
+        matrix = np.real(group["value"][()])
         return {
-            "matrix": np.real(group["value"][()]),
+            "matrix": _with_templates(matrix, file["window"]) if "window/theory" in file else matrix,
             "rows": tuple(rows for rows, _ in leaves),
             "mocks": int(mocks) if mocks else None,
             "z": _redshift(leaves[0][1]) if leaves and all(rows.block == 1 for rows, _ in leaves) else None,
@@ -164,3 +201,70 @@ def read_window(path: Path) -> tuple[Array, tuple[Rows, ...], tuple[Rows, ...]]:
         if "theory" not in window:
             raise ValueError("holds no lsstypes window")
         return np.real(window["value"][()]), _axis(window["observable"]), _axis(window["theory"])
+
+
+@dataclass(frozen=True)
+class LikelihoodContents:
+    """What a likelihood file of one sample holds.
+
+    Attributes:
+        ells: The multipoles of its power spectrum.
+        span: The lowest and the highest wavenumber of their bins, h/Mpc; by multipole if those differ.
+        z, bao_z: The effective redshifts of the spectrum and of the BAO parameters, where it states them.
+    """
+
+    ells: tuple[int, ...]
+    span: tuple[float, float] | dict[str, tuple[float, float]]
+    z: float | None
+    has_bao: bool
+    bao_z: float | None
+
+
+def _span(rows: Rows) -> tuple[float, float]:
+    limits = rows.centres if rows.bins is None else rows.bins.round(9)
+    return float(limits.min()), float(limits.max())
+
+
+def describe_likelihood(path: Path) -> LikelihoodContents:
+    """Say what a file with a power spectrum, its window and its covariance holds."""
+    with open_hdf5(path) as file:
+        if missing := [part for part in ("observable", "window", "covariance") if part not in file]:
+            raise ValueError(f"is no likelihood file: it has no {' or '.join(missing)}")
+        leaves = _describe(file["observable"])
+        spectrum = [(rows, leaf) for rows, leaf in leaves if rows.observable == "multipoles"]
+        bao = [leaf for rows, leaf in leaves if rows.quantity]
+        if not spectrum:
+            raise ValueError("holds no power spectrum. A file of BAO alone goes under 'external', as a 'file'")
+        if others := [rows.label for rows, _ in leaves if rows.observable != "multipoles" and not rows.quantity]:
+            raise ValueError(f"holds {', '.join(others)}, which are neither a power spectrum nor BAO parameters")
+        spans = {str(rows.ell): _span(rows) for rows, _ in spectrum}
+        return LikelihoodContents(
+            ells=tuple(rows.ell for rows, _ in spectrum),
+            span=spans if len(set(spans.values())) > 1 else _span(spectrum[0][0]),
+            z=_redshift(spectrum[0][1]),
+            has_bao=bool(bao),
+            bao_z=_redshift(bao[0]) if bao else None,
+        )
+
+
+def read_compressed(path: Path) -> tuple[list[tuple[str, float | None]], list[float]]:
+    """Return each (quantity, redshift) of a likelihood file that holds no spectrum, and its value."""
+    with open_hdf5(path) as file:
+        leaves = _describe(file["observable"]) if "covariance" in file and "observable" in file else []
+        if not leaves or any(rows.observable or rows.size != 1 for rows, _ in leaves):
+            raise ValueError("is no likelihood file of BAO alone. One with a power spectrum is a tracer's 'desi'")
+        entries = [(rows.label.rpartition("/")[2], _redshift(leaf)) for rows, leaf in leaves]
+        if any(z is None for _, z in entries):
+            raise ValueError("does not state its effective redshift, 'zeff'")
+        return entries, [np.real(leaf["value"][()]).item() for _, leaf in leaves]
+
+
+def fiducial_distances(path: Path) -> dict[tuple[str, float], float]:
+    """Return the distances over r_d to which a file says that its BAO are relative, by (name, redshift)."""
+    with open_hdf5(path) as file:
+        return {
+            (name, z): float(np.squeeze(leaf.attrs[f"{name}_fid"]))
+            for _, leaf in _describe(file.get("observable", file))
+            for name in ("DH_over_rd", "DM_over_rd", "DV_over_rd")
+            if f"{name}_fid" in leaf.attrs and (z := _redshift(leaf))
+        }
