@@ -120,10 +120,11 @@ def percival_factor(mocks: int, size: int, parameters: int) -> float:
     return (1 + b * (size - parameters)) / (1 + a + b * (parameters + 1))
 
 
-def apply_hartlap_percival(data: DataVector, parameters: int) -> DataVector:
-    """Multiply a covariance from mocks by m1 over the Hartlap factor, for a fit of so many `parameters`."""
+def apply_hartlap_percival(data: DataVector, parameters: int | None) -> DataVector:
+    """Divide a covariance from mocks by the Hartlap factor, and multiply it by m1 for any count of `parameters`."""
     if data.mocks is None:
         return data
     size = len(data.values)
-    factor = percival_factor(data.mocks, size, parameters) / hartlap_factor(data.mocks, size)
+    widening = 1.0 if parameters is None else percival_factor(data.mocks, size, parameters)
+    factor = widening / hartlap_factor(data.mocks, size)
     return replace(data, covariance=data.covariance * factor, mocks=None)

@@ -62,6 +62,7 @@ class Problem:
         data: Vectors with no covariance between them, which together hold each fitted observable of `exact` once.
         marginalise: Whether the linear parameters are integrated out analytically.
         jeffreys: Whether they also have a Jeffreys prior.
+        percival: Whether covariances from mocks take Percival's factor, which depends on the model, beside Hartlap's.
         theory_errors: The recipe for each observable that has one.
         calibration_point: Inputs at which to calibrate those, or to start iterating, in place of the fiducial ones.
         key: Identifies the settings and inputs on any processor, so that a restart on another kind keeps its samples.
@@ -75,6 +76,7 @@ class Problem:
     theory_errors: Mapping[str, ErrorRecipe] = field(default_factory=dict)
     calibration_point: Mapping[str, float] = field(default_factory=dict)
     key: str = ""
+    percival: bool = True
 
     @cached_property
     def first_training_set(self) -> TrainingSet:
@@ -138,7 +140,10 @@ class Problem:
 
     def corrected_data(self) -> list[DataVector]:
         """Return the independent parts of the data, each with its Hartlap and Percival factors."""
-        return [apply_hartlap_percival(part, self.parameter_count(part.names)) for part in self._independent_data]
+        return [
+            apply_hartlap_percival(part, self.parameter_count(part.names) if self.percival else None)
+            for part in self._independent_data
+        ]
 
     def joint_terms(self, names: Sequence[str], terms: Mapping[str, Array]) -> Array:
         """Lay the `terms` of some observables side by side, shape (…, len(self.monomials(names)), total size)."""

@@ -71,12 +71,13 @@ def test_the_higher_biases_are_centred_on_coevolution():
     assert [east["b2"], east["bG2"], east["bGamma3"]] == pytest.approx([0, -2 / 7 * (b1 - 1), 23 / 42 * (b1 - 1)], 2e-3)
 
 
-def test_a_change_of_the_unit_of_length_moves_no_term():
+def test_a_change_of_the_unit_of_length_moves_only_b1():
     model, theory, q = observable(resummation=None), theory_at(1, 1), 1.1
     linear = replace(theory.linear, k=theory.linear.k / q, power=theory.linear.power * q**3)
     stretched = replace(theory_at(q, q), linear=linear)
-    terms = model.terms(theory)
-    assert np.all(np.abs(model.terms(stretched) - terms).max(axis=1) < 2e-3 * np.abs(terms).max(axis=1))
+    values = dict.fromkeys((name[2:] for name in model.nuisance), 0.5)
+    moved = vector(model, values | {"b1_s": 0.5 / q**1.5}, stretched)
+    np.testing.assert_allclose(moved, vector(model, values, theory), rtol=2e-3)
 
 
 @pytest.mark.parametrize(("nbar", "shot_noise", "width"), [(1e-3, 900, 1000), (None, 900, 900), (None, 0, 3000)])

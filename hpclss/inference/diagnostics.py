@@ -126,10 +126,10 @@ def _convergence(result: Result) -> Finding:
 
 
 def _sampler_faults(figures: Record) -> Iterator[Finding]:
-    if (refuted := figures.get("refuted_log_evidence")) is not None:
+    if figures.get("refuted_log_evidence") is not None:
         text = (
-            f"The sampler's ln Z of {refuted:.2f} failed its check, so the {figures['log_evidence']:.2f} of importance "
-            "sampling is given. The posterior's tails may be cut: compare with sampler.name=emcee."
+            "The sampler's ln Z failed its check, so any that is given is that of importance sampling. "
+            "The posterior's tails may be cut: compare with sampler.name=emcee."
         )
         yield Finding("Evidence", text, "evidence")
     if (noise := figures.get("likelihood_noise", 0)) >= MOST_NOISE:

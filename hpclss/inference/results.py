@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import logsumexp
 
 from hpclss.cautions import UNTRUSTWORTHY, Caution
 from hpclss.core import Array, Record
@@ -28,6 +29,7 @@ from hpclss.runner.runner import Runner
 from hpclss.storage import read_record, to_hdf5
 from hpclss.theory.model import DAMPING
 from hpclss.theory.ties import evaluate
+from hpclss.theory_error.error import with_theory_errors
 from hpclss.theory_error.stored import to_records
 
 _PACKAGES = ("hpclss", "classy", "emcee", "h5py", "mpi4py", "numba", "numpy", "pymultinest", "scipy")
@@ -118,6 +120,45 @@ def _fiducial_values(problem: Problem, runner: Runner) -> dict[str, float]:
     return {name: float(column[0]) for name, column in values.items() if own_name(name) != DAMPING}
 
 
+def _without_percival(fit: Fit) -> tuple[float, float]:
+    """Return the change of ln Z, and its error, when the covariances lose Percival's factor.
+
+    That factor counts the model's parameters, so with it two models would not be judged on the same errors.
+    """
+    if not any(vector.mocks for vector in fit.problem.data):
+        return 0.0, 0.0
+    problem = replace(fit.problem, percival=False)
+    likelihood = problem.emulated_likelihood(with_theory_errors(problem, fit.errors), fit.emulator)
+    log_ratios = likelihood(fit.points) - fit.likelihood(fit.points)
+    change = float(logsumexp(log_ratios, b=fit.chain.weights))
+    variance = fit.chain.weights @ np.expm1(log_ratios - change) ** 2
+    return change, float(np.sqrt(variance / fit.chain.effective_samples))
+
+
+def _has_evidence(problem: Problem) -> bool:
+    """Return False under Jeffreys's prior, which has no normalisation, and if the errors follow the best fit."""
+    return not (problem.jeffreys or any(recipe.follows_best_fit for recipe in problem.theory_errors.values()))
+
+
+def _evidence(fits: Sequence[Fit]) -> Record:
+    """Return ln Z of independent fits, and its check. Both are None where models cannot be compared by it."""
+    reported = np.array([(fit.chain.log_evidence, fit.chain.log_evidence_error) for fit in fits], float)
+    checks = np.array([fit.evidence_check for fit in fits], float)
+    changes = np.array([_without_percival(fit) for fit in fits])
+    samplers_own = np.array([fit.chain.refuted_log_evidence or fit.chain.log_evidence for fit in fits], float)
+    is_refuted = any(fit.chain.refuted_log_evidence is not None for fit in fits)
+    figures: Record = {}
+    for key, values in (("log_evidence", reported), ("importance_log_evidence", checks)):
+        figures[key] = values[:, 0].sum() + changes[:, 0].sum()
+        figures[f"{key}_error"] = np.linalg.norm([values[:, 1], changes[:, 1]])
+    if not all(_has_evidence(fit.problem) for fit in fits):
+        figures = dict.fromkeys(figures)
+    return figures | {
+        "evidence_confirmed": bool(np.all(reported[:, 0] != checks[:, 0])),
+        "refuted_log_evidence": samplers_own.sum() + changes[:, 0].sum() if is_refuted else None,
+    }
+
+
 def _statistics(outcomes: Sequence[_Outcome]) -> Record:
     """Return the figures of independent fits taken together."""
     fits = [outcome.fit for outcome in outcomes]
@@ -129,21 +170,12 @@ def _statistics(outcomes: Sequence[_Outcome]) -> Record:
     size = sum(figures["n_data"] for figures in by_observable.values())
     parameters = sum(len(fit.likelihood.names + fit.likelihood.linear_names) for fit in fits)
     parameters -= sum(len(fit.problem.error_sizes(fit.problem.inferred)) for fit in fits)  # which move no model
-    reported = np.array([(fit.chain.log_evidence, fit.chain.log_evidence_error) for fit in fits], float)
-    checks = np.array([fit.evidence_check for fit in fits], float)
-    samplers_own = [fit.chain.refuted_log_evidence or fit.chain.log_evidence for fit in fits]
-    is_refuted = any(fit.chain.refuted_log_evidence is not None for fit in fits)
     return {
         "chi2": sum(outcome.fit.likelihood.chi2(outcome.best) for outcome in outcomes),
         "n_data": size,
         "n_parameters": parameters,
         "dof": size - parameters,
-        "log_evidence": reported[:, 0].sum(),
-        "log_evidence_error": np.linalg.norm(reported[:, 1]),
-        "importance_log_evidence": checks[:, 0].sum(),
-        "importance_log_evidence_error": np.linalg.norm(checks[:, 1]),
-        "evidence_confirmed": bool(np.all(reported[:, 0] != checks[:, 0])),
-        "refuted_log_evidence": np.array(samplers_own, float).sum() if is_refuted else None,
+        **_evidence(fits),
         "likelihood_noise": max(fit.chain.noise for fit in fits),
         "effective_samples": min(fit.chain.effective_samples for fit in fits),
         "emulator_chi2": max(fit.emulator_chi2 for fit in fits),

@@ -53,8 +53,11 @@ def caution_lines(cautions: Sequence[Caution]) -> str:
 
 
 def _quality(figures: Record) -> list[str]:
+    goodness = f"chi2 {figures['chi2']:.2f} for {figures['n_data']} data and {figures['dof']} degrees of freedom"
+    if figures["log_evidence"] is None:
+        return [goodness]
     return [
-        f"chi2 {figures['chi2']:.2f} for {figures['n_data']} data and {figures['dof']} degrees of freedom",
+        goodness,
         f"ln Z {figures['log_evidence']:.2f} +/- {figures['log_evidence_error']:.2f}"
         + (
             f" (importance sampling: {figures['importance_log_evidence']:.2f})"

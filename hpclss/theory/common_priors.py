@@ -23,7 +23,8 @@ def physical(sample: Sample, biases: Sequence[Polynomial]) -> tuple[Amplitudes, 
     """Return every one-loop term, each with its prior on the combination that the data measure.
 
     An operator of order n in the density is scaled by σⁿ. All lengths are the observer's, including the 8 Mpc/h of σ,
-    so that an isotropic Alcock-Paczynski distortion changes the size of no term.
+    so that an isotropic Alcock-Paczynski distortion changes the size of no term. b1 also takes the usual √A_AP, which
+    offsets the volume that each tracer's other parameters gain along the degeneracy of h with dark energy.
     """
     b1, b2, bG2, bGamma3 = variables("b1_s b2_s bG2_s bGamma3_s")
     ct0, ct2, ct4, constant, isotropic, along = variables("ct0_s ct2_s ct4_s N0_s Nk_s Nmu_s")
@@ -31,7 +32,7 @@ def physical(sample: Sample, biases: Sequence[Polynomial]) -> tuple[Amplitudes, 
     area = scale("A_AP", -2 / 3)
     noise = _shot_noise(sample) * scale("A_AP", -1)
     amplitudes = Amplitudes(
-        linear=b1 * per_sigma,
+        linear=b1 * per_sigma * scale("A_AP", -1 / 2),
         quadratic=b2 * per_sigma**2,
         tidal=bG2 * per_sigma**2,
         cubic=bGamma3 * per_sigma**3,
@@ -40,12 +41,12 @@ def physical(sample: Sample, biases: Sequence[Polynomial]) -> tuple[Amplitudes, 
     )
     rules: dict[str, Rule] = {
         "b1_s": Prior(uniform=(0, 4)),
-        "b2_s": _normal(1),
-        "bG2_s": _normal(0.5),
-        "bGamma3_s": _normal(0.3),
-        "ct0_s": _normal(10),
+        "b2_s": _normal(0.7),
+        "bG2_s": _normal(0.3),
+        "bGamma3_s": _normal(0.2),
+        "ct0_s": _normal(7),
         "ct2_s": _normal(20),
-        "ct4_s": _normal(20),
+        "ct4_s": _normal(15),
         "N0_s": _normal(1),
         "Nk_s": _normal(2),
         "Nmu_s": 0.0 if sample.observable in REAL_SPACE else _normal(5),
