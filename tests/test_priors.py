@@ -12,6 +12,7 @@ from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.likelihood.block import sum_of_terms
 from hpclss.observables import observable_of
 from hpclss.observables.base import Theory, TracerSample
+from hpclss.report.tables import describe
 from hpclss.theory.geometry import at_points, in_bins
 from hpclss.theory.settings import ModelSettings
 from hpclss.theory.ties import evaluate
@@ -163,3 +164,21 @@ def test_predictions_take_either_kind_of_parameter(result):
     scaled = {name: result.samples[name][row] for name in result.priors}
     own = {name: result.samples[name][row] for name in ["ln10As", *(f"LRG.{name}" for name in model.parameters)]}
     np.testing.assert_allclose(result.predict(scaled)["LRG"], result.predict(own)["LRG"], rtol=2e-3)
+
+
+def test_percival_s_factor_widens_the_posterior_and_leaves_the_evidence(result):
+    mocks, size = 150, 36
+    covariance = result.posterior["tracers"]["LRG"]["statistical_covariance"]
+    settings = analysis()
+    hartlap = (mocks - size - 2) / (mocks - 1)
+    settings["tracers"]["LRG"]["covariance"] = {"array": covariance * hartlap, "mocks": mocks, "ells": [0, 2]}
+    from_mocks = hpclss.run(settings)
+    assert 1.08 < from_mocks.posterior["tracers"]["LRG"]["covariance"][0, 0] / covariance[0, 0] < 1.12
+    key = "importance_log_evidence"  # the factor alone would move it by 1.3
+    assert from_mocks.summary[key] == pytest.approx(result.summary[key], abs=0.12)
+
+
+def test_there_is_no_evidence_under_a_prior_without_normalisation():
+    result = hpclss.run(analysis(), ["model.jeffreys=true", "sampler.live_points=60"])
+    assert result.summary["log_evidence"] is None
+    assert "ln Z" not in describe(result)
