@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# A whole analysis, requeued until it is finished. Options before the script's name override the lines below.
+# A whole analysis, requeued for as long as it makes progress. Options before the script's name override those below.
 #
 #     sbatch [--ntasks=N --time=T --account=A] jobs/run.sbatch FILE [--output DIR] [--set a.b.c=VALUE]...
 #
@@ -12,7 +12,7 @@
 #SBATCH --open-mode=append
 
 export SLURM_MPI_TYPE=${SLURM_MPI_TYPE:-pmi2} SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1}
-srun --kill-on-bad-exit hpclss "${HPCLSS_COMMAND:-run}" "$@"
+hpclss supervise -- srun --kill-on-bad-exit hpclss "${HPCLSS_COMMAND:-run}" "$@"
 status=$?
 if [ $status = 75 ]; then
     scontrol requeue "$SLURM_JOB_ID"

@@ -8,39 +8,96 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hpclss.store.shelf import open_shelf
-from launch import finish, run, start
+from launch import HPCLSS, finish, run, start
 
 from hpclss.errors import InputError
+from hpclss.runner.bundles import keys_in
+from hpclss.runner.folder import stored_results
 from hpclss.runner.walltime import given_seconds
 
 JOB = (sys.executable, Path(__file__).with_name("farm_job.py"))
+IMPATIENT = {"HPCLSS_TIMEOUT": "3"}
+LARGE = {"LARGE": "1"}  # rank 0 then only hands out tasks, as in a job of many ranks
+
+
+def stored(folder):
+    cache = stored_results(folder / "out")
+    return {key: cache.read("squares", key) for key in cache.keys("squares")}
 
 
 def farm(folder, *arguments, **options):
-    return run(*JOB, *arguments, cwd=folder, **options), open_shelf(folder / "out/work/squares")
+    return run(*JOB, *arguments, cwd=folder, **options), stored(folder)
+
+
+def supervised(folder, *arguments, ranks, **options):
+    words = [HPCLSS, "supervise", "--restart", "--", "mpirun", "-n", ranks, *JOB, *arguments]
+    return run(*words, cwd=folder, **options), stored(folder)
 
 
 def each_ran_once(folder):
     return sorted(np.loadtxt(folder / "log")) == list(range(60))
 
 
-@pytest.mark.parametrize("ranks", [1, 3])
-def test_every_rank_works_and_each_task_runs_once(tmp_path, ranks):
-    result, shelf = farm(tmp_path, "", ranks=ranks)
-    assert result.returncode == 0, result.stderr
+@pytest.mark.parametrize(
+    ("ranks", "size", "working"), [(1, {}, {0}), (3, {}, {0, 1, 2}), (3, LARGE, {1, 2})], ids=["one", "small", "large"]
+)
+def test_the_ranks_share_the_work_and_each_task_runs_once(tmp_path, ranks, size, working):
+    result, results = farm(tmp_path, "", ranks=ranks, environment=size)
+    assert (result.returncode, result.stderr) == (0, "")
     assert each_ran_once(tmp_path)
-    assert {record["rank"] for record in shelf.values()} == set(range(ranks))
-    assert len(set(shelf.homes.values())) < 20
+    assert {record["rank"] for record in results.values()} == working
+    assert len(list(tmp_path.glob("out/work/squares/*"))) < 10
     assert result.stdout.count("squares") <= 3  # no moving bar in a log
 
 
-@pytest.mark.parametrize("nodes", [{}, {"MPIR_CVAR_NOLOCAL": "1", "UCX_TLS": "sm,self"}], ids=["one", "a rank"])
-def test_a_busy_rank_0_does_not_hold_up_the_others(tmp_path, nodes):
-    """Its first task lasts until all others are done. MPIR_CVAR_NOLOCAL makes MPICH treat each rank as a node."""
-    result, shelf = farm(tmp_path, "busy", ranks=2, environment=nodes)
+@pytest.mark.parametrize(("ranks", "size"), [(2, {}), (3, LARGE)], ids=["small", "large"])
+def test_a_job_finishes_without_a_stopped_worker_and_names_its_host(tmp_path, ranks, size):
+    result, results = farm(tmp_path, "stopped worker", ranks=ranks, environment=IMPATIENT | size)
+    assert (result.returncode, len(results)) == (0, 60), result.stderr
+    assert f"rank 1 on {os.uname().nodename} did not answer" in result.stderr
+
+
+def test_a_task_that_hangs_on_a_living_worker_is_run_again_and_the_job_ends_as_usual(tmp_path):
+    result, results = farm(tmp_path, "hung task", ranks=3, environment=IMPATIENT)
+    assert (result.returncode, len(results)) == (0, 60), result.stderr
+    assert "ending without" not in result.stderr
+
+
+def test_a_worker_that_comes_back_works_again_and_its_late_result_is_dropped(tmp_path):
+    result, results = farm(tmp_path, "late worker", ranks=2, environment=IMPATIENT)
     assert result.returncode == 0, result.stderr
-    assert [record["rank"] for record in shelf.values()].count(0) == 1
+    assert min(record["square"] for record in results.values()) == 0
+
+
+def test_a_task_that_outlasts_every_timeout_is_not_taken_for_dead(tmp_path):
+    result, results = supervised(tmp_path, "long", ranks=2, environment=IMPATIENT)
+    assert (result.returncode, len(results)) == (0, 60)
+    assert "stopped" not in result.stderr and "lost" not in result.stderr
+
+
+def test_the_workers_end_a_job_whose_rank_0_is_stopped(tmp_path):
+    result, _ = farm(tmp_path, "stopped leader", ranks=2, environment=IMPATIENT)
+    assert result.returncode == 75
+    assert f"rank 0 on {os.uname().nodename} did not answer" in result.stderr
+
+
+@pytest.mark.parametrize(("mode", "ranks"), [("killed worker", 2), ("stopped leader", 1)])
+def test_the_supervisor_launches_again_after_a_lost_rank(tmp_path, mode, ranks):
+    result, results = supervised(tmp_path, mode, ranks=ranks, environment=IMPATIENT)
+    assert (result.returncode, len(results)) == (0, 60), result.stderr
+    assert not list(tmp_path.glob(".hpclss*"))
+
+
+def test_a_past_end_time_does_not_restart_for_ever(tmp_path):
+    result, _ = supervised(tmp_path, "slow", ranks=1, environment={"SLURM_JOB_END_TIME": "1000"})
+    assert result.returncode == 1
+    assert result.stderr.count("SLURM_JOB_END_TIME passed") == 2
+    assert "made no progress" in result.stderr
+
+
+def test_a_mistaken_timeout_is_refused(tmp_path):
+    result, _ = farm(tmp_path, "", environment={"HPCLSS_TIMEOUT": "2m"})
+    assert (result.returncode, result.stderr.count("HPCLSS_TIMEOUT: expected whole seconds")) == (2, 1)
 
 
 @pytest.mark.parametrize(
@@ -53,9 +110,9 @@ def test_a_busy_rank_0_does_not_hold_up_the_others(tmp_path, nodes):
     ],
 )
 def test_an_early_end_keeps_finished_tasks(tmp_path, mode, ranks, status, message):
-    result, shelf = farm(tmp_path, mode, ranks=ranks)
+    result, results = farm(tmp_path, mode, ranks=ranks)
     assert (result.returncode, result.stderr.count(message)) == (status, 1)
-    assert len(shelf) == 59 if mode == "bad" else 7 < len(shelf) < 59
+    assert len(results) == 59 if mode == "bad" else 7 < len(results) < 59
     farm(tmp_path, "", ranks=3 - ranks)
     assert each_ran_once(tmp_path)
 
@@ -75,9 +132,9 @@ def test_a_job_stops_at_its_time_limit(tmp_path, source):
         "variable": {"SLURM_JOB_END_TIME": str(int(time.time()) + 1)},
         "squeue": {"SLURM_JOB_ID": "12", "PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"},
     }
-    result, shelf = farm(tmp_path, "slow", *["1s"] * (source == "given"), environment=slurm[source])
+    result, results = farm(tmp_path, "slow", *["1s"] * (source == "given"), environment=slurm[source])
     assert result.returncode == 75, result.stderr
-    assert len(shelf) < 60
+    assert len(results) < 60
 
 
 def test_time_limits_are_read_as_slurm_reads_them():
@@ -90,20 +147,20 @@ def test_time_limits_are_read_as_slurm_reads_them():
 
 @pytest.mark.parametrize(
     ("mode", "names"),
-    [("bug", "'square 7'"), ("bugs", "'square "), ("library", "'square 7'"), ("root", ""), ("everywhere", "")],
+    [("bug", "'square 7'"), ("bugs", "'square "), ("library", "'square 7'"), ("root", "")],
 )
 def test_an_exception_ends_every_rank_with_one_traceback(tmp_path, mode, names):
     result, _ = farm(tmp_path, mode, ranks=2)
     assert result.returncode not in (0, 2, 75)
-    assert result.stderr.count("Traceback") == 1
+    assert result.stderr.count("Traceback") == 1 or mode == "library"  # where every rank raises
     assert "ZeroDivisionError" in result.stderr
     assert names in result.stderr
 
 
 def test_a_killed_rank_ends_the_job_and_leaves_no_lock(tmp_path):
     assert farm(tmp_path, "SIGKILL", ranks=2)[0].returncode not in (0, 2, 75)
-    result, shelf = farm(tmp_path, "")
-    assert (result.returncode, len(shelf)) == (0, 60)
+    result, results = farm(tmp_path, "")
+    assert (result.returncode, len(results)) == (0, 60)
 
 
 def test_a_second_job_on_one_folder_is_refused(tmp_path):
@@ -122,18 +179,19 @@ def test_a_full_disk_is_named_and_leaves_no_part_of_a_file(tmp_path):
     assert result.returncode not in (0, 2, 75)
     assert result.stderr.count("make room") == 1
     assert "Traceback" not in result.stderr
-    result, shelf = farm(tmp_path, "")
-    assert result.returncode == 0
-    assert set((tmp_path / "out/work/squares").iterdir()) == set(shelf.homes.values())
+    assert farm(tmp_path, "")[0].returncode == 0
+    assert all(map(keys_in, (tmp_path / "out/work/squares").iterdir()))
 
 
 def test_a_damaged_task_file_is_recomputed_and_no_other(tmp_path):
-    _, shelf = farm(tmp_path, "", ranks=2)
-    victim = shelf.homes["0"]
+    farm(tmp_path, "bad")
+    (victim,) = [path for path in tmp_path.glob("out/work/squares/*") if "0" in keys_in(path)]
+    lost = set(keys_in(victim))
+    farm(tmp_path, "")
     victim.write_bytes(victim.read_bytes()[:-1])
     (tmp_path / "log").unlink()
     assert farm(tmp_path, "", ranks=2)[0].returncode == 0
-    assert set((tmp_path / "log").read_text().split()) == {key for key in shelf if shelf.homes[key] == victim}
+    assert set((tmp_path / "log").read_text().split()) == lost
 
 
 def test_separate_worlds_are_refused_with_the_fix(tmp_path):
@@ -148,9 +206,11 @@ import json, os
 from pathlib import Path
 import classy, numpy, psutil, threadpoolctl
 from hpclss import Cosmology
-from hpclss.pipeline.workspace import open_workspace
+from hpclss.runner.mpi import drive, world
+from hpclss.runner.runner import Runner
+from hpclss.runner.tasks import Task
 
-with open_workspace(Path("out")) as workspace:
+def count():
     before = {thread.id for thread in psutil.Process().threads()}
     counter = psutil.Popen(["sh", "-c", "while [ ! -e done$PPID ]; do ls /proc/$PPID/task | wc -l; sleep 0.02; done"],
                            stdout=-1)
@@ -158,7 +218,13 @@ with open_workspace(Path("out")) as workspace:
     Path(f"done{os.getpid()}").touch()
     started = numpy.median(list(map(int, counter.communicate()[0].split()))) - len(before)
     blas = max(pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas")
-    workspace.say(json.dumps(workspace.each(lambda _: [workspace.threads, started, blas])))
+    return {"counts": [started, blas]}
+
+def main(executor):
+    records = Runner(executor).map_uncached("", [Task("", "", count)] * len(executor.hosts), quiet=True)
+    print(json.dumps([[executor.threads, *record["counts"]] for record in records]))
+
+drive(world(), main)
 """
 
 

@@ -11,7 +11,7 @@ import pytest
 from launch import HPCLSS, call, finish, run, start
 
 import hpclss
-from hpclss.runner.lock import take_lock
+from hpclss.runner.lease import leased
 from hpclss.theory.geometry import in_bins
 
 FIDUCIAL = {"h": 0.68, "omega_b": 0.022, "omega_cdm": 0.12, "ln10As": 3.0, "n_s": 0.96}
@@ -230,7 +230,7 @@ def test_stability_needs_a_calibration_to_move(copy):
 
 def test_loading_a_likelihood_waits_for_another_job(copy):
     script = "import os, hpclss; hpclss.load_likelihood('analysis.yaml'); print(repr(os.environ['OMP_NUM_THREADS']))"
-    with take_lock(copy / "out/work/lock"):
+    with leased(copy / "out/work"):
         process = start(sys.executable, "-c", script, cwd=copy, environment={"OMP_NUM_THREADS": "77"})
         assert process.stdout.readline().startswith("Waiting for another job")
     assert finish(process).stdout.endswith("'77'\n")

@@ -136,6 +136,17 @@ def status(file: File, output: Output = None, overrides: Overrides = None) -> No
 
 
 @app.command()
+def supervise(
+    words: Annotated[list[str], typer.Argument(metavar="-- LAUNCHER...", help="Such as: srun hpclss run FILE")],
+    restart: Annotated[bool, typer.Option("--restart", help="Launch it again in place of exiting with 75.")] = False,
+) -> None:
+    """Run mpirun or srun, end it if ranks are lost, and exit with 75 only if another launch is of use."""
+    from hpclss.runner import supervisor
+
+    raise typer.Exit(exit_status(lambda: supervisor.supervise(words, restart)))
+
+
+@app.command()
 def compare(
     first: Annotated[Path, typer.Argument(metavar="DIR")], second: Annotated[Path, typer.Argument(metavar="DIR")]
 ) -> None:

@@ -5,11 +5,11 @@ from math import ceil
 
 import ducc0
 import numpy as np
-import psutil
 
 from hpclss.errors import InputError
 from hpclss.measure.assignment import LANES, AssignmentName, reach
 from hpclss.measure.threads import thread_count
+from hpclss.runner.memory import require_memory
 
 SHELL_GROUPS = 16  # of k_y, each with sums of its own: fixed, so that rounding does not depend on the threads
 _SMALLEST_MESH = 32
@@ -41,20 +41,10 @@ class MeshPlan:
         kind = f"interlaced {self.assignment}" if self.interlaced else self.assignment
         return f"{self.mesh}³ {kind} mesh, {self.memory / 1e9:.3g} GB"
 
-    def require_memory(self, available: float | None = None) -> None:
-        """Raise InputError unless the plan fits in `available` bytes: by default, what the machine has free."""
+    def require_memory(self) -> None:
+        """Raise InputError unless the plan fits in the memory that this process may still take."""
         remedy = "lower the last bin edge or the mesh, or run fewer ranks on a node"
-        require_memory(self.memory, f"a {self.mesh}³ mesh", remedy, available)
-
-
-def require_memory(needed: float, what: str, remedy: str, available: float | None = None) -> None:
-    """Raise InputError unless `needed` bytes fit in `available`: by default, what the machine has free."""
-    available = psutil.virtual_memory().available if available is None else available
-    if needed > available:
-        raise InputError(
-            f"{what} is too large for memory: it needs {needed / 1e9:.3g} GB, and {available / 1e9:.3g} GB is "
-            f"available; {remedy}"
-        )
+        require_memory(self.memory, f"a {self.mesh}³ mesh", remedy)
 
 
 def batch_size(mesh: int) -> int:

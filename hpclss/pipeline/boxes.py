@@ -1,5 +1,6 @@
 """Tasks that make or read one box, and measure it. Each suite here has its z, nbar and cosmology filled in."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -20,6 +21,7 @@ from hpclss.mocks import Recipe, generate, generate_matter
 from hpclss.mocks.bias import check_bias
 from hpclss.pipeline.catalogues import outline_files, read_box
 from hpclss.pipeline.file_tasks import FileTask
+from hpclss.pipeline.on_demand import LazySequence
 from hpclss.runner.keys import key_of
 from hpclss.runner.tasks import Task
 
@@ -124,14 +126,15 @@ def empty_measurement(suite: Suite) -> Measurement:
     return Measurement(suite.observable, ells, bins, bins.mean(axis=1), np.zeros((len(ells), len(bins))))
 
 
-def plan_generated(name: str, suite: Suite, threads: int) -> tuple[list[Task], int]:
+def _generating_task(name: str, suite: Suite, settings: str, threads: int, number: int) -> Task:
+    return Task(f"{settings}.{number}", f"{name} {number}", partial(_measure_generated, suite, number, threads))
+
+
+def plan_generated(name: str, suite: Suite, threads: int) -> tuple[Sequence[Task], int]:
     """Return a task for each mock, and the bytes that one needs."""
     assert suite.generate
     settings = key_of(suite.model_dump(mode="json", exclude={"generate": {"count"}}))
-    tasks = [
-        Task(f"{settings}.{number}", f"{name} {number}", partial(_measure_generated, suite, number, threads))
-        for number in range(1, suite.generate.count + 1)
-    ]
+    tasks = LazySequence(suite.generate.count, partial(_generating_task, name, suite, settings, threads))
     recipe = _recipe(suite)
     assert suite.cosmology and suite.z is not None
     if suite.observable != "Pmm" and abs(recipe.b1 - 1) > _MILD_BIAS * (1 + suite.z):

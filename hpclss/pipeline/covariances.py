@@ -146,7 +146,7 @@ def _from_mocks(
                 )
             cut = cuts[each.name]
             values.append([mock.poles[cut.fitted] for mock in cut_members(cut, each.covariance, sources[each.name])])
-    count = len(values[0])
+    count = len(numbers[group[0]])
     if count < 2 or any(each.covariance.suite not in sources[each.name].measured for each in group):
         return None, count
     return sample_covariance(np.hstack(values)), count

@@ -90,7 +90,7 @@ def _selection(source: DataSource | CovarianceSource, cut: Cut | None, sources: 
         members = cut_members(cut, source, sources)
     if source.suite is None:
         return Selection(source, whole, members, True, source.mocks or whole.mocks, whole.volume)
-    count = sum(member.mocks or 1 for member in members)
+    count = sum(member.mocks or 1 for member in members) * sources.count(source) // len(members)
     volume = sources.volume(source) or whole.volume
     return Selection(source, whole, members, source.suite in sources.measured, count, volume)
 

@@ -1,6 +1,5 @@
 """Measure the mocks of the planned suites."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -30,11 +29,10 @@ def measure(analysis: Analysis, runner: Runner, unused_too: bool = False) -> Mea
     """Measure the mocks that the tracers select and, if `unused_too`, every suite that no tracer uses."""
     planned = plan_suites(analysis, runner.executor.threads)
     sets = {name: each for name, each in planned.items() if each.used or unused_too}
-    ranks_a_host = max(Counter(runner.executor.hosts).values())
     for name, each in sets.items():
         if each.memory:
             with error_context(f"suites.{name}"):
-                require_mock_memory(each.memory, min(ranks_a_host, len(each.tasks)))
+                require_mock_memory(each.memory, runner.executor.memory_limits, len(each.tasks))
 
     tasks = tasks_of(sets.values())
     adopt_moved_files(runner, "mocks", tasks)

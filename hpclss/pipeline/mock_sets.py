@@ -19,10 +19,11 @@ from hpclss.formats.binning import same_bins
 from hpclss.formats.files import first_readable, matching_files
 from hpclss.formats.layout import Layout
 from hpclss.formats.spectra import read_measurement, read_mock_array, read_mock_columns
-from hpclss.measure.plan import require_memory
 from hpclss.pipeline.file_tasks import FileTask
+from hpclss.pipeline.on_demand import LazyMapping
 from hpclss.pipeline.outputs import input_hash
 from hpclss.runner.keys import key_of
+from hpclss.runner.memory import MemoryLimit, require_memory
 from hpclss.runner.tasks import Task
 
 _FEWEST_POINTS = 0.8  # of the suite's median, below which a catalogue is taken to be incomplete
@@ -92,10 +93,10 @@ def _filled_in(name: str, analysis: Analysis) -> Suite:
     return suite.model_copy(update=filled)
 
 
-def require_mock_memory(memory: int, ranks: int) -> None:
-    """Refuse mocks of `memory` bytes each, if one on each of `ranks` ranks does not fit in this node."""
-    what = f"a mock with its mesh on each of {ranks} ranks" if ranks > 1 else "a mock with its mesh"
-    require_memory(ranks * memory, what, "lower k_max or the mesh, or run fewer ranks on a node")
+def require_mock_memory(memory: int, ranks: Sequence[Sequence[MemoryLimit]] = (), mocks: int = 1) -> None:
+    """Refuse so many `mocks` of `memory` bytes each, unless they fit within the `ranks`' limits, or this process's."""
+    remedy = "lower k_max or the mesh, or run fewer ranks on a node"
+    require_memory(memory, "a mock with its mesh", remedy, ranks, mocks)
 
 
 def _read_spectrum(path: Path, layout: Layout) -> Record:
@@ -115,6 +116,14 @@ def _read_tables(paths: tuple[tuple[str, Origin], ...], layout: Layout, _hashes:
     return dict(enumerate(read_mock_columns(dict(paths), layout), 1))
 
 
+def _task_of(tasks: Sequence[Task], number: int) -> Task:
+    return tasks[number - 1]
+
+
+def _name_of(tasks: Sequence[Task], number: int) -> str:
+    return tasks[number - 1].name
+
+
 def _plan(name: str, suite: Suite, threads: int) -> MockSet:
     volume, memory = suite.box_size**3 if suite.box_size else None, 0
     if (spectra := suite.spectra) and spectra.tables:
@@ -127,7 +136,7 @@ def _plan(name: str, suite: Suite, threads: int) -> MockSet:
         return MockSet(mocks[1], volume, {number: f"mock {number}" for number in mocks}, {}, tabulated=mocks)
     if spectra and spectra.files:
         paths, settings = matching_files(spectra.files), key_of(spectra.model_dump(exclude={"files"}))
-        tasks: list[Task] = [
+        tasks: Sequence[Task] = [
             FileTask(settings, str(path), partial(_read_spectrum, path, spectra), (path,)) for path in paths
         ]
         example = first_readable(paths, lambda path: read_measurement(path, spectra))
@@ -137,10 +146,11 @@ def _plan(name: str, suite: Suite, threads: int) -> MockSet:
         tasks, memory = (
             boxes.plan_generated(name, suite, threads) if suite.generate else boxes.plan_files(suite, threads)
         )
-        require_mock_memory(memory, 1)
+        require_mock_memory(memory)
         example = boxes.empty_measurement(suite)
-    numbered = dict(enumerate(tasks, 1))
-    return MockSet(example, volume, {number: task.name for number, task in numbered.items()}, numbered, memory)
+    numbers = range(1, len(tasks) + 1)
+    origins = LazyMapping(numbers, partial(_name_of, tasks))
+    return MockSet(example, volume, origins, LazyMapping(numbers, partial(_task_of, tasks)), memory)
 
 
 def _check_independent(analysis: Analysis) -> None:
@@ -187,9 +197,11 @@ def plan_suites(analysis: Analysis, threads: int = 1) -> dict[str, MockSet]:
         wanted.setdefault(source.suite, set()).update(numbers)
     _check_independent(analysis)
     for name, numbers_wanted in wanted.items():
-        origins = {number: sets[name].origins[number] for number in sorted(numbers_wanted)}
-        tasks = {number: task for number, task in sets[name].tasks.items() if number in origins}
-        sets[name] = replace(sets[name], origins=origins, tasks=tasks, used=True)
+        if len(numbers_wanted) < len(sets[name].origins):
+            origins = {number: sets[name].origins[number] for number in sorted(numbers_wanted)}
+            tasks = {number: sets[name].tasks[number] for number in origins if sets[name].tasks}
+            sets[name] = replace(sets[name], origins=origins, tasks=tasks)
+        sets[name] = replace(sets[name], used=True)
     for name, mock_set in sets.items():
         if mock_set.tabulated:
             with error_context(f"suites.{name}"):

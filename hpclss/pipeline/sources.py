@@ -26,7 +26,11 @@ class Sources:
     synthesise: Callable[[Synthetic], Measurement]
 
     def members(self, source: DataSource | CovarianceSource) -> list[Measurement]:
-        """Return the measurements that `source` names. The suite's example stands in for a mock not measured yet."""
+        """Return the measurements that `source` names.
+
+        A suite's example stands in for its mocks until they are measured.
+        Two stand-ins are as good as a million, so `count` says how many there are.
+        """
         if isinstance(source, DataSource) and source.synthetic:
             return [self.synthesise(source.synthetic)]
         if source.suite is None:
@@ -40,7 +44,12 @@ class Sources:
             return [replace(measurement, mocks=source.mocks or measurement.mocks)]
         mock_set = self.sets[source.suite]
         mocks = self.measured.get(source.suite, {})
-        return [mocks.get(number, mock_set.example) for number in mock_set.numbers(source)]
+        numbers = mock_set.numbers(source)
+        return [mocks.get(number, mock_set.example) for number in (numbers if mocks else numbers[:2])]
+
+    def count(self, source: DataSource | CovarianceSource) -> int:
+        """Return how many members `source` selects of its suite."""
+        return len(self.sets[str(source.suite)].numbers(source))
 
     def volume(self, source: DataSource | CovarianceSource) -> float | None:
         """Return the volume of one mock of the suite that `source` names, (Mpc/h)³, where known."""

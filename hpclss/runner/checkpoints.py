@@ -1,6 +1,7 @@
 """The successive states of one long task."""
 
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,7 +23,8 @@ class Checkpoints:
         """Return the number and state of the newest intact checkpoint, or (0, None)."""
         for path in reversed(self._files()):
             for number in keys_in(path):
-                return int(number), unpack(read_bundle(path)[number])
+                with suppress(OSError):  # a second run of the same task has moved on, and deleted it
+                    return int(number), unpack(read_bundle(path)[number])
         return 0, None
 
     def save(self, number: int, state: Record) -> None:

@@ -1,25 +1,25 @@
 """A runner that keeps its results in an output folder, which one job at a time may hold."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from itertools import count
 from pathlib import Path
-from typing import IO
 
 from hpclss.errors import InputError
 from hpclss.runner.cache import Cache
-from hpclss.runner.lock import is_locked, take_lock
+from hpclss.runner.journal import note_folder
+from hpclss.runner.lease import FolderInUse, is_leased, leased
 from hpclss.runner.progress import say
 from hpclss.runner.runner import Runner
 from hpclss.runner.tasks import Executor
 from hpclss.storage import PARTIAL_SUFFIX
 
 WORK = "work"
-_LOCK = "lock"
 
 
 def is_running(output: Path) -> bool:
     """Return whether a job holds the output folder."""
-    return is_locked(output / WORK / _LOCK)
+    return is_leased(output / WORK)
 
 
 def stored_results(output: Path) -> Cache:
@@ -27,19 +27,22 @@ def stored_results(output: Path) -> Cache:
     return Cache(output.absolute() / WORK, saved_kinds=())
 
 
-def _take_folder(output: Path, patient: bool) -> IO[bytes]:
+def _take_folder(output: Path, patient: bool, held: ExitStack) -> None:
+    """Take the folder until `held` closes, and delete the files that a killed job was writing."""
     work = output / WORK
     work.mkdir(parents=True, exist_ok=True)
-    lock = take_lock(work / _LOCK)
-    if lock is None and not patient:
-        raise InputError(f"output: another job is running in {output}")
-    if lock is None:
-        say(f"Waiting for another job to finish with {output}")
-    while lock is None:
-        lock = take_lock(work / _LOCK)
+    for attempt in count():
+        try:
+            held.enter_context(leased(work))
+            break
+        except FolderInUse as host:
+            if not patient:
+                raise InputError(f"output: another job is running in {output}, on {host}") from None
+            if attempt == 0:
+                say(f"Waiting for another job to finish with {output}")
     for leftover in [*output.glob(f".*{PARTIAL_SUFFIX}"), *work.rglob(f".*{PARTIAL_SUFFIX}")]:
-        leftover.unlink()
-    return lock
+        leftover.unlink(missing_ok=True)
+    note_folder(work)
 
 
 @contextmanager
@@ -54,14 +57,12 @@ def open_runner(executor: Executor, output: Path | None, only_caches: bool = Fal
     if output is None:
         yield Runner(executor)
         return
-    try:
-        lock = _take_folder(output, patient=only_caches)
-    except OSError as error:
-        if not only_caches:
-            raise InputError(f"output: cannot write to {output}: {error.strerror}") from None
-        lock = None
-    if lock is None:
-        yield Runner(executor, stored_results(output))
-        return
-    with lock:
-        yield Runner(executor, Cache(output.absolute() / WORK))
+    with ExitStack() as held:
+        try:
+            _take_folder(output, patient=only_caches, held=held)
+            cache = Cache(output.absolute() / WORK)
+        except OSError as error:
+            if not only_caches:
+                raise InputError(f"output: cannot write to {output}: {error.strerror}") from None
+            cache = stored_results(output)
+        yield Runner(executor, cache)

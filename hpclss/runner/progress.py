@@ -3,8 +3,7 @@
 import os
 import sys
 import time
-
-from tqdm import tqdm
+from contextlib import suppress
 
 _SECONDS_BETWEEN_LINES = 10.0
 _SECONDS_BETWEEN_FRAMES = 0.1
@@ -18,6 +17,13 @@ def say(message: str, end: str = "\n") -> None:
         print(message, end=end, flush=True)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def complain(message: str) -> None:
+    """Print to standard error, after all that was printed before."""
+    with suppress(OSError):  # the log may be on a full disk
+        sys.stdout.flush()
+        print(message, file=sys.stderr, flush=True)
 
 
 class Progress:
@@ -45,6 +51,8 @@ class Progress:
         self._shown = self._finished
         self._shown_at = time.monotonic()
         if self._visible:
+            from tqdm import tqdm  # workers never need it
+
             elapsed = self._shown_at - self._start
             meter = tqdm.format_meter(
                 self._shown, self._total, elapsed, prefix=self._label, ascii=" #", bar_format=_FORMAT

@@ -5,7 +5,8 @@ import select
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from hpclss.errors import StopRequested
 
@@ -13,6 +14,7 @@ GRACE = 10.0  # seconds that the tasks in flight get to finish
 
 _SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
 _requested = threading.Event()
+_conditions: list[Callable[[], bool]] = [_requested.is_set]
 
 
 def stop_on_signals(give_up: Callable[[], object]) -> None:
@@ -44,7 +46,22 @@ def stop_within(seconds: float) -> None:
     timer.start()
 
 
+@contextmanager
+def also_stopping_when(condition: Callable[[], bool]) -> Iterator[None]:
+    """Meanwhile, take it as a request to stop if `condition` holds."""
+    _conditions.append(condition)
+    try:
+        yield
+    finally:
+        _conditions.remove(condition)
+
+
+def is_stop_requested() -> bool:
+    """Return whether this rank was asked to stop."""
+    return any(condition() for condition in _conditions)
+
+
 def check_stop() -> None:
     """Raise StopRequested if this rank was asked to stop. A long task calls it just after each checkpoint."""
-    if _requested.is_set():
+    if is_stop_requested():
         raise StopRequested

@@ -1,15 +1,23 @@
 """Tasks, and what runs them."""
 
+import errno
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from hpclss.core import Record
 from hpclss.errors import InputError, StopRequested
+from hpclss.runner.memory import MemoryLimit, memory_limits
 from hpclss.runner.packing import pack
 from hpclss.runner.stopping import check_stop
 
 Outcome = bytes | InputError | StopRequested  # a packed result, or one of the two expected ways to have none
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class TaskFailure(Exception):
+    """An unexpected exception on another rank. The message says what it was."""
 
 
 @dataclass(frozen=True)
@@ -39,12 +47,26 @@ def execute(task: Task) -> Outcome:
         raise
 
 
+def describe_failure(error: BaseException, rank: int) -> str:
+    """Return what to tell the user of an unexpected exception on `rank`: its traceback, unless a disk is full."""
+    if isinstance(error, TaskFailure):
+        return str(error)
+    if isinstance(error, OSError) and error.errno in _NO_ROOM:
+        cause = f"cannot write {error.filename or 'the output'}: {error.strerror}"
+        return f"hpclss: {cause}. Finished work is kept; make room, and the same command continues"
+    return f"hpclss failed on rank {rank}:\n" + "".join(traceback.format_exception(error))
+
+
 class Executor(Protocol):
     """Whatever runs tasks: this process, or the ranks of an MPI job."""
 
     @property
     def hosts(self) -> Sequence[str]:
         """The host of each process that takes tasks."""
+
+    @property
+    def memory_limits(self) -> Sequence[Sequence[MemoryLimit]]:
+        """The bounds on the memory of each of those processes."""
 
     @property
     def threads(self) -> int:
@@ -63,6 +85,10 @@ class SerialExecutor:
 
     threads: int = 1
     hosts: tuple[str, ...] = ("localhost",)
+
+    @property
+    def memory_limits(self) -> Sequence[Sequence[MemoryLimit]]:
+        return [memory_limits()]
 
     def run(self, tasks: Sequence[Task]) -> Iterator[tuple[int, Outcome]]:
         for index, task in enumerate(tasks):

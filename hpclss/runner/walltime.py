@@ -3,10 +3,10 @@
 import os
 import re
 import subprocess
-import sys
 import time
 
 from hpclss.errors import InputError
+from hpclss.runner.progress import complain
 
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _FORMS = (
@@ -34,17 +34,27 @@ def given_seconds(time_limit: str) -> float:
     return seconds
 
 
-def slurm_seconds() -> float | None:
-    """What is left of the Slurm job that this process runs in; None outside one, or if it is unlimited."""
-    if (end := os.environ.get("SLURM_JOB_END_TIME", "")).isdecimal():  # from Slurm 23.02
-        return min(_LONGEST, int(end) - time.time())
+def _seconds_by_squeue() -> float | None:
     if not (job := os.environ.get("SLURM_JOB_ID")):
         return None
     try:
         query = ["squeue", "--noheader", f"--jobs={job}", "--format=%A %L"]
         rows = subprocess.run(query, capture_output=True, text=True, check=True, timeout=20).stdout.splitlines()
     except (OSError, subprocess.SubprocessError) as error:
-        print(f"hpclss: Slurm did not give the time left, so only a signal stops this job: {error}", file=sys.stderr)
+        complain(f"hpclss: Slurm did not give the time left: {error}")
         return None
     # The number of an array's last task also selects all the others.
     return next((_parse(row.split()[-1]) for row in rows if row.startswith(f"{job} ")), None)
+
+
+def slurm_seconds() -> float | None:
+    """What is left of the Slurm job that this process runs in; None outside one, or if it is unlimited."""
+    end = os.environ.get("SLURM_JOB_END_TIME", "")  # from Slurm 23.02
+    if not end.isdecimal():
+        return _seconds_by_squeue()
+    if (seconds := min(_LONGEST, int(end) - time.time())) > 0:
+        return seconds
+    if extended := _seconds_by_squeue():  # the variable does not follow a change of the limit
+        return extended
+    complain(f"hpclss: SLURM_JOB_END_TIME passed {-seconds:.0f} s ago. Unset it, or give --time-limit, to run anyway")
+    return seconds

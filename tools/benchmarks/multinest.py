@@ -57,7 +57,7 @@ def benchmark(arguments):
     def with_own_mpi(seed):
         with chdir(folder):
             chain = multinest.run_library(
-                with_mpi, problem := unit_cube(posterior, pilot), settings, seed, resume=False
+                with_mpi, problem := unit_cube(posterior, pilot), settings, seed, 10**6, resume=False
             )
         return chain and replace(chain, z=np.array([problem.point(cube) for cube in chain.z.copy()]))
 

@@ -36,7 +36,6 @@ _LIVE_SHARE = 0.25  # of Z, which also ends a run: the library would chase the n
 _SEEDS = 30_000  # MultiNest's generator has no more
 _RESUME_FILES = ("resume.dat", "ev.dat", "live.points", "phys_live.points")
 _RESUME_LINES = 7  # of resume.dat, with one mode
-_NEVER = 10**8  # iterations between the library's own writes; it also writes when it returns
 
 
 @cache
@@ -113,11 +112,11 @@ def _callback(problem: UnitCube, errors: list[BaseException]) -> Callable[..., f
 
 
 def run_library(
-    binding: ModuleType, problem: UnitCube, settings: SamplerSettings, seed: int, **options: Any
+    binding: ModuleType, problem: UnitCube, settings: SamplerSettings, seed: int, iterations: int, **options: Any
 ) -> Chain | None:
-    """Call MultiNest once, with its files in the working directory. The chain is of points in the cube.
+    """Call MultiNest once, for so many `iterations` at most, with its files in the working directory.
 
-    Under its own MPI, only rank 0 gets one.
+    The chain is of points in the cube. Under the library's own MPI, only rank 0 gets one.
     """
     errors: list[BaseException] = []
     dump: list[Array] = []
@@ -135,7 +134,8 @@ def run_library(
         n_live_points=settings.live_points,
         evidence_tolerance=_TOLERANCE,
         sampling_efficiency=settings.efficiency,
-        n_iter_before_update=_NEVER,
+        n_iter_before_update=iterations + 1,  # it allocates so many rows, and writes its files anyway when it returns
+        max_iter=iterations,
         outputfiles_basename="",  # MultiNest cuts paths at 100 characters
         seed=seed % _SEEDS,
         dump_callback=keep_dump,
@@ -193,7 +193,7 @@ def advance(
     with tempfile.TemporaryDirectory(prefix="hpclss-") as folder, chdir(folder):
         for name, contents in (state or {}).items():
             Path(name).write_bytes(contents.tobytes())
-        chain = run_library(binding, problem, settings, seed, resume=bool(state), max_iter=iterations)
+        chain = run_library(binding, problem, settings, seed, iterations, resume=bool(state))
         files = {name: np.fromfile(name, np.uint8) for name in _RESUME_FILES}
         _check_complete(files, settings.live_points, folder)
     assert chain
