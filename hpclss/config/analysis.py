@@ -1,5 +1,6 @@
 """The schema of the parameter file. `docs/parameters.md` is generated from it."""
 
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -9,7 +10,7 @@ from hpclss.config.cosmology import CosmologySettings
 from hpclss.config.desi import with_desi_samples
 from hpclss.config.fitting import External, ShapeFitSettings, TheoryErrorSettings
 from hpclss.config.paths import expand_variables
-from hpclss.config.suites import Suite
+from hpclss.config.suites import Suite, linked_suites
 from hpclss.config.tracers import Tracer, TracerObservable, observables_of
 from hpclss.emulator.settings import GridSettings
 from hpclss.errors import check_choice
@@ -73,10 +74,21 @@ class Analysis(Section):
                     check_choice(f"tracers.{name}.{key}", other, others)
             if tracer.cross and (len(set(tracer.cross)) < 2 or any(self.tracers[each].cross for each in tracer.cross)):
                 raise ValueError(f"tracers.{name}.cross: name two different tracers, of which neither is a cross")
+            if crosses := [other for other in tracer.share if self.tracers[other].cross]:
+                raise ValueError(f"tracers.{name}.share: {crosses[0]} is a cross-spectrum; name one of its tracers")
             for own in tracer.observables:
                 if full_name(name, own) in {*self.tracers, *self.external}:
                     raise ValueError(f"tracers.{name}.observables.{own}: the name {full_name(name, own)} is taken")
+        try:
+            TopologicalSorter({name: tracer.share for name, tracer in self.tracers.items()}).prepare()
+        except CycleError as error:
+            raise ValueError(f"tracers: {' and '.join(error.args[1][1:])} each 'share' from another of them") from None
         return self
+
+    @field_validator("suites")
+    @classmethod
+    def _linked(cls, suites: dict[str, Suite]) -> dict[str, Suite]:
+        return linked_suites(suites)
 
     @field_validator("tracers", "suites", "external")
     @classmethod

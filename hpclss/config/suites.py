@@ -1,5 +1,6 @@
 """Sets of mocks: generated, read as catalogues, or measured elsewhere."""
 
+from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, model_validator
@@ -8,12 +9,15 @@ from hpclss.config.inputs import MOST_MOCKS, Multipoles, check_one_kind
 from hpclss.config.paths import InputPath, PathOrArray
 from hpclss.core import TwoPoint
 from hpclss.cosmology.parameters import CosmologyParameters
+from hpclss.errors import check_choice, error_context
 from hpclss.formats.arrays import InputArray
 from hpclss.formats.catalogues.layout import CatalogueLayout
 from hpclss.formats.layout import Layout, describe_one_measurement
 from hpclss.schema import Section
 
 MOST_BINS = 10_000
+MOST_SHELLS = 60  # of a bispectrum, which then has 20,000 bins
+_OF_BOXES = ("generate", "catalogues", "box_size", "z", "nbar", "cosmology", "los")  # what `of` takes from its suite
 
 
 class Generated(Section):
@@ -69,7 +73,7 @@ class Spectra(Layout):
 
 
 class Suite(Section):
-    """A set of mocks, from exactly one of `generate`, `catalogues` and `spectra`, and how each is measured."""
+    """A set of mocks, from exactly one of `generate`, `catalogues`, `spectra` and `of`, and how each is measured."""
 
     generate: Generated | None = None
     """Make the mocks."""
@@ -77,6 +81,11 @@ class Suite(Section):
     """Read the mocks."""
     spectra: Spectra | None = None
     """Read measurements of the mocks."""
+    of: str | tuple[str, str] | None = None
+    """Measure another suite's catalogues too, in the same pass; or the cross-spectrum of two suites' catalogues."""
+    same_mocks_as: str | None = None
+    """Another suite, whose mock of each number is the same realisation as this one's: another tracer in its boxes, or
+    another statistic measured elsewhere. Covariances from the two are then joint."""
     box_size: float | None = Field(None, gt=0, le=1e6)
     """The side of the periodic box, Mpc/h. `spectra` need it to be rescaled by volume, or fitted on their modes."""
     z: float | None = Field(None, ge=0, le=10)
@@ -85,12 +94,12 @@ class Suite(Section):
     """Number density of generated mocks, (h/Mpc)³. Left out: that of the tracer that uses the suite."""
     cosmology: CosmologyParameters | None = None
     """The mocks' cosmology. Left out: `cosmology.fiducial`."""
-    observable: TwoPoint = "multipoles"
-    """P_ℓ(k), ξ_ℓ(s) (`xi`), or a real-space spectrum of matter (m) and galaxies (g)."""
+    observable: Literal[TwoPoint, "bispectrum"] = "multipoles"
+    """P_ℓ(k), ξ_ℓ(s) (`xi`), a real-space spectrum of matter (m) and galaxies (g), or B_ℓ."""
     bin_width: PositiveFloat | None = None
     """The width of the bins, which start at 0: h/Mpc, or Mpc/h for `xi`."""
     k_max: PositiveFloat | None = None
-    """Where the bins of a spectrum end, h/Mpc."""
+    """Where the bins of a spectrum, or the shells of a bispectrum, end, h/Mpc."""
     s_max: PositiveFloat | None = None
     """Where the bins of `xi` end, Mpc/h."""
     ells: Multipoles = (0, 2, 4)
@@ -113,17 +122,28 @@ class Suite(Section):
         measured = ("z", "cosmology", "observable", "bin_width", "ells", "los", *of_power, *of_xi)
         if self.spectra and (misplaced := {"bin_width", "observable"} & self._changed()):
             raise ValueError(f"give '{misplaced.pop()}' inside 'spectra'")
-        check_one_kind(self, {"generate": (*measured, "nbar"), "catalogues": measured, "spectra": ()})
+        measured += ("box_size", "same_mocks_as")
+        kinds = {
+            "generate": (*measured, "nbar"),
+            "catalogues": measured,
+            "spectra": ("box_size", "same_mocks_as"),
+            "of": tuple(key for key in measured if key not in (*_OF_BOXES, "same_mocks_as")),
+        }
+        check_one_kind(self, kinds)
         if self.spectra:
             return self
 
         own, others = (of_xi, of_power) if self.observable == "xi" else (of_power, of_xi)
+        if self.observable == "bispectrum":
+            others = (*others, *own[1:])
         if strays := set(others) & self._changed():
             raise ValueError(f"'{min(strays)}' does not apply to the observable '{self.observable}'")
-        if missing := [key for key in ("box_size", "bin_width", own[0]) if getattr(self, key) is None]:
+        needed = ("bin_width", own[0]) if self.of else ("box_size", "bin_width", own[0])
+        if missing := [key for key in needed if getattr(self, key) is None]:
             raise ValueError(f"measuring mocks needs {' and '.join(missing)}")
-        if not 1 <= self.bin_count <= MOST_BINS:
-            raise ValueError(f"{own[0]} / bin_width gives {self.bin_count} bins, and must give 1 to {MOST_BINS}")
+        most = MOST_SHELLS if self.observable == "bispectrum" else MOST_BINS
+        if not 1 <= self.bin_count <= most:
+            raise ValueError(f"{own[0]} / bin_width gives {self.bin_count} bins, and must give 1 to {most}")
         if self.catalogues and (self.observable == "Pgm") != bool(self.catalogues.matter):
             raise ValueError("'catalogues.matter' and the observable 'Pgm' go together")
         if self.catalogues and self.catalogues.add_rsd and self.real_space:
@@ -135,7 +155,12 @@ class Suite(Section):
 
     @property
     def real_space(self) -> bool:
-        return self.observable not in ("multipoles", "xi")
+        return self.observable not in ("multipoles", "xi", "bispectrum")
+
+    @property
+    def parents(self) -> tuple[str, ...]:
+        """The suites whose catalogues it measures, if it has none of its own."""
+        return (self.of,) if isinstance(self.of, str) else self.of or ()
 
     @property
     def bin_count(self) -> int:
@@ -143,3 +168,59 @@ class Suite(Section):
         end = self.k_max or self.s_max
         assert end and self.bin_width
         return int(min(end / self.bin_width + 1e-6, 1e18))
+
+
+def mock_family(suites: Mapping[str, Suite], name: str) -> str:
+    """Return one name for all the suites that measure the same realisations as the suite `name`."""
+    suite = suites[name]
+    return mock_family(suites, suite.parents[0]) if suite.of else suite.same_mocks_as or name
+
+
+def _check_pairing(suite: Suite, other: Suite) -> None:
+    """Refuse a suite that cannot have the same realisations as `other`."""
+    if other.same_mocks_as or other.of:
+        raise ValueError(f"name the suite that '{suite.same_mocks_as}' itself refers to")
+    for key in ("box_size", "los") if not (suite.spectra or other.spectra) else ():
+        if getattr(suite, key) != getattr(other, key):
+            raise ValueError(f"the two suites differ in '{key}'")
+    if bool(suite.generate) != bool(other.generate):
+        raise ValueError("generated mocks can only be the same as other generated ones")
+    for key in ("seed", "cell_size"):
+        if suite.generate and getattr(suite.generate, key) != getattr(other.generate, key):
+            raise ValueError(f"the two suites differ in 'generate.{key}', so they would not share their phases")
+
+
+def _on_its_parents_boxes(suite: Suite, suites: Mapping[str, Suite]) -> Suite:
+    """Return a suite that is `of` others with the settings of their boxes."""
+    for name in suite.parents:
+        check_choice("suite", name, suites)
+        parent = suites[name]
+        if not (parent.generate or parent.catalogues):
+            raise ValueError(f"'{name}' has no catalogues of its own to measure")
+        if {parent.observable, suite.observable} & {"Pmm", "Pgm"} or parent.real_space != suite.real_space:
+            raise ValueError(
+                f"'{suite.observable}' cannot be measured on the points of '{name}' for {parent.observable}"
+            )
+    if len(suite.parents) == 2:
+        if suite.observable not in ("multipoles", "Pgg"):
+            raise ValueError(f"two suites give a cross power spectrum, and no '{suite.observable}'")
+        if len(set(suite.parents)) < 2 or len({mock_family(suites, name) for name in suite.parents}) > 1:
+            raise ValueError("name two tracers of the same boxes, and give one 'same_mocks_as' the other")
+    first = suites[suite.parents[0]]
+    kept = [key for key in _OF_BOXES if key != "nbar" or len(suite.parents) == 1]
+    return suite.model_copy(update={key: getattr(first, key) for key in kept})
+
+
+def linked_suites(suites: Mapping[str, Suite]) -> dict[str, Suite]:
+    """Check the suites that refer to others, and return all with the settings that they take from those."""
+    linked = dict(suites)
+    for name, suite in suites.items():
+        with error_context(f"{name}.same_mocks_as"):
+            if suite.same_mocks_as:
+                check_choice("suite", suite.same_mocks_as, suites.keys() - {name})
+                _check_pairing(suite, suites[suite.same_mocks_as])
+    for name, suite in suites.items():
+        with error_context(f"{name}.of"):
+            if suite.of:
+                linked[name] = _on_its_parents_boxes(suite, suites)
+    return linked

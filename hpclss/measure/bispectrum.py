@@ -118,6 +118,13 @@ def measure_bispectrum(
     )
 
 
+def empty_bispectrum(box_size: float, edges: Array, ells: Sequence[int]) -> Bispectrum:
+    """Return zeros in the bins that `measure_bispectrum` gives for any catalogue, with their triangles."""
+    shells, triangles, mean_n = _count_triangles(_lattice(box_size, edges), 1)
+    zeros = np.zeros((len(ells), len(shells)))
+    return Bispectrum(tuple(ells), edges, shells, 2 * np.pi / box_size * mean_n, triangles, zeros, zeros, 0.0)
+
+
 def plan_bispectrum(
     box_size: float, edges: Array, ells: Sequence[int] = (0, 2), points: int = 0, threads: int | None = None
 ) -> MeshPlan:

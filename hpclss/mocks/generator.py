@@ -17,7 +17,7 @@ Seed = int | Sequence[int]
 _FIELD, _GALAXIES, _MATTER = range(3)  # a seed's independent random streams
 
 
-def generate(linear: LinearSpectrum, recipe: Recipe, seed: Seed) -> Catalogue:
+def generate(linear: LinearSpectrum, recipe: Recipe, seed: Seed, sample: int = 0) -> Catalogue:
     """Make one box of galaxies, in real space and with velocities.
 
     For redshift space, pass it to `to_redshift_space(catalogue, los, recipe.velocity_to_distance)`.
@@ -26,11 +26,12 @@ def generate(linear: LinearSpectrum, recipe: Recipe, seed: Seed) -> Catalogue:
         linear: The spectrum and growth rate at the mock's redshift.
         recipe: The box and the tracer.
         seed: An integer or several, such as (suite, tracer, index). Mocks with one seed and lattice share their phases.
+        sample: Tracers of one box need different ones, so that their shot noise is independent.
 
     Returns:
         Positions in [0, box_size) and velocities in km/s, in single precision.
     """
-    return _populate(linear, recipe, seed, _GALAXIES)
+    return _populate(linear, recipe, seed, _GALAXIES, sample)
 
 
 def generate_matter(linear: LinearSpectrum, recipe: Recipe, seed: Seed, nbar: float | None = None) -> Catalogue:
@@ -43,7 +44,7 @@ def generate_matter(linear: LinearSpectrum, recipe: Recipe, seed: Seed, nbar: fl
     return _populate(linear, matter, seed, _MATTER)
 
 
-def _populate(linear: LinearSpectrum, recipe: Recipe, seed: Seed, stream: int) -> Catalogue:
+def _populate(linear: LinearSpectrum, recipe: Recipe, seed: Seed, stream: int, sample: int = 0) -> Catalogue:
     if np.size(seed) == 0 or not all(isinstance(part, int | np.integer) and part >= 0 for part in np.ravel(seed)):
         raise InputError(f"seed must be one or more whole numbers, none negative; got {seed!r}")
     what = f"a mock of {recipe.points:.3g} points on a {recipe.lattice}³ lattice"
@@ -53,7 +54,7 @@ def _populate(linear: LinearSpectrum, recipe: Recipe, seed: Seed, stream: int) -
     intercept, slope = solve_bias(recipe.b1, lattice.variance)
     streams = np.random.default_rng(seed).spawn(3)
     fields = realise_fields(lattice, streams[_FIELD])
-    rng = streams[stream]
+    rng = np.random.default_rng([sample, streams[stream].integers(2**63)]) if sample else streams[stream]
 
     expected = np.maximum(intercept + slope * fields.density.ravel(), 0)
     cells = _sample_cells(expected, recipe.points / expected.size, rng)

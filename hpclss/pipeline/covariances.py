@@ -15,6 +15,7 @@ from scipy.sparse.csgraph import connected_components
 
 from hpclss.cautions import Caution
 from hpclss.config.analysis import Analysis
+from hpclss.config.suites import mock_family
 from hpclss.config.tracers import TracerObservable
 from hpclss.consistency.covariances import check_mock_count
 from hpclss.core import Array
@@ -26,7 +27,6 @@ from hpclss.formats.exported import value_names
 from hpclss.formats.matrix import read_covariance
 from hpclss.pipeline.covariance_files import agreed_mocks, fitted_rows_of, order_of
 from hpclss.pipeline.gaussian import joint_gaussian_covariance
-from hpclss.pipeline.mock_sets import mock_family
 from hpclss.pipeline.outputs import input_hash
 from hpclss.pipeline.sources import Cut, Sources, cut_members
 
@@ -84,6 +84,11 @@ def _file_identity(observable: TracerObservable) -> Hashable:
         return input_hash(origin) if isinstance(origin, Path) else origin
 
 
+def _catalogues(analysis: Analysis, suite: str) -> set[str]:
+    """Return the suites whose points a suite measures. Tracers that name the same ones are copies, and independent."""
+    return set(analysis.suites[suite].parents or [suite])
+
+
 def _share_covariance(analysis: Analysis, first: TracerObservable, second: TracerObservable) -> bool:
     """Say whether the settings of two observables put them in one covariance."""
     one, other = first.covariance, second.covariance
@@ -92,7 +97,8 @@ def _share_covariance(analysis: Analysis, first: TracerObservable, second: Trace
     if one.gaussian and other.gaussian:
         return first.tracer in (second.cross or ())
     if one.suite and other.suite:
-        return one.suite != other.suite and mock_family(analysis, one.suite) == mock_family(analysis, other.suite)
+        families = {mock_family(analysis.suites, each) for each in (one.suite, other.suite)}
+        return len(families) == 1 and _catalogues(analysis, one.suite) != _catalogues(analysis, other.suite)
     with error_context(first.covariance_key):
         if one.order and second.name in order_of(first, analysis.observables):
             if _file_identity(first) != _file_identity(second):

@@ -16,6 +16,7 @@ from hpclss.runner.runner import Runner
 from hpclss.runner.tasks import Task
 
 CONTENTS = "contents"  # the field of a result that holds the hash of its files
+ALSO = "also"  # the field that holds what was measured for other suites, by their names
 _CHUNK = 1 << 20  # bytes
 
 

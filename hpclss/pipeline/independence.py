@@ -8,6 +8,7 @@ import numpy as np
 
 from hpclss.config.analysis import Analysis
 from hpclss.config.inputs import DataSource
+from hpclss.config.suites import mock_family
 from hpclss.consistency.repeats import originals, repeated_rows
 from hpclss.core import Array, Measurement
 from hpclss.errors import InputError
@@ -28,7 +29,8 @@ _NEARBY = 0.1
 
 def _files(analysis: Analysis, name: str, mock_set: MockSet) -> dict[int, str]:
     """Return the file of each mock, for a suite that has one file a mock."""
-    return {} if analysis.suites[name].generate or mock_set.tabulated else dict(mock_set.origins)
+    suite = analysis.suites[name]
+    return {} if suite.generate or mock_set.tabulated or len(suite.parents) == 2 else dict(mock_set.origins)
 
 
 def check_suite_files(analysis: Analysis, sets: Mapping[str, MockSet]) -> None:
@@ -57,7 +59,8 @@ def _identities(
             numbers = sets[source.suite].numbers(source)
             files = _files(analysis, source.suite, sets[source.suite])
             paths[name] = [files[number] for number in numbers if files]
-            identities[name] = {(source.suite, each): f"mock {each} of the suite '{source.suite}'" for each in numbers}
+            family = mock_family(analysis.suites, source.suite)
+            identities[name] = {(family, each): f"mock {each} of the suite '{source.suite}'" for each in numbers}
     first_of = originals(path for own in paths.values() for path in own)
     for name, source in sources.items():
         suite = None if source.suite is None else analysis.suites[source.suite]
@@ -137,10 +140,8 @@ def check_tracers(
     covariance_of = {name: joint for joint in covariances for name in joint.names}
     for first, second in combinations(sources, 2):
         one, other = cuts[first].like, cuts[second].like
-        is_other_statistic = (
-            observables[first].tracer == observables[second].tracer and one.observable != other.observable
-        )
-        if is_other_statistic or not _share_scales(one, other):
+        same_tracer = observables[first].tracer == observables[second].tracer
+        if (same_tracer and one.observable != other.observable) or not _share_scales(one, other):
             continue
         shared = [text for identity, text in identities[second].items() if identity in identities[first]]
         if shared:
@@ -151,7 +152,8 @@ def check_tracers(
         else:
             continue
         joint = covariance_of[first]
-        if joint is not covariance_of[second] or not joint.correlates([first], [second]):
+        is_measured_together = bool(observables[first].covariance.suite) and not same_tracer
+        if joint is not covariance_of[second] or not (is_measured_together or joint.correlates([first], [second])):
             raise InputError(f"{observables[second].key}.data: {problem}. {_TWICE}")
 
 

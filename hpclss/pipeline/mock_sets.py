@@ -10,7 +10,7 @@ import numpy as np
 
 from hpclss.config.analysis import Analysis
 from hpclss.config.inputs import CovarianceSource, DataSource
-from hpclss.config.suites import Suite
+from hpclss.config.suites import Suite, mock_family
 from hpclss.consistency.repeats import repeated_rows
 from hpclss.core import Measurement, Record
 from hpclss.errors import InputError, error_context, nearest
@@ -19,7 +19,7 @@ from hpclss.formats.binning import same_bins
 from hpclss.formats.files import first_readable, matching_files
 from hpclss.formats.layout import Layout
 from hpclss.formats.spectra import read_measurement, read_mock_array, read_mock_columns
-from hpclss.pipeline.file_tasks import FileTask
+from hpclss.pipeline.file_tasks import ALSO, FileTask
 from hpclss.pipeline.on_demand import LazyMapping
 from hpclss.pipeline.outputs import input_hash
 from hpclss.runner.keys import key_of
@@ -45,6 +45,7 @@ class MockSet:
         memory: Bytes that one task needs.
         tabulated: The measurements, where planning has read them from tables that hold them all.
         used: Whether a tracer uses it.
+        part: The entry of a task's result that is this suite's, if the task is another suite's too.
     """
 
     example: Measurement
@@ -54,6 +55,7 @@ class MockSet:
     memory: int = 0
     tabulated: Mocks = field(default_factory=dict)
     used: bool = False
+    part: str | None = None
 
     def numbers(self, source: DataSource | CovarianceSource) -> tuple[int, ...]:
         """Return the numbers of the mocks that `source` selects."""
@@ -69,17 +71,21 @@ def _uses(analysis: Analysis) -> Iterator[tuple[str, str, DataSource | Covarianc
                 yield observable.tracer, path, source
 
 
-def mock_family(analysis: Analysis, name: str) -> str:
-    """Return one name for all the suites that measure the same realisations as the suite `name`."""
-    return name
+def _followers(name: str, analysis: Analysis) -> list[str]:
+    """Return the suites that are measured in the same pass as the suite `name`."""
+    return [other for other, suite in analysis.suites.items() if suite.of == name]
 
 
 def _filled_in(name: str, analysis: Analysis) -> Suite:
     """Return the suite with the z, nbar and cosmology that its mocks depend on, and no others."""
     suite = analysis.suites[name]
+    if suite.of:
+        parent = _filled_in(suite.parents[0], analysis)
+        return suite.model_copy(update={key: getattr(parent, key) for key in ("z", "nbar", "cosmology")})
     needed = ("z", "nbar") if suite.generate else ("z",) if suite.catalogues and suite.catalogues.add_rsd else ()
     kept = ("z",) if suite.catalogues else needed  # a catalogue's header may state its redshift
-    users = {tracer: analysis.tracers[tracer] for tracer, _, source in _uses(analysis) if source.suite == name}
+    together = [name, *_followers(name, analysis)]
+    users = {tracer: analysis.tracers[tracer] for tracer, _, source in _uses(analysis) if source.suite in together}
     filled: dict[str, Any] = {"cosmology": (suite.cosmology or analysis.cosmology.fiducial) if needed else None}
     for key in ("z", "nbar"):
         values = {user: value for user, tracer in users.items() if (value := getattr(tracer, key)) is not None}
@@ -124,10 +130,12 @@ def _name_of(tasks: Sequence[Task], number: int) -> str:
     return tasks[number - 1].name
 
 
-def _plan(name: str, suite: Suite, threads: int) -> MockSet:
-    volume, memory = suite.box_size**3 if suite.box_size else None, 0
+def _plan(name: str, analysis: Analysis, threads: int) -> MockSet:
+    suite = _filled_in(name, analysis)
+    volume = suite.box_size**3 if suite.box_size else None
+    memory = 0
     if (spectra := suite.spectra) and spectra.tables:
-        layout = Layout(bin_width=spectra.bin_width, observable=spectra.observable)
+        layout = Layout(bin_width=spectra.bin_width, observable=spectra.observable, poisson=spectra.poisson)
         hashes = tuple(input_hash(table) for table in spectra.tables.values() if isinstance(table, Path))
         mocks = _read_tables(tuple(spectra.tables.items()), layout, hashes)
         return MockSet(mocks[1], volume, {number: f"column {number}" for number in mocks}, {}, tabulated=mocks)
@@ -143,9 +151,13 @@ def _plan(name: str, suite: Suite, threads: int) -> MockSet:
     else:
         from hpclss.pipeline import boxes  # brings in the estimators, which only these suites need
 
-        tasks, memory = (
-            boxes.plan_generated(name, suite, threads) if suite.generate else boxes.plan_files(suite, threads)
-        )
+        if len(suite.parents) == 2:
+            tracers = {parent: _filled_in(parent, analysis) for parent in suite.parents}
+            tasks, memory = boxes.plan_cross(name, suite, tracers, threads)
+        else:
+            followers = {other: _filled_in(other, analysis) for other in _followers(name, analysis)}
+            plan = partial(boxes.plan_generated, name) if suite.generate else boxes.plan_files
+            tasks, memory = plan(suite, followers, threads)
         require_mock_memory(memory)
         example = boxes.empty_measurement(suite)
     numbers = range(1, len(tasks) + 1)
@@ -153,14 +165,36 @@ def _plan(name: str, suite: Suite, threads: int) -> MockSet:
     return MockSet(example, volume, origins, LazyMapping(numbers, partial(_task_of, tasks)), memory)
 
 
+def _following(name: str, suite: Suite, parent: MockSet) -> MockSet:
+    """Return the plan of a suite that the tasks of its `parent` measure."""
+    from hpclss.pipeline import boxes
+
+    return replace(parent, example=boxes.empty_measurement(suite), part=name)
+
+
+def _check_paired(analysis: Analysis, sets: Mapping[str, MockSet]) -> None:
+    """Refuse suites of the same mocks that differ in how many they have, or in their cosmology."""
+    for name, suite in analysis.suites.items():
+        if other := suite.same_mocks_as:
+            with error_context(f"suites.{name}.same_mocks_as"):
+                if len(sets[name].origins) != len(sets[other].origins):
+                    raise ValueError(
+                        f"it has {len(sets[name].origins)} mocks and '{other}' has {len(sets[other].origins)}, so they "
+                        "cannot be paired by their numbers"
+                    )
+                if suite.generate and _filled_in(name, analysis).cosmology != _filled_in(other, analysis).cosmology:
+                    raise ValueError("the two suites differ in 'cosmology'")
+
+
 def _check_independent(analysis: Analysis) -> None:
     """Refuse generated data of two tracers that share their phases, since they are fitted as independent."""
     seeded: dict[int, str] = {}
     for name in filter(None, (each.data.suite for each in analysis.observables.values())):
-        if (generate := analysis.suites[name].generate) and seeded.setdefault(generate.seed, name) != name:
+        family = mock_family(analysis.suites, name)
+        if (generate := analysis.suites[name].generate) and seeded.setdefault(generate.seed, family) != family:
             raise InputError(
                 f"suites.{name}.generate.seed: '{seeded[generate.seed]}' has the same seed, so two tracers that are "
-                "fitted as independent would share their phases"
+                "fitted as independent would share their phases. For a joint fit, give one 'same_mocks_as' the other"
             )
 
 
@@ -173,6 +207,8 @@ def _check_bins(mock_set: MockSet, mocks: Mocks) -> None:
 
 def _check_distinct(mock_set: MockSet, mocks: Mocks) -> None:
     """Refuse two mocks that agree in their first multipole, since a copy would shrink the errors."""
+    if mock_set.example.observable == "bao":  # so few values agree by chance
+        return
     numbers = list(mocks)
     if pair := repeated_rows(np.array([mock.poles[0] for mock in mocks.values()])):
         original, copy = (mock_set.origins[numbers[index]] for index in pair)
@@ -182,9 +218,13 @@ def _check_distinct(mock_set: MockSet, mocks: Mocks) -> None:
 def plan_suites(analysis: Analysis, threads: int = 1) -> dict[str, MockSet]:
     """Each suite, with the mocks that tracers select, or all if no tracer uses it."""
     sets = {}
-    for name in analysis.suites:
+    for name, suite in sorted(analysis.suites.items(), key=lambda item: bool(item[1].of)):
         with error_context(f"suites.{name}"):
-            sets[name] = _plan(name, _filled_in(name, analysis), threads)
+            if isinstance(suite.of, str):
+                sets[name] = _following(name, suite, sets[suite.of])
+            else:
+                sets[name] = _plan(name, analysis, threads)
+    _check_paired(analysis, sets)
     wanted: dict[str, set[int]] = {}
     for _, key, source in _uses(analysis):
         if source.suite not in sets:
@@ -212,7 +252,7 @@ def plan_suites(analysis: Analysis, threads: int = 1) -> dict[str, MockSet]:
 def examine_catalogues(analysis: Analysis) -> None:
     """Raise InputError for a fault in the first catalogues of any suite, as far as a short read can show one."""
     for name, mock_set in plan_suites(analysis).items():
-        if analysis.suites[name].catalogues:
+        if analysis.suites[name].catalogues and not analysis.suites[name].of:
             from hpclss.pipeline.catalogues import examine_first_files
 
             with error_context(f"suites.{name}"):
@@ -230,7 +270,7 @@ def collect_mocks(mock_set: MockSet, records: Mapping[int, Record]) -> Mocks:
         return {number: mock_set.tabulated[number] for number in mock_set.origins}
     mocks, points = {}, {}
     for number, task in mock_set.tasks.items():
-        record = records[number]
+        record = records[number][ALSO][mock_set.part] if mock_set.part else records[number]
         mocks[number], points[task.name] = _as_measurement(record), record.get("points", 0)
     usual = np.median([*points.values()] or [0])
     for name, count in points.items():

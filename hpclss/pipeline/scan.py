@@ -9,6 +9,7 @@ from urllib.parse import quote
 from hpclss.config.analysis import Analysis
 from hpclss.config.inputs import mock_numbers
 from hpclss.config.load import load_analysis
+from hpclss.config.suites import mock_family
 from hpclss.config.tracers import ObservableSettings
 from hpclss.core import Record
 from hpclss.emulator.training import train
@@ -18,7 +19,7 @@ from hpclss.inference.samplers import choose_sampler
 from hpclss.pipeline.checks import check_analysis
 from hpclss.pipeline.inputs import check_inputs
 from hpclss.pipeline.measuring import Measured, measure
-from hpclss.pipeline.mock_sets import MockSet, mock_family, plan_suites
+from hpclss.pipeline.mock_sets import MockSet, plan_suites
 from hpclss.pipeline.outputs import output_of, status_key, stored_result
 from hpclss.pipeline.plan import solved_problems
 from hpclss.pipeline.problems import with_conversion
@@ -117,13 +118,15 @@ def scan_overrides(
 
 def _fitting(analysis: Analysis, numbers: Sequence[int], sets: Mapping[str, MockSet]) -> Analysis:
     """Return the analysis of the mocks `numbers`. Given `sets`, they leave the calibration and the covariance."""
-    fitted = {mock_family(analysis, each.data.suite) for each in analysis.observables.values() if each.data.suite}
+    fitted = {
+        mock_family(analysis.suites, each.data.suite) for each in analysis.observables.values() if each.data.suite
+    }
 
     def selecting(settings: ObservableSettings, path: str) -> ObservableSettings:
         changes: Record = {"data": settings.data and settings.data.model_copy(update={"select": tuple(numbers)})}
         for key in ("calibration", "covariance"):
             source = getattr(settings, key, None)
-            if source and source.suite in sets and mock_family(analysis, source.suite) in fitted:
+            if source and source.suite in sets and mock_family(analysis.suites, source.suite) in fitted:
                 others = tuple(number for number in sets[source.suite].numbers(source) if number not in numbers)
                 if not others:
                     raise InputError(f"{path}.{key}: no mock is left once the fitted one is taken out")
