@@ -13,6 +13,7 @@ from hpclss.errors import InputError, check_choice, error_context
 from hpclss.likelihood.block import sum_of_terms
 from hpclss.observables import observable_of
 from hpclss.observables.base import Observable, Theory, TracerSample
+from hpclss.observables.nuisance import TracerParameters
 from hpclss.observables.shapefit import with_template
 from hpclss.parameters import Prior
 from hpclss.theory.geometry import Bands
@@ -22,14 +23,12 @@ from hpclss.theory.ties import evaluate
 
 def sample_record(sample: TracerSample) -> Record:
     """Return what `posterior.h5` keeps of a sample, so that its model can be built again without the inputs."""
-    nuisance = {name: rule if isinstance(rule, float) else rule.model_dump() for name, rule in sample.nuisance.items()}
     described = {
-        "tracer": sample.tracer,
+        "parameters": sample.parameters.model_dump(),
         "z": sample.z,
         "nbar": sample.nbar,
         "fiducial": sample.fiducial.model_dump(),
         "model": sample.model.model_dump(),
-        "nuisance": nuisance,
         "mode_averaged": sample.mode_averaged,
         "combine": sample.combine,
         "box_size": sample.box_size,
@@ -48,13 +47,12 @@ def _sample(name: str, record: Record) -> TracerSample:
     data = {each.name: record["data"].get(each.name, each.default) for each in fields(Measurement)}
     data["ells"] = tuple(int(ell) for ell in data["ells"])
     return TracerSample(
-        tracer=settings["tracer"],
+        parameters=TracerParameters(**settings["parameters"]),
         z=settings["z"],
         nbar=settings["nbar"],
         data=Measurement(**data),
         fiducial=CosmologyParameters(**settings["fiducial"]),
         model=ModelSettings(**settings["model"]),
-        nuisance=ModelSettings(nuisance=settings["nuisance"]).nuisance,
         window=Bands(**record["window"]) if record.get("window") else None,
         mode_averaged=settings["mode_averaged"],
         combine=settings["combine"],
@@ -88,7 +86,7 @@ def _model(observable: Observable, theory: Theory, changes: Mapping[str, float])
 
 
 def predict(posterior: Record, best_fit: Mapping[str, float], changes: Mapping[str, float]) -> dict[str, Array]:
-    """Return each tracer's model, shape (multipoles, bins), at the `best_fit` of a posterior with some `changes`."""
+    """Return each observable's model, shape (multipoles, bins), at a posterior's `best_fit` with some `changes`."""
     settings = json.loads(posterior["settings"])
     is_shapefit = settings["method"] == "shapefit"
     samples = {name: _sample(name, tracer["sample"]) for name, tracer in posterior["tracers"].items()}
@@ -111,7 +109,7 @@ def predict(posterior: Record, best_fit: Mapping[str, float], changes: Mapping[s
             moved = {name: float(value) for name, value in changes.items() if name in TABLE}
             cosmology = _cosmology(settings["cosmology"], best_fit, moved)
 
-    redshifts = tuple(sorted({sample.z for sample in samples.values()})) or (0.0,)
+    redshifts = tuple(sorted({epoch.z for sample in samples.values() for epoch in sample.epochs})) or (0.0,)
     references: dict[CosmologyParameters, LinearTheory] = {
         each: solve_once(each, redshifts) for observable in observables.values() for each in observable.references
     }

@@ -10,7 +10,6 @@ from test_model import toy_spectrum
 from hpclss import InputError, Model
 from hpclss.numerics.polynomial import variable
 from hpclss.theory.bases import BASES
-from hpclss.theory.cross import inherited_ties
 from hpclss.theory.geometry import Q0, combine_multipoles, in_bins, through_matrix
 
 K = np.linspace(0.02, 0.3, 8)
@@ -62,7 +61,7 @@ def test_large_scales_follow_kaiser():
 
 def test_ties_pass_from_a_tracer_to_its_cross_spectrum():
     linear = toy_spectrum(4)
-    tied = inherited_ties(BASES["westcoast"], "A", {"b4": variable("b2"), "b3": 1.0, "N0": 500.0})
+    tied = {"A.b4": variable("A.b2"), "A.b3": 1.0}
     model = pickle.loads(pickle.dumps(Model(K, tied=tied, tracers=("A", "B"))))
     values = {"A.b1": 2.0, "A.b2": 0.7, "B.b1": 1.3, "B.b4": -0.4}
     expected = Model(K, tracers=("A", "B"))(linear, values | {"A.b4": 0.7, "A.b3": 1.0})

@@ -12,7 +12,9 @@ from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.likelihood.block import sum_of_terms
 from hpclss.observables import observable_of
 from hpclss.observables.base import Theory, TracerSample
+from hpclss.observables.nuisance import TracerParameters
 from hpclss.report.tables import describe
+from hpclss.theory.basis import Sample
 from hpclss.theory.geometry import at_points, in_bins
 from hpclss.theory.settings import ModelSettings
 from hpclss.theory.ties import evaluate
@@ -33,7 +35,10 @@ def observable(statistic="multipoles", ells=(0, 2, 4), nbar=2e-4, shot_noise=0.0
     centres = 400 * K + 20 if statistic == "xi" else K
     ells = ells if statistic in ("multipoles", "xi") else (0,)
     data = Measurement(statistic, ells, np.outer(centres, [0.999, 1.001]), centres, 0 * K, shot_noise=shot_noise)
-    return observable_of(TracerSample("T", Z, nbar, data, ABACUS, ModelSettings(**{"resummation": "wiggle"} | model)))
+    fiducial = ABACUS if statistic in ("multipoles", "xi") else None
+    parameters = TracerParameters(tracer="T", z=Z, fiducial=fiducial, sample=Sample(statistic, ells, nbar, shot_noise))
+    settings = ModelSettings(**{"resummation": "wiggle"} | model)
+    return observable_of(TracerSample(parameters, Z, nbar, data, ABACUS, settings))
 
 
 def vector(model, values, theory):

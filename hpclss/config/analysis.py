@@ -65,6 +65,11 @@ class Analysis(Section):
     def _read_desi_samples(cls, settings: Any, info: ValidationInfo) -> Any:
         return with_desi_samples(settings, info.context)
 
+    @property
+    def redshifts(self) -> set[float]:
+        """Those of the tracers, and of any of their observables that has its own."""
+        return {each.z for each in self.tracers.values()} | {each.z for each in self.observables.values()}
+
     @model_validator(mode="after")
     def _tracers_refer_to_others(self) -> Self:
         for name, tracer in self.tracers.items():

@@ -1,6 +1,7 @@
 """Where a bispectrum is observed: single triangles or bins of them, and their orientations."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import pairwise, product
 from math import ceil
 
@@ -71,7 +72,7 @@ def in_triangle_bins(bins: ArrayLike, mean_k: Array | None = None) -> Triangles:
     closes = lower[:, 0] < upper[:, 1:].sum(axis=1) * (1 - _ROUNDING)
     _require(closes, centres, "is the centre of a bin in which no triangle closes")
 
-    sides, measures = zip(*(_closed_nodes(edges) for edges in bins), strict=True)
+    sides, measures = zip(*(_closed_nodes(tuple(edges.ravel())) for edges in bins), strict=True)
     totals = np.array([measure.sum() for measure in measures])
     weights = [measure / measure.sum() for measure in measures]
     starts = np.cumsum([0, *map(len, weights)])
@@ -109,13 +110,14 @@ def _require(holds: Array, sides: Array, complaint: str) -> None:
         raise InputError(f"triangles: row {row}, ({', '.join(f'{k:.4g}' for k in sides[row])}), {complaint}")
 
 
-def _closed_nodes(edges: Array) -> tuple[Array, Array]:
+@lru_cache(maxsize=1 << 15)
+def _closed_nodes(edges: tuple[float, ...]) -> tuple[Array, Array]:
     """Return nodes (k₁, k₂, k₃) and weights for ∫ k₁k₂k₃ dk₁dk₂dk₃ over the closed triangles of one bin.
 
     k₁ runs from |k₂ − k₃| to k₂ + k₃ within its edges. The outer two integrals are split wherever one of those limits
     meets an edge, so that each piece is smooth and Gauss's rule converges quickly.
     """
-    first, second, third = edges
+    first, second, third = np.reshape(edges, (3, 2))
     corners = [k3 for k1, k2 in product(first, second) for k3 in (abs(k1 - k2), k1 + k2)]
     half_width, middle = (first[1] - first[0]) / 2, first.mean()
     crossings = [k3 for k2, k3 in ((half_width, middle), (middle, half_width)) if second[0] < k2 < second[1]]

@@ -9,7 +9,7 @@ from types import ModuleType
 from hpclss.errors import check_choice
 from hpclss.observables.base import Observable, TracerSample
 
-_MODULES = ("power", "correlation", "bao")
+_MODULES = ("power", "correlation", "combination", "bispectrum", "bao")
 
 BUILDERS: dict[str, ModuleType] = {
     statistic: module

@@ -8,13 +8,13 @@ from hpclss.core import Array, Measurement
 from hpclss.cosmology import LinearTheory
 from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.numerics.polynomial import Monomial, Polynomial
+from hpclss.observables.nuisance import TracerParameters
 from hpclss.parameters import Parameter, Prior, full_name
-from hpclss.theory.basis import REAL_SPACE, Rule, Sample
+from hpclss.theory.basis import REAL_SPACE, Rule
 from hpclss.theory.geometry import Bands
-from hpclss.theory.priors import nuisance_rules
 from hpclss.theory.scales import scale_values
 from hpclss.theory.settings import ModelSettings
-from hpclss.theory.ties import Ties, tie
+from hpclss.theory.ties import Ties, evaluate, tie
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,38 +22,50 @@ class TracerSample:
     """All that the model of one tracer's measurement depends on.
 
     Attributes:
-        tracer: Prefixes the names of its parameters, as in `LRG.b1`.
+        parameters: Those of its tracer, which that tracer's other observables have too.
         nbar: The number density, (h/Mpc)³.
         data: The measurement, on the fitted multipoles and bins.
         fiducial: The cosmology in which the data's distances were worked out.
-        nuisance: Priors and fixed values in place of those of `model`.
         window: How the true spectrum appears in the data, unless it is just averaged in bins.
         mode_averaged: Whether to move each bin to the data's mean k.
         combine: The coefficients of P0, P2 and P4 in each of the data's multipoles, if they are combinations.
         box_size: The side of the periodic cube over whose modes to average, Mpc/h. It overrides `mode_averaged`.
     """
 
-    tracer: str
+    parameters: TracerParameters
     z: float
     nbar: float | None
     data: Measurement
     fiducial: CosmologyParameters
     model: ModelSettings
-    nuisance: Mapping[str, Prior | float] = field(default_factory=dict)
     window: Bands | None = None
     mode_averaged: bool = False
     combine: tuple[tuple[float, float, float], ...] | None = None
     box_size: float | None = None
 
-    def rules(self, bispectrum: bool = False) -> dict[str, Rule]:
-        """Return its `nuisance_rules`, with those of the `bispectrum`'s own parameters if that is fitted too."""
-        sample = Sample(self.data.observable, self.data.ells, self.nbar, self.data.shot_noise, bispectrum)
-        return nuisance_rules(self.model, sample, self.nuisance)
+    @property
+    def tracer(self) -> str:
+        """The name of its tracer."""
+        return self.parameters.tracer
+
+    def rules(self) -> dict[str, Rule]:
+        """Return the rule of each nuisance parameter that its model may have, by full name."""
+        return self.parameters.rules(self.model)
 
     @property
-    def epoch(self) -> "Epoch":
-        """Where it is seen. Spectra in real space come from simulations, whose distances are known."""
-        return Epoch(self.tracer, self.z, None if self.data.observable in REAL_SPACE else self.fiducial)
+    def epochs(self) -> tuple["Epoch", ...]:
+        """Where it is seen, and then where the priors of its parameters are scaled, if that is elsewhere.
+
+        Spectra in real space come from simulations, whose distances are known.
+        """
+        own = Epoch(self.tracer, self.z, None if self.data.observable in REAL_SPACE else self.fiducial)
+        scaled = [Epoch(each.tracer, each.z, each.fiducial) for each in (self.parameters, *self.parameters.lenders)]
+        return tuple(dict.fromkeys([own, *scaled]))
+
+    @property
+    def references(self) -> tuple[CosmologyParameters, ...]:
+        """The fixed cosmologies that its epochs need, that of its own distances first."""
+        return tuple(dict.fromkeys([self.fiducial, *(epoch.fiducial for epoch in self.epochs if epoch.fiducial)]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,8 +99,10 @@ class Epoch:
 
     def scales(self, theory: Theory) -> dict[str, float]:
         """Return the tracer's `scale_values` at a point, by full name."""
-        values = scale_values(theory.linear.spectrum(self.z), *self.distortion(theory))
-        return {full_name(self.tracer, name): value for name, value in values.items()}
+        key = "scales", self.z, *self.distortion(theory)
+        if key not in theory.shared:
+            theory.shared[key] = scale_values(theory.linear.spectrum(self.z), *self.distortion(theory))
+        return {full_name(self.tracer, name): value for name, value in theory.shared[key].items()}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -139,6 +153,11 @@ class Observable:
     def scales(self, theory: Theory) -> dict[str, float]:
         """Return the value of each scale of its tracers, by full name."""
         return {name: value for epoch in self.epochs for name, value in epoch.scales(theory).items()}
+
+    def in_basis(self, values: Mapping[str, float], scales: Mapping[str, float]) -> dict[str, float]:
+        """Return the `values` of its free parameters with those that they and the `scales` give its tied ones."""
+        rules = self.ties.rules if self.ties else {}
+        return {**values, **{name: float(evaluate(rule, {**values, **scales})) for name, rule in rules.items()}}
 
     def with_rules(self, rules: Mapping[str, Rule], epochs: tuple[Epoch, ...]) -> Self:
         """Return it in the parameters that `rules` leave free, and with their priors.

@@ -9,15 +9,15 @@ import numpy as np
 from hpclss.core import Array, LinearSpectrum
 from hpclss.numerics.polynomial import Polynomial
 from hpclss.observables.base import Observable, Theory, TracerSample
-from hpclss.parameters import Parameter, Prior, Traits, full_name
+from hpclss.observables.nuisance import in_analysis, model_ties
+from hpclss.parameters import Parameter, Prior, Traits, full_name, own_name
 from hpclss.theory.bases import BASES
 from hpclss.theory.basis import REAL_SPACE
+from hpclss.theory.cross import cross_parameters
 from hpclss.theory.geometry import Bands, in_bins
 from hpclss.theory.lattice import in_box
 from hpclss.theory.model import DAMPING, Model, model_of
-from hpclss.theory.priors import plain_ties, with_tracer
 from hpclss.theory.scales import scale_values
-from hpclss.theory.ties import evaluate
 from hpclss.theory.truncation import observed_covariance, true_wavenumbers, two_loop_envelopes
 
 STATISTICS = ("multipoles", *REAL_SPACE)
@@ -27,7 +27,7 @@ _DAMPING_TRAITS = Traits("nuisance", width=1.5, step=0.5)
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class OneLoop(Observable):
-    """Any linear map of the one-loop spectrum. Its one reference is the cosmology of the data's distances.
+    """Any linear map of the one-loop spectrum. Its first reference is the cosmology of the data's distances.
 
     Attributes:
         damping: The scale of Gaussian fingers of God in Mpc/h, or the name of the input that it is.
@@ -39,20 +39,26 @@ class OneLoop(Observable):
 
     @property
     def identity(self) -> object:
-        return self.model.identity, self.z, self.damping, self.references, self.ties and self.ties.identity
+        return self.model.identity, self.z, self.damping, self.references, self.epochs, self.ties and self.ties.identity
 
     def damping_at(self, theory: Theory) -> float:
         """Return the damping scale at a point."""
         return theory.inputs[self.damping] if isinstance(self.damping, str) else self.damping
 
     def linear_bias(self, nuisance: Mapping[str, float], linear: LinearSpectrum) -> float:
-        """Return b1 from the free parameters by full name, for an undistorted `linear` spectrum."""
-        tracer = self.epochs[0].tracer
-        b1 = full_name(tracer, "b1")
-        if self.ties and b1 in self.ties.rules:
-            scales = {full_name(tracer, name): value for name, value in scale_values(linear).items()}
-            return float(evaluate(self.ties.rules[b1], {**nuisance, **scales}))
-        return nuisance.get(b1, self.model.fixed.get("b1", 1.0))
+        """Return b1 from the free parameters by full name, for an undistorted `linear` spectrum.
+
+        That of a cross-spectrum is the geometric mean of its two tracers'.
+        """
+        scales = scale_values(linear)
+        values = self.in_basis(
+            nuisance, {full_name(at.tracer, key): scales[key] for at in self.epochs for key in scales}
+        )
+        names = [name for name in (*self.model.parameters, *self.model.fixed) if own_name(name) == "b1"]
+        biases = [
+            values.get(in_analysis(self.epochs[0].tracer, name), self.model.fixed.get(name, 1.0)) for name in names
+        ]
+        return float(np.abs(np.prod(biases)) ** (1 / len(biases))) if biases else 1.0
 
     def own_terms(self, theory: Theory) -> Array:
         q_par, q_perp = self.epochs[0].distortion(theory)
@@ -96,14 +102,19 @@ def spread_between(one: Observable, other: Observable, theory: Theory, values: M
 
 
 def one_loop(sample: TracerSample, bands: Bands) -> OneLoop:
-    """Return the one-loop model of `sample` as `bands` observe it, in the parameters that its priors leave free."""
+    """Return the one-loop model of `sample` as `bands` observe it, in the parameters that its priors leave free.
+
+    If its tracer is a cross of two, that is their cross-spectrum.
+    """
     data = sample.data
     rules = sample.rules()
-    damping = rules.pop(DAMPING, 0.0)
+    damping = rules.pop(full_name(sample.tracer, DAMPING), 0.0)
     if isinstance(damping, Polynomial):
         raise ValueError(f"nuisance.{DAMPING}: its prior can have no 'times' or 'about'")
-    tied = plain_ties(rules, BASES[sample.model.basis].parameters)
-    model = model_of(sample.model, data.observable, data.ells, bands, tied)
+    basis = BASES[sample.model.basis]
+    pair = sample.parameters.pair
+    tied = model_ties(rules, sample.tracer, cross_parameters(basis, pair) if pair else basis.parameters)
+    model = model_of(sample.model, data.observable, data.ells, bands, tied, pair)
 
     inputs: tuple[Parameter, ...] = ()
     if isinstance(damping, Prior):
@@ -112,13 +123,13 @@ def one_loop(sample: TracerSample, bands: Bands) -> OneLoop:
         inputs = (Parameter(full_name(sample.tracer, DAMPING), damping, float(np.mean(damping.span)), _DAMPING_TRAITS),)
     return OneLoop(
         size=model.size,
-        monomials=tuple(tuple(full_name(sample.tracer, name) for name in monomial) for monomial in model.monomials),
+        monomials=tuple(tuple(in_analysis(sample.tracer, name) for name in monomial) for monomial in model.monomials),
         inputs=inputs,
-        references=(sample.fiducial,),
+        references=sample.references,
         model=model,
         z=sample.z,
         damping=damping if isinstance(damping, float) else inputs[0].name,
-    ).with_rules(with_tracer(sample.tracer, rules), (sample.epoch,))
+    ).with_rules(rules, sample.epochs)
 
 
 def bands_of(sample: TracerSample) -> Bands:
@@ -126,7 +137,7 @@ def bands_of(sample: TracerSample) -> Bands:
     if sample.window and sample.mode_averaged:
         raise ValueError("'mode_averaged' is for a periodic box, and cannot go with a 'window'")
     if sample.box_size:
-        return in_box(sample.data, sample.box_size, sample.nbar)
+        return in_box(sample.data, sample.box_size, None if sample.parameters.cross else sample.nbar)
     return sample.window or in_bins(sample.data.bins, sample.data.scale if sample.mode_averaged else None)
 
 

@@ -17,7 +17,7 @@ def box_side(observable: TracerObservable, data: Measurement, volume: float | No
     `volume` is what the file or the suite of the `data` says of one box, in (Mpc/h)³.
     """
     side = observable.data.box_size or (volume and float(np.cbrt(volume)))
-    is_of_box = not observable.window and data.observable in POWER_SPECTRA
+    is_of_box = not observable.window and data.observable in (*POWER_SPECTRA, "combination")
     if observable.data.box_size and not is_of_box:
         raise ValueError("box_size: it is for the power spectrum of a periodic box, which has no 'window'")
     if side and volume and not np.isclose(side, np.cbrt(volume), rtol=_SAME_SIDE):

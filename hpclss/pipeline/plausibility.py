@@ -18,6 +18,7 @@ from hpclss.core import Array, LinearSpectrum, Measurement, TwoPoint
 from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.formats.binning import rows_of, take
 from hpclss.formats.files import reading
+from hpclss.observables.nuisance import is_of_bispectrum
 from hpclss.parameters import Prior
 from hpclss.pipeline.declared import box_cosmology
 from hpclss.theory.basis import Sample
@@ -83,10 +84,10 @@ def parameter_count(analysis: Analysis, tracer: TracerObservable, data: Measurem
     if data.observable == "bao":
         return len(shared)
     statistic = data.observable if data.observable in get_args(TwoPoint) else "multipoles"
-    nuisance = (
-        {} if analysis.tracers[tracer.tracer].observables or tracer.cross else analysis.tracers[tracer.tracer].nuisance
-    )
-    rules = nuisance_rules(analysis.model, Sample(statistic, data.ells, tracer.nbar), nuisance)
+    sample = Sample(statistic, data.ells, tracer.nbar or 1.0, bispectrum=True)  # the widths do not matter
+    rules = nuisance_rules(analysis.model, sample, analysis.tracers[tracer.tracer].nuisance)
+    if data.observable != "bispectrum":
+        rules = {name: rule for name, rule in rules.items() if not is_of_bispectrum(name)}
     return len(shared) + sum(isinstance(rule, Prior) for rule in rules.values())
 
 

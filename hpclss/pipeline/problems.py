@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from hpclss.config.analysis import Analysis
+from hpclss.config.tracers import observables_of
 from hpclss.core import Record
 from hpclss.cosmology import LinearTheory
 from hpclss.cosmology.derived import FROM_SPECTRUM
@@ -20,6 +21,7 @@ from hpclss.formats.files import reading
 from hpclss.observables import observable_of
 from hpclss.observables.base import Observable, TracerSample
 from hpclss.observables.compressed import quantities
+from hpclss.observables.nuisance import TracerParameters
 from hpclss.observables.power import STATISTICS as POWER_SPECTRA
 from hpclss.observables.shapefit import with_template
 from hpclss.parameters import Parameter
@@ -27,6 +29,7 @@ from hpclss.pipeline.declared import distance_cosmology
 from hpclss.pipeline.external import read_external
 from hpclss.pipeline.inputs import TracerInputs
 from hpclss.problem import DERIVED, ErrorRecipe, Problem
+from hpclss.theory.basis import REAL_SPACE, Sample
 from hpclss.theory.model import resummation_of
 from hpclss.theory.priors import with_named_priors
 from hpclss.theory.settings import SHAPEFIT_PRIORS
@@ -40,21 +43,62 @@ _ALWAYS_REPORTED = ("Omega_m", "sigma8")
 def all_redshifts(analysis: Analysis) -> tuple[float, ...]:
     """Return one list for every fit of an analysis, so that they share their CLASS runs."""
     external = {z for observable, _ in read_external(analysis).values() for _, z in observable.entries if z is not None}
-    return tuple(sorted(external | {each.z for each in analysis.observables.values()})) or (0.0,)
+    return tuple(sorted(external | analysis.redshifts)) or (0.0,)
 
 
-def tracer_sample(analysis: Analysis, name: str, inputs: TracerInputs) -> TracerSample:
-    """Return all that the model of the observable `name` depends on."""
-    observable = analysis.observables[name]
-    tracer = analysis.tracers[observable.tracer]
+def _sample_of(analysis: Analysis, tracer: str, inputs: Mapping[str, TracerInputs]) -> Sample:
+    """Return what a tracer's priors depend on, from all its observables together."""
+    settings = analysis.tracers[tracer]
+    ells: set[int] = set()
+    statistics = set()
+    shot_noise = 0.0
+    for observable in observables_of(tracer, settings):
+        data = inputs[observable.name].data
+        statistics.add(data.observable)
+        shot_noise = max(shot_noise, data.shot_noise)
+        if observable.combine:
+            ells.update((2 * np.flatnonzero(np.any(observable.combine, axis=0))).tolist())
+        elif data.observable not in ("bispectrum", "bao"):
+            ells.update(data.ells)
+    clustering = statistics - {"bao"}
+    if len(clustering) > 1 and clustering & set(REAL_SPACE):
+        raise InputError(
+            f"tracers.{tracer}.observables: the counterterms of {' and '.join(sorted(clustering))} differ. Give each "
+            "real-space spectrum a tracer of its own, and 'share' their biases"
+        )
+    statistic = clustering.pop() if len(clustering) == 1 and clustering <= {"xi", *REAL_SPACE} else "multipoles"
+    return Sample(statistic, tuple(sorted(ells)) or (0, 2), settings.nbar, shot_noise, "bispectrum" in statistics)
+
+
+def _parameters_of(analysis: Analysis, tracer: str, inputs: Mapping[str, TracerInputs]) -> TracerParameters:
+    settings = analysis.tracers[tracer]
+    sample = _sample_of(analysis, tracer, inputs)
+    cross = tuple(_parameters_of(analysis, other, inputs) for other in settings.cross or ())
+    noises = [1 / each.sample.nbar if each.sample.nbar else each.sample.shot_noise for each in cross]
+    if cross and not sample.nbar and all(noises):
+        sample = replace(sample, nbar=2 / sum(noises))  # which scales the priors on its stochastic terms
+    first = inputs[observables_of(tracer, settings)[0].name]
+    return TracerParameters(
+        tracer=tracer,
+        z=settings.z,
+        fiducial=None if sample.observable in REAL_SPACE else first.fiducial or analysis.cosmology.fiducial,
+        sample=sample,
+        nuisance=settings.nuisance,
+        shared=tuple((_parameters_of(analysis, other, inputs), names) for other, names in settings.share.items()),
+        cross=cross,
+    )
+
+
+def tracer_sample(analysis: Analysis, name: str, all_inputs: Mapping[str, TracerInputs]) -> TracerSample:
+    """Return all that the model of the observable `name` depends on, given the inputs of those that it refers to."""
+    observable, inputs = analysis.observables[name], all_inputs[name]
     return TracerSample(
-        tracer=observable.tracer,
+        parameters=_parameters_of(analysis, observable.tracer, all_inputs),
         z=observable.z,
-        nbar=tracer.nbar,
+        nbar=observable.nbar,
         data=inputs.data,
         fiducial=inputs.fiducial or analysis.cosmology.fiducial,
         model=with_named_priors(analysis.model),
-        nuisance=tracer.nuisance,
         window=inputs.window,
         mode_averaged=bool(observable.mode_averaged),
         box_size=inputs.box_size,
@@ -160,9 +204,10 @@ def cosmology_problem(
 ) -> Problem:
     """Return the fit of `cosmology.vary` to the spectra of `tracers`, to `compressed` results, and to external data."""
     observables: dict[str, Observable] = {}
-    for name, inputs in tracers.items():
+    for name in tracers:
+        sample = tracer_sample(analysis, name, tracers)
         with error_context(analysis.observables[name].key):
-            observables[name] = observable_of(tracer_sample(analysis, name, inputs))
+            observables[name] = observable_of(sample)
     for name in compressed:  # the tilt n, if it was fitted, is marginalised
         entries = [(key, analysis.tracers[name].z) for key in SHAPEFIT_PRIORS]
         observables[name] = quantities(entries, shapefit_cosmologies(analysis, name)[1:], analysis.shapefit.dewiggle)
@@ -195,7 +240,7 @@ def _shapefit_problem(analysis: Analysis, name: str, inputs: TracerInputs, solve
         truth, distances, template = (theories[cosmology] for cosmology in cosmologies)
         fiducial |= compress(truth, distances, template, analysis.tracers[name].z, settings.dewiggle)
     with error_context(f"tracers.{name}"):
-        clustering = observable_of(tracer_sample(analysis, name, inputs))
+        clustering = observable_of(tracer_sample(analysis, name, {name: inputs}))
         priors = SHAPEFIT_PRIORS | settings.vary
         observable = with_template(clustering, name, priors, fiducial, recompute_loops=settings.loops == "exact")
     exact = ExactModel(parametrise(cosmologies[-1], ()), (), {name: observable}, all_redshifts(analysis))

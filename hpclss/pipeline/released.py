@@ -46,7 +46,9 @@ def _sample_of_0_1(result: Result, name: str) -> Record:
             inputs = TracerInputs(data, np.zeros(0), None)
     except ValueError as error:
         return {"missing": str(error)}
-    return sample_record(tracer_sample(analysis, name, replace(inputs, fiducial=tracer.fiducial, box_size=None)))
+    return sample_record(
+        tracer_sample(analysis, name, {name: replace(inputs, fiducial=tracer.fiducial, box_size=None)})
+    )
 
 
 def load_result(folder: Path, name: str | None = None, with_samples: bool = False) -> Result:

@@ -135,7 +135,7 @@ def _fit_problems(
         conversion = fit(problem, runner, named.sampler)
     provenance = Provenance(
         settings=named.model_dump_json(),
-        samples={name: tracer_sample(analysis, name, each) for name, each in inputs.items()},
+        samples={name: tracer_sample(analysis, name, inputs) for name in inputs},
         sampler=str(named.sampler.name),
         hashes=hashes,
         keys=keys,

@@ -25,8 +25,8 @@ def _from_multipoles(source: WindowSource, data: Measurement) -> Bands:
     with reading(source.multipoles):
         table = np.asarray_chkfinite(read_table(source.multipoles)).T
         r = np.geomspace(*source.r_span, table.shape[1]) if source.r_span else table[0]
-        window = table if source.r_span else table[1:]
-        if not (1 <= len(window) <= 5 and r[0] >= 0 and np.all(np.diff(r) > 0) and 100 <= r[-1] <= LARGEST_SEPARATION):
+        window = (table if source.r_span else table[1:])[:5]  # those above W8 mix no multipoles up to ℓ = 4
+        if not (len(window) and r[0] >= 0 and np.all(np.diff(r) > 0) and 100 <= r[-1] <= LARGEST_SEPARATION):
             raise ValueError(
                 f"expected increasing separations that end between 100 and {LARGEST_SEPARATION:g} Mpc/h, "
                 "then W0, W2, …; give 'r_span' for a file without separations"

@@ -51,11 +51,21 @@ def physical(sample: Sample, biases: Sequence[Polynomial]) -> tuple[Amplitudes, 
         "Nk_s": _normal(2),
         "Nmu_s": 0.0 if sample.observable in REAL_SPACE else _normal(5),
     }
-    if sample.bispectrum:
-        c1, Bshot, Ashot = variables("c1_s Bshot_s Ashot_s")
-        rules |= {"c1": c1 * area * per_sigma, "Bshot": Bshot * noise, "Ashot": Ashot * noise**2}
-        rules |= {"c1_s": _normal(3), "Bshot_s": _normal(1), "Ashot_s": _normal(1)}
     return amplitudes, rules
+
+
+def bispectrum_rules(sample: Sample) -> dict[str, Rule]:
+    """Return the rules of the bispectrum's own parameters, scaled as `physical` scales, for any set that has none."""
+    c1, Bshot, Ashot = variables("c1_s Bshot_s Ashot_s")
+    noise = _shot_noise(sample) * scale("A_AP", -1)
+    return {
+        "c1": c1 * scale("A_AP", -2 / 3) * scale("sigma8_AP", -1),
+        "Bshot": Bshot * noise,
+        "Ashot": Ashot * noise**2,
+        "c1_s": _normal(3),
+        "Bshot_s": _normal(1),
+        "Ashot_s": _normal(1),
+    }
 
 
 def desi(sample: Sample, biases: Sequence[Polynomial]) -> tuple[Amplitudes, dict[str, Rule]]:

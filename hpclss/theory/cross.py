@@ -4,8 +4,6 @@ The auto-spectrum is quadratic in a tracer's field, and the cross-spectrum is th
 it: x y becomes (xᴬyᴮ + xᴮyᴬ)/2, and a lone x becomes (xᴬ + xᴮ)/2. No new integral is needed.
 """
 
-from collections.abc import Mapping
-
 from hpclss.errors import InputError
 from hpclss.numerics.polynomial import Polynomial, variable
 from hpclss.theory.basis import Basis
@@ -31,16 +29,6 @@ def cross_spectrum(auto: Polynomial, basis: Basis, tracers: tuple[str, str]) -> 
     first, second = (_field_variables(basis, tracer) for tracer in tracers)
     mean = {name: (first[name] + second[name]) / 2 for name in basis.field_parameters}
     return 2 * auto.substitute(mean) - (auto.substitute(first) + auto.substitute(second)) / 2
-
-
-def inherited_ties(basis: Basis, tracer: str, tied: Mapping[str, Polynomial | float]) -> dict[str, Polynomial | float]:
-    """Rename the ties of a tracer's auto-spectrum for its cross-spectra, without those that they do not inherit."""
-    renamed = {name: variable(of_tracer(tracer, name)) for name in basis.parameters}
-    return {
-        of_tracer(tracer, name): rule.substitute(renamed) if isinstance(rule, Polynomial) else rule
-        for name, rule in tied.items()
-        if name in basis.field_parameters
-    }
 
 
 def _field_variables(basis: Basis, tracer: str) -> dict[str, Polynomial]:

@@ -257,6 +257,8 @@ def model_of(
     ells: Sequence[int],
     bands: Bands,
     tied: Mapping[str, Polynomial | float] | None = None,
+    tracers: tuple[str, str] | None = None,
 ) -> Model:
     """The model that a parameter file describes."""
-    return Model(bands, ells, settings.basis, resummation_of(settings), settings.km, settings.kr, observable, tied)
+    theory = settings.basis, resummation_of(settings), settings.km, settings.kr
+    return Model(bands, ells, *theory, observable, tied, tracers=tracers)

@@ -9,7 +9,7 @@ from hpclss.parameters import Prior, full_name
 from hpclss.theory.bases import BASES
 from hpclss.theory.basis import Basis, Rule, Sample
 from hpclss.theory.bispectrum.model import OWN_PARAMETERS as BISPECTRUM_PARAMETERS
-from hpclss.theory.common_priors import COMMON_PRIORS
+from hpclss.theory.common_priors import COMMON_PRIORS, bispectrum_rules
 from hpclss.theory.scales import scale
 from hpclss.theory.settings import ModelSettings, ScaledPrior
 
@@ -36,7 +36,7 @@ def _named_set(settings: ModelSettings, sample: Sample) -> dict[str, Rule]:
     return next(function for function in basis.priors if function.__name__ == chosen)(sample)
 
 
-def _as_rules(name: str, setting: Prior | float) -> dict[str, Rule]:
+def _as_rules(name: str, setting: Rule) -> dict[str, Rule]:
     """Return the rules that one entry of `nuisance` stands for."""
     if not isinstance(setting, ScaledPrior):
         return {name: setting}
@@ -57,13 +57,15 @@ def _resolved(rule: Rule, rules: Mapping[str, Rule]) -> Rule:
     return rule if rule.variables else float(rule.terms.get((), 0.0))
 
 
-def nuisance_rules(settings: ModelSettings, sample: Sample, by_hand: Mapping[str, Prior | float]) -> dict[str, Rule]:
+def nuisance_rules(settings: ModelSettings, sample: Sample, by_hand: Mapping[str, Rule]) -> dict[str, Rule]:
     """Return a rule for every parameter of the basis, and a prior for each scaled parameter that those rules hold.
 
     Each comes from `by_hand`, else `settings.nuisance`, else the named set.
     """
     named_set = _named_set(settings, sample)
     own = (*BASES[settings.basis].parameters, *(BISPECTRUM_PARAMETERS if sample.bispectrum else ()))
+    if sample.bispectrum and not named_set.keys() & set(BISPECTRUM_PARAMETERS):
+        named_set |= bispectrum_rules(sample)
     rules: dict[str, Rule] = {**dict.fromkeys(own, 0.0), **named_set}
     for name, setting in {**settings.nuisance, **by_hand}.items():
         check_choice("nuisance", name, [*dict.fromkeys([*own, *named_set])])

@@ -1,7 +1,7 @@
 """The East-Coast basis (Ivanov, Simonović & Zaldarriaga 2020), as in Chudaykin, Ivanov & Simonović (2021)."""
 
 from hpclss.errors import InputError
-from hpclss.numerics.polynomial import Polynomial, as_polynomial, variables
+from hpclss.numerics.polynomial import Polynomial, as_polynomial, variable, variables
 from hpclss.parameters import Prior
 from hpclss.theory.basis import Amplitudes, Basis, Rule, Sample, clustering
 from hpclss.theory.common_priors import K_NOISE
@@ -92,6 +92,16 @@ def boss(sample: Sample) -> dict[str, Rule]:
     return {"b1": Prior(uniform=(1, 4)), **{name: Prior(normal=normal) for name, normal in normals.items()}}
 
 
+def boss_bispectrum(sample: Sample) -> dict[str, Rule]:
+    """Return the priors of Philcox & Ivanov (2022), with BOSS's bispectrum. bGamma3 is centred on coevolution."""
+    if not sample.nbar:
+        raise InputError("the priors on the stochastic terms need the tracer's 'nbar'")
+    noise = Prior(normal=(0, 1 / sample.nbar))
+    rules = boss(sample) | dict.fromkeys(("Pshot", "a0", "a2"), noise)
+    rules |= {"bGamma3": 23 / 42 * (b1 - 1) + variable("bGamma3_scaled"), "bGamma3_scaled": Prior(normal=(0, 1))}
+    return rules | {"c1": Prior(normal=(0, 5)), "Bshot": noise} if sample.bispectrum else rules
+
+
 def matter(sample: Sample) -> dict[str, Rule]:
     """Return the priors for dark matter: eq. 4.1 in real space, and model (c) of section 5.1 in redshift space."""
     return _counterterms(sample) | {"b1": 1.0, "gamma": _FLAT}
@@ -116,7 +126,7 @@ BASIS = Basis(
     tuple(_PARAMETERS.split()),
     spectrum,
     "wiggle",
-    (galaxies, boss, matter, matter_no_b4, spt_fog, eft_fog),
+    (galaxies, boss, boss_bispectrum, matter, matter_no_b4, spt_fog, eft_fog),
     biases=_ENGINE_BIASES,
     noise=Pshot,
     # The c_ℓ and b4 absorb factors of b1, so they belong to a spectrum and not to a field.

@@ -5,6 +5,7 @@ import numpy as np
 from hpclss.core import Array
 
 COHERENCE = 0.05  # h/Mpc
+COHERENCE_RATIO = 0.5  # to the power spectrum's, whose default is 0.1
 _K_ONE_LOOP = 0.31  # h/Mpc
 
 
