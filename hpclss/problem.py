@@ -36,6 +36,8 @@ class ErrorRecipe:
         mocks_include_data: Whether the calibration mocks are, or include, the fitted data.
         conditions: What a calibration holds for, such as the redshift and the bias basis.
         stored: An earlier calibration to use instead, as `theory_error.stored` describes one.
+        sides: Those of each entry of a bispectrum, h/Mpc, shape (n, 3).
+        follows: The multipoles of the same tracer, whose k_fid a combination of multipoles takes.
     """
 
     envelope: str
@@ -47,6 +49,8 @@ class ErrorRecipe:
     mocks_include_data: bool
     conditions: Record
     stored: Record | None = None
+    sides: Array | None = None
+    follows: str | None = None
 
     @property
     def follows_best_fit(self) -> bool:
@@ -115,6 +119,12 @@ class Problem:
         parameters = [self.nuisance(vector.names).keys() for vector in vectors]
         count, labels = connected_components(np.array([[bool(a & b) for a in parameters] for b in parameters]))
         return [[vectors[index] for index in np.flatnonzero(labels == label).tolist()] for label in range(count)]
+
+    def calibrated_together(self) -> list[tuple[str, ...]]:
+        """Return the sets of observables to calibrate that share nuisance parameters, and so need one fit of them."""
+        names = [name for name, recipe in self.theory_errors.items() if not recipe.stored and name not in self.inferred]
+        groups = self._grouped([self.data_of(name) for name in names]) if names else []
+        return [tuple(vector.names[0] for vector in group) for group in groups if len(group) > 1]
 
     def blocks(self) -> list[tuple[str, ...]]:
         """Return the observables of each independent factor of the likelihood."""

@@ -5,6 +5,11 @@ from math import floor, log10
 from hpclss.core import Record
 
 CONSTANT = 1e-7  # a derived parameter that does not depend on any that vary has no more spread than this
+_OVERTAKES = {
+    "xi": "in xi{} up to s = {:.3g}",
+    "combination": "in Q{} from k = {:.3g}",
+    "bispectrum": "in B{} from k1 = {:.3g}",
+}
 
 
 def rounded(value: float, std: float) -> str:
@@ -21,7 +26,7 @@ def extent(error: Record) -> str:
         "{} = {:.2g} ({:.2g} to {:.2g})".format(name, size["median"], *size["interval_68"])
         for name, size in error["sizes"].items()
     )
-    phrase = "in xi{} up to s = {:.3g}" if error["observable"] == "xi" else "in P{} from k = {:.3g}"
+    phrase = _OVERTAKES.get(error["observable"], "in P{} from k = {:.3g}")
     places = [phrase.format(ell, scale) for ell, scale in error["overtakes_at"].items() if scale]
     return f"{sizes}; above the statistical error {', '.join(places) or 'in no multipole'}"
 

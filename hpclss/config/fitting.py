@@ -94,7 +94,8 @@ class TheoryErrorSettings(Section):
     paper's estimates, with zero mean. Left out: `calibrated` for a tracer with a `calibration`, or where `file`,
     `k_fid` or `cosmology` is given; otherwise `inferred`."""
     k_fid: PositiveFloat | dict[str, PositiveFloat] | None = None
-    """Where the model is still trusted, h/Mpc: one value, or one a tracer. Found from the χ² profile unless given."""
+    """Where the model is still trusted, h/Mpc: one value for all spectra, or one for each observable by name.
+    Found from the χ² profile unless given."""
     cosmology: dict[str, float] = Field(default_factory=dict)
     """Values of varied parameters at which to calibrate, or to start iterating, in place of the fiducial ones."""
     file: InputPath | None = None

@@ -19,6 +19,7 @@ from hpclss.inference.fit import Fit
 from hpclss.inference.profiles import profile
 from hpclss.inference.summary import summarise
 from hpclss.observables.base import TracerSample
+from hpclss.observables.bispectrum import TreeLevel
 from hpclss.observables.compressed import Quantities
 from hpclss.parameters import own_name
 from hpclss.prediction import sample_record
@@ -245,10 +246,27 @@ def _tracer(outcome: _Outcome, name: str, sample: TracerSample) -> Record:
         "covariance": data.covariance,
         "sample": sample_record(sample),
     }
+    if isinstance(observable := problem.exact.observables[name], TreeLevel):
+        record["sides"] = problem.exact.on_fitted(name, observable.sides.T).T
     if error := outcome.fit.fitted_errors.get(name):
         kind = problem.theory_errors[name].envelope
         record |= {"envelope": error.curves[kind], "envelopes": error.envelopes(kind)}
     return record
+
+
+def _joint_vectors(outcome: _Outcome) -> Record:
+    """Return the covariance of each set of observables that share one, under the name of the first."""
+    used = {vector.names: vector.at_sizes(outcome.best) for vector in outcome.fit.data}
+    return {
+        part.names[0]: {
+            "names": json.dumps(part.names),
+            "statistical_covariance": part.covariance,
+            "covariance": used[part.names].covariance,
+        }
+        for vector in outcome.fit.problem.data
+        for part in vector.independent_parts()
+        if len(part.names) > 1
+    }
 
 
 def result_of(
@@ -280,6 +298,7 @@ def result_of(
             "theory_errors": json.dumps(errors),
             "run_means": {name: means for each in outcomes for name, means in _run_means(each).items()},
             "quantities": {name: record for each in outcomes for name, record in _quantities(each).items()},
+            "joint": {name: record for each in of_data for name, record in _joint_vectors(each).items()},
             "tracers": {
                 name: _tracer(each, name, provenance.samples[name])
                 for each in of_data

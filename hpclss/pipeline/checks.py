@@ -56,16 +56,25 @@ def _check_recipes(analysis: Analysis, problem: Problem) -> None:
     for name, recipe in problem.theory_errors.items():
         if name in problem.inferred:
             continue
-        if full_name(name, DAMPING) in problem.exact.names:
+        observable = analysis.observables[name]
+        if full_name(observable.tracer, DAMPING) in problem.exact.names:
             raise InputError(f"theory_error: {name} must have no varying {DAMPING}")
         if recipe.stored:
             continue
         if not problem.calibration_point:
             _check_mock_cosmology(analysis, name)
+        is_joint = recipe.sides is not None or any(name in names for names in problem.calibrated_together())
+        if recipe.follows_best_fit and is_joint:
+            raise InputError(
+                f"{observable.key}: a bispectrum, or spectra that share parameters, cannot calibrate their own "
+                "theoretical error. Give each a 'calibration', or set theory_error.envelope to 'inferred'"
+            )
+        if recipe.follows:
+            continue
         data = problem.data_of(name)
         cuts = profile_cuts(data, len(problem.nuisance([name])))
         if not cuts.size:
-            raise InputError(f"tracers.{name}.range: {len(data.values)} values are too few to calibrate theory_error")
+            raise InputError(f"{observable.key}.range: {len(data.values)} values are too few to calibrate theory_error")
         if recipe.k_fid and not cuts[0] <= recipe.k_fid <= cuts[-1]:
             raise InputError(f"theory_error.k_fid: {recipe.k_fid} must lie between {cuts[0]} and {cuts[-1]} for {name}")
 
@@ -81,7 +90,7 @@ def _check_theory_error(analysis: Analysis, problems: Sequence[Problem]) -> None
     for name in settings.k_fid if isinstance(settings.k_fid, dict) else ():
         check_choice("theory_error.k_fid", name, analysis.observables)
         if name not in with_errors:
-            raise InputError(f"theory_error.k_fid: {name} is a correlation function, which keeps its sharp cut")
+            raise InputError(f"theory_error.k_fid: {name} is a correlation function or BAO, so has no calibration")
     for problem in problems:
         _check_recipes(analysis, problem)
 

@@ -1,6 +1,6 @@
 """What each observable's likelihood starts from: data, covariance and calibration, checked and cut to its range."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -17,6 +17,7 @@ from hpclss.pipeline import independence
 from hpclss.pipeline.box_modes import box_side, checked_side
 from hpclss.pipeline.covariances import JointCovariance, unscaled_covariances
 from hpclss.pipeline.declared import distance_cosmology, same_volume, unscaled_volume
+from hpclss.pipeline.joint_review import review_together
 from hpclss.pipeline.likelihood_files import check_likelihood_files
 from hpclss.pipeline.mock_sets import Mocks, MockSet, mean_of, plan_suites, quickly_read
 from hpclss.pipeline.review import Review, Selection
@@ -57,6 +58,14 @@ class TracerInputs:
     fitted: Array | None = None
     cross_covariances: Mapping[str, Array] = field(default_factory=dict)
     box_size: float | None = None
+
+    @property
+    def fitted_sides(self) -> Array | None:
+        """The centres of the three sides of each fitted value of a bispectrum, shape (n, 3)."""
+        if self.data.observable != "bispectrum":
+            return None
+        sides = np.tile(self.data.bins.mean(axis=2), (len(self.data.ells), 1))
+        return sides if self.fitted is None else sides[self.fitted.ravel()]
 
     def fitted_values(self, measurement: Measurement) -> Array:
         """Return the values of the data or the calibration that are fitted, shape (n,)."""
@@ -184,8 +193,8 @@ def _joint_inputs(
     cuts: Mapping[str, Cut],
     sources: Mapping[str, Sources],
     data: Mapping[str, Selection],
-) -> dict[str, TracerInputs]:
-    """Return the inputs of the observables that share one covariance."""
+) -> Iterator[tuple[TracerInputs, Review]]:
+    """Yield the inputs of the observables that share one covariance, each with the review that it has passed alone."""
     everyone = analysis.observables
     observables = {name: everyone[name] for name in unscaled.names}
     mocks = {}
@@ -198,7 +207,6 @@ def _joint_inputs(
     joint = _scaled(unscaled, scalings)
     data = {**data, **_with_noise(joint, observables, cuts, data)}
 
-    inputs = {}
     for name, observable in observables.items():
         cut, scaling, covariance = cuts[name], scalings[name], joint.block(name, name)
         window = _window(observable, cut)
@@ -213,10 +221,11 @@ def _joint_inputs(
         )
         volume = scaling.described / scaling.factor if scaling.described else None
         review = Review(observable, analysis, cut, data[name], mocks[name], calibration, joint, scaling.factor, volume)
-        mean, cautions = mean_of(data[name].members), review.run(of_mean)
+        review.run(of_mean)
+        mean = mean_of(data[name].members)
         with error_context(f"{observable.key}.data"):
             box_size, doubts = checked_side(observable, mean, box_side(observable, mean, data[name].volume))
-        inputs[name] = TracerInputs(
+        inputs = TracerInputs(
             mean,
             covariance,
             joint.mocks,
@@ -228,12 +237,12 @@ def _joint_inputs(
                 calibration and independence.share_values(data[name].members, calibration.members)
             ),
             fiducial=distance_cosmology(analysis, observable),
-            cautions=(*cautions, *doubts),
+            cautions=tuple(doubts),
             fitted=None if cut.fitted.all() else cut.fitted,
             cross_covariances={other: joint.block(name, other) for other in observables if other != name},
             box_size=box_size,
         )
-    return inputs
+        yield inputs, review
 
 
 def tracer_inputs(
@@ -256,10 +265,14 @@ def tracer_inputs(
     covariances = unscaled_covariances(analysis, cuts, sources)
     members = {name: each.members for name, each in data.items() if each.known}
     independence.check_tracers(analysis, sets, cuts, members, covariances)
-    inputs: dict[str, TracerInputs] = {}
+    inputs = {}
+    reviews = {}
     for covariance in covariances:
-        inputs |= _joint_inputs(analysis, covariance, cuts, sources, data)
-    return {name: inputs[name] for name in cuts}
+        for each, review in _joint_inputs(analysis, covariance, cuts, sources, data):
+            inputs[review.observable.name] = each
+            reviews[review.observable.name] = review
+    review_together(reviews)
+    return {name: replace(inputs[name], cautions=(*reviews[name].cautions, *inputs[name].cautions)) for name in cuts}
 
 
 def check_inputs(analysis: Analysis) -> dict[str, TracerInputs]:

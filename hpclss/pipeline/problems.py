@@ -8,7 +8,7 @@ import numpy as np
 
 from hpclss.config.analysis import Analysis
 from hpclss.config.tracers import observables_of
-from hpclss.core import Record
+from hpclss.core import Array, Record
 from hpclss.cosmology import LinearTheory
 from hpclss.cosmology.derived import FROM_SPECTRUM
 from hpclss.cosmology.parameters import TABLE, CosmologyParameters
@@ -22,7 +22,6 @@ from hpclss.observables import observable_of
 from hpclss.observables.base import Observable, TracerSample
 from hpclss.observables.compressed import quantities
 from hpclss.observables.nuisance import TracerParameters
-from hpclss.observables.power import STATISTICS as POWER_SPECTRA
 from hpclss.observables.shapefit import with_template
 from hpclss.parameters import Parameter
 from hpclss.pipeline.declared import distance_cosmology
@@ -125,7 +124,7 @@ def joint_vectors(tracers: Mapping[str, TracerInputs]) -> list[DataVector]:
     return vectors
 
 
-def _stored_error(analysis: Analysis, data: DataVector, conditions: Record) -> Record | None:
+def _stored_error(analysis: Analysis, data: DataVector, conditions: Record, sides: Array | None) -> Record | None:
     """Return the calibration in `theory_error.file` of the observable of `data`, if it holds for them.
 
     It is None if that run inferred the error, and otherwise empty for a correlation function.
@@ -145,10 +144,23 @@ def _stored_error(analysis: Analysis, data: DataVector, conditions: Record) -> R
             for key, value in conditions.items():
                 if tracers[name][key] != value:
                     raise ValueError(f"{name} was calibrated with {key} = {tracers[name][key]}, not {value}")
-            from_record(tracers[name], data)
+            from_record(tracers[name], data, sides)
         except (AttributeError, KeyError, TypeError, json.JSONDecodeError):
             raise ValueError("this is not a theory_error.json from hpclss") from None
     return tracers[name]
+
+
+def _followed(analysis: Analysis, name: str, recipes: Mapping[str, ErrorRecipe]) -> str | None:
+    """Return the multipoles beside the combination `name` whose error is calibrated, if its own is too."""
+    tracer = analysis.observables[name].tracer
+    calibrated = {
+        each.name: recipes[each.name].conditions["observable"]
+        for each in observables_of(tracer, analysis.tracers[tracer])
+        if each.name in recipes and recipes[each.name].envelope != "inferred" and not recipes[each.name].stored
+    }
+    if calibrated.get(name) != "combination":
+        return None
+    return next((other for other, statistic in calibrated.items() if statistic == "multipoles"), None)
 
 
 def _error_recipes(
@@ -159,20 +171,23 @@ def _error_recipes(
         if not settings or not exact.observables[name].error_sizes:
             continue
         assert inputs.calibration_covariance is not None
-        conditions = {
+        conditions: Record = {
             "z": analysis.observables[name].z,
             "observable": inputs.data.observable,
             "basis": analysis.model.basis,
             "resummation": resummation_of(analysis.model),
         }
+        if combine := analysis.observables[name].combine:
+            conditions["combine"] = [list(row) for row in combine]
+        sides = inputs.fitted_sides
         envelope, stored = settings.envelope_of(has_mocks=inputs.calibration is not None), None
-        if settings.file and (stored := _stored_error(analysis, _data_vector(name, inputs), conditions)) is None:
+        if settings.file and (stored := _stored_error(analysis, _data_vector(name, inputs), conditions, sides)) is None:
             envelope = "inferred"
-        if envelope != "inferred" and inputs.data.observable not in POWER_SPECTRA:
+        if envelope != "inferred" and inputs.data.observable == "xi":
             continue
         recipes[name] = ErrorRecipe(
             envelope=envelope,
-            k_fid=settings.k_fid_of(name),
+            k_fid=settings.k_fid_of(name) if sides is None or isinstance(settings.k_fid, dict) else None,
             delta_k=settings.delta_k,
             delta_ell=settings.delta_ell,
             mock_mean=inputs.fitted_values(inputs.calibration) if inputs.calibration else None,
@@ -180,8 +195,9 @@ def _error_recipes(
             mocks_include_data=inputs.calibration_overlap,
             conditions=conditions | {"k_max": float(inputs.data.bins.max())},
             stored=stored,
+            sides=sides,
         )
-    return recipes
+    return {name: replace(recipe, follows=_followed(analysis, name, recipes)) for name, recipe in recipes.items()}
 
 
 def _problem(

@@ -19,6 +19,7 @@ from hpclss.errors import error_context
 from hpclss.formats.binning import take
 from hpclss.pipeline import declared, plausibility
 from hpclss.pipeline.covariances import JointCovariance
+from hpclss.pipeline.mock_sets import mean_of
 from hpclss.pipeline.plausibility import Expectation
 from hpclss.pipeline.sources import Cut
 from hpclss.theory.basis import REAL_SPACE
@@ -71,17 +72,17 @@ class Review:
     volume: float | None
     cautions: list[Caution] = field(default_factory=list)
 
-    def run(self, calibration_covariance: Array) -> tuple[Caution, ...]:
-        """Make every check, and return the cautions."""
-        settings = self.analysis.theory_error if self._fitted.observable != "xi" else None
+    def run(self, calibration_covariance: Array) -> None:
+        """Make every check that needs no other observable."""
+        settings = self.analysis.theory_error if self.fitted.observable != "xi" else None
         calibration = self.calibration if settings and not settings.file and settings.envelope != "inferred" else None
         for role, selection in {"data": self.data, "covariance": self.mocks, "calibration": calibration}.items():
             if selection:
                 self._check_declared(role, selection)
         self._check_covariance_settings()
-        observed = self._observed()
+        observed = self.observed()
         if observed is None:
-            return tuple(self.cautions)
+            return
 
         # Data and covariance are each judged by the other, so what shows without that is looked for first.
         self._check_not_multiplied("data", self.data, observed)
@@ -93,7 +94,7 @@ class Review:
         if self.mocks and self.mocks.known:
             self._check_covariance_mocks(self.mocks, observed)
         if not self.mocks or self.mocks.known:
-            with self._about("covariance", self.observable.covariance):
+            with self.about("covariance", self.observable.covariance):
                 covariances.check_scatter(
                     np.array([each.poles[self._judged] for each in self.data.members]), self.covariance
                 )
@@ -101,7 +102,6 @@ class Review:
             self._check_calibration(calibration, observed, calibration_covariance)
         if settings and settings.file:
             self._check_stored_calibration(observed)
-        return tuple(self.cautions)
 
     @cached_property
     def _judged(self) -> Array:
@@ -111,9 +111,9 @@ class Review:
         return shared if shared.any() else fitted & (np.arange(len(fitted)) == 0)[:, None]
 
     @cached_property
-    def _fitted(self) -> Measurement:
-        """A measurement with those multipoles and bins."""
-        member = self.data.members[0]
+    def fitted(self) -> Measurement:
+        """The data in those multipoles and bins."""
+        member = mean_of(self.data.members)
         return take(member, member.ells[: self._judged.any(axis=1).sum()], np.flatnonzero(self._judged[0]))
 
     @cached_property
@@ -123,15 +123,17 @@ class Review:
         return self.joint.block(self.observable.name, self.observable.name)[np.ix_(rows, rows)]
 
     @cached_property
-    def _expected(self) -> Expectation:
+    def expected(self) -> Expectation:
+        """The linear spectra that the data may follow."""
         return Expectation(self.analysis, self.observable)
 
     @property
-    def _shot_noise(self) -> float | None:
+    def shot_noise(self) -> float | None:
+        """What the data or the tracer say it is, (Mpc/h)³."""
         return self.data.whole.shot_noise or (1 / self.observable.nbar if self.observable.nbar else None)
 
     @contextmanager
-    def _about(self, role: str, source: DataSource | CovarianceSource) -> Iterator[list[Caution]]:
+    def about(self, role: str, source: DataSource | CovarianceSource) -> Iterator[list[Caution]]:
         """Name the setting and its file or suite in an error, and in each caution added to the list that is yielded."""
         key = self.observable.covariance_key if role == "covariance" else f"{self.observable.key}.{role}"
         if source.origin or source.suite:
@@ -141,7 +143,7 @@ class Review:
             yield cautions
         self.cautions.extend(replace(each, message=f"{key}: {each.message}") for each in cautions)
 
-    def _made_here(self, selection: Selection) -> bool:
+    def made_here(self, selection: Selection) -> bool:
         """Say whether hpclss makes these measurements itself, so that their units and order are right."""
         suite = declared.suite_of(self.analysis, selection.source)
         return bool(suite.generate if suite else getattr(selection.source, "synthetic", None))
@@ -154,7 +156,7 @@ class Review:
 
     def _check_declared(self, role: str, selection: Selection) -> None:
         source = selection.source
-        with self._about(role, source) as cautions:
+        with self.about(role, source) as cautions:
             cautions += declared.check_redshift(self.analysis, self.observable, source, selection.members)
             cautions += declared.check_density(self.analysis, self.observable, source, selection.whole)
             if isinstance(source, DataSource) and selection.whole.observable not in REAL_SPACE:
@@ -163,77 +165,77 @@ class Review:
     def _check_covariance_settings(self) -> None:
         source = self.observable.covariance
         with error_context(f"tracers.{self.observable.tracer}"):
-            parameters = plausibility.parameter_count(self.analysis, self.observable, self._fitted)
+            parameters = plausibility.parameter_count(self.analysis, self.observable, self.fitted)
         is_first = self.observable.name == self.joint.names[0]  # which speaks for the joint vector
         boxes = [each.volume for each in (self.data, self.mocks, self.calibration) if each]
-        with self._about("covariance", source) as cautions:
-            declared.check_volume_units(source, self._fitted, boxes)
+        with self.about("covariance", source) as cautions:
+            declared.check_volume_units(source, self.fitted, boxes)
             if self.volume and self.data.volume:
                 count = self.data.count or 1
                 cautions += declared.check_volume(
-                    source, self.volume, self.data.volume, count, self._made_here(self.data)
+                    source, self.volume, self.data.volume, count, self.made_here(self.data)
                 )
             if self.joint.mocks and is_first:
                 cautions += covariances.check_mock_count(self.joint.mocks, len(self.joint.matrix), parameters)
-            if not self.mocks and not source.gaussian and self._fitted.observable not in ("bispectrum", "bao"):
-                covariances.check_layout(self.covariance, self._fitted)
+            if not self.mocks and not source.gaussian and self.fitted.observable not in ("bispectrum", "bao"):
+                covariances.check_layout(self.covariance, self.fitted)
         if is_first:
             self.cautions.extend(self.joint.cautions)
 
-    def _observed(self) -> Observed | None:
+    def observed(self) -> Observed | None:
         """Return the data's first multipoles with their covariance, or None if there is nothing to judge them by."""
-        if self._fitted.observable not in get_args(TwoPoint) or self.observable.cross:
+        if self.fitted.observable not in get_args(TwoPoint) or self.observable.cross:
             return None
-        observed = plausibility.first_multipoles(self.data.whole, self._fitted, self.covariance)
+        observed = plausibility.first_multipoles(self.data.whole, self.fitted, self.covariance)
         if observed is None or not self.data.known:
             return None
         if not self.mocks or self.mocks.known:
             return observed
-        if self._made_here(self.data) or len(observed.data.scale) < 2:
+        if self.made_here(self.data) or len(observed.data.scale) < 2:
             return None
         volume = self.volume * min(1, self.rescaling) if self.volume else _SMALL_SURVEY
-        rough = covariances.rough_covariance(observed.data, self._expected.linear, self._shot_noise or 0, volume)
+        rough = covariances.rough_covariance(observed.data, self.expected.linear, self.shot_noise or 0, volume)
         return replace(observed, covariance=rough)
 
     def _check_not_multiplied(self, role: str, selection: Selection, observed: Observed) -> None:
-        if not self._made_here(selection):
-            with self._about(role, selection.source):
-                amplitudes.check_not_multiplied(observed.data, self._expected.linear, self._expected.flattest)
+        if not self.made_here(selection):
+            with self.about(role, selection.source):
+                amplitudes.check_not_multiplied(observed.data, self.expected.linear, self.expected.flattest)
 
     def _check_measurement(self, role: str, selection: Selection, observed: Observed) -> None:
-        if not self._made_here(selection):
-            with self._about(role, selection.source) as cautions:
-                cautions += plausibility.check_measurement(observed, self._expected, selection.whole.shot_noise > 0)
+        if not self.made_here(selection):
+            with self.about(role, selection.source) as cautions:
+                cautions += plausibility.check_measurement(observed, self.expected, selection.whole.shot_noise > 0)
 
     def _check_matrix(self, observed: Observed) -> None:
         """Compare a covariance from a file with the Gaussian one."""
         unscaled = replace(observed, covariance=observed.covariance / self.rescaling)
-        with self._about("covariance", self.observable.covariance) as cautions:
-            match = covariances.match_gaussian(unscaled, self._expected.linear, self._shot_noise)
-            covariances.check_multipole_variances(self.covariance, self._fitted)
+        with self.about("covariance", self.observable.covariance) as cautions:
+            match = covariances.match_gaussian(unscaled, self.expected.linear, self.shot_noise)
+            covariances.check_multipole_variances(self.covariance, self.fitted)
             if match:
-                cautions += covariances.check_match(match, self._fitted, 1 / self.rescaling)
-                cautions += covariances.check_noise_level(unscaled, self._expected.linear, match)
+                cautions += covariances.check_match(match, self.fitted, 1 / self.rescaling)
+                cautions += covariances.check_noise_level(unscaled, self.expected.linear, match)
             if match and self.data.volume and self.rescaling == 1:
                 cautions += plausibility.check_implied_volume(match, self.data.volume, self.data.count)
 
     def _check_covariance_mocks(self, mocks: Selection, observed: Observed) -> None:
         """Compare the mocks' mean with the data. Their small scales and their shot noise are free to differ."""
-        simulated = plausibility.first_multipoles(mocks.whole, self._fitted, self.covariance)
+        simulated = plausibility.first_multipoles(mocks.whole, self.fitted, self.covariance)
         if simulated is None or mocks.source.suite == self.data.source.suite or self._said_to_differ(mocks):
             return
         self._check_not_multiplied("covariance", mocks, simulated)
         # A covariance that is rescaled to a larger volume may understate the noise of the data.
         observed = replace(observed, covariance=observed.covariance / min(1, self.rescaling))
-        with self._about("covariance", mocks.source) as cautions:
-            covariances.check_multipole_variances(self.covariance, self._fitted)
+        with self.about("covariance", mocks.source) as cautions:
+            covariances.check_multipole_variances(self.covariance, self.fitted)
             cautions += amplitudes.check_same_tracer(
-                observed, simulated.data, self._expected.linear, _ROUGH_MOCKS, damped=True
+                observed, simulated.data, self.expected.linear, _ROUGH_MOCKS, damped=True
             )
 
     def _check_calibration(self, calibration: Selection, observed: Observed, of_mean: Array) -> None:
         """Check the calibration as the data are, and against them. `of_mean` is the covariance of its values."""
-        simulated = plausibility.first_multipoles(calibration.whole, self._fitted, self.covariance)
+        simulated = plausibility.first_multipoles(calibration.whole, self.fitted, self.covariance)
         if simulated is None or np.array_equal(simulated.data.poles, observed.data.poles):
             return
         variance_ratio = of_mean.diagonal()[self._judged[self.cut.fitted]].sum() / np.trace(self.covariance)
@@ -244,9 +246,9 @@ class Review:
         if self._said_to_differ(calibration):
             return
         difference = replace(observed, covariance=observed.covariance * (1 + variance_ratio))
-        tolerance = _TUNED_MOCKS if self._made_here(calibration) == self._made_here(self.data) else _ROUGH_MOCKS
-        with self._about("calibration", calibration.source) as cautions:
-            cautions += amplitudes.check_same_tracer(difference, simulated.data, self._expected.linear, tolerance)
+        tolerance = _TUNED_MOCKS if self.made_here(calibration) == self.made_here(self.data) else _ROUGH_MOCKS
+        with self.about("calibration", calibration.source) as cautions:
+            cautions += amplitudes.check_same_tracer(difference, simulated.data, self.expected.linear, tolerance)
 
     def _check_stored_calibration(self, observed: Observed) -> None:
         """Compare the mocks behind `theory_error.file` with the data."""
@@ -255,5 +257,5 @@ class Review:
         if stored is None or self._said_to_differ(self.data):
             return
         role = f"data, against the mocks of theory_error.file {self.analysis.theory_error.file}"
-        with self._about(role, self.data.source) as cautions:
-            cautions += amplitudes.check_same_tracer(observed, stored, self._expected.linear, _TUNED_MOCKS)
+        with self.about(role, self.data.source) as cautions:
+            cautions += amplitudes.check_same_tracer(observed, stored, self.expected.linear, _TUNED_MOCKS)

@@ -6,10 +6,18 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hpclss.core import Record
-from hpclss.report.style import WAVENUMBER
+from hpclss.core import Array, Record
+from hpclss.report.data_figures import triangle_numbers
+from hpclss.report.style import TRIANGLE, WAVENUMBER
 
 _ENVELOPES = {"calibrated": "calibrated", "envelope1": "envelope 1", "envelope2": "envelope 2"}
+
+
+def _abscissa(error: Record) -> tuple[Array, str]:
+    """Return where each entry of an error is drawn, and the label of that axis."""
+    if "sides" in error:
+        return triangle_numbers(np.array(error["sides"])), TRIANGLE
+    return np.array(error["k"]), "$s$ [Mpc/$h$]" if error["observable"] == "xi" else WAVENUMBER
 
 
 def _draw_calibrated(error: Record, profile: Axes, panels: Mapping[int, Axes]) -> None:
@@ -18,13 +26,14 @@ def _draw_calibrated(error: Record, profile: Axes, panels: Mapping[int, Axes]) -
     profile.axvline(error["k_fid"], color="C3", linestyle="--", label=rf"$k_\mathrm{{fid}}$ = {error['k_fid']:g}")
     profile.set(xlabel=r"$k_\mathrm{max}$ [$h$/Mpc]", ylabel=r"$\chi^2$/dof", ylim=(0, None))
     profile.legend()
-    k, tree = np.array(error["k"]), np.array(error["curves"]["tree"])
+    k, x_label = _abscissa(error)
+    tree = np.array(error["curves"]["tree"])
     for ell, panel in panels.items():
         rows = np.equal(error["ell"], ell)
         panel.fill_between(k[rows], 0, (error["error"] / tree)[rows], color="0.88", label="statistical error")
         for kind, label in _ENVELOPES.items():
             panel.plot(k[rows], np.abs(error["curves"][kind] / tree)[rows], label=label)
-        panel.set(xlabel=WAVENUMBER, ylabel=rf"$|E_{ell}|$ / tree level", yscale="log", ylim=(1e-4, None))
+        panel.set(xlabel=x_label, ylabel=rf"$|E_{ell}|$ / tree level", yscale="log", ylim=(1e-4, None))
 
 
 def _draw_inferred(error: Record, sizes: Axes, panels: Mapping[int, Axes]) -> None:
@@ -34,13 +43,14 @@ def _draw_inferred(error: Record, sizes: Axes, panels: Mapping[int, Axes]) -> No
         sizes.plot(x, size["median"], "o", color="C0")
     sizes.set_xticks(range(len(error["sizes"])), list(error["sizes"]))
     sizes.set(xlim=(-0.5, len(error["sizes"]) - 0.5), yscale="log", ylabel="size")
-    centres, statistical = np.array(error["k"]), np.array(error["error"])
+    centres, x_label = _abscissa(error)
+    statistical = np.array(error["error"])
     for ell, panel in panels.items():
         rows = np.equal(error["ell"], ell)
         panel.axhspan(0, 1, color="0.88", label="statistical error")
         for kind, curve in error["curves"].items():
             panel.plot(centres[rows], (curve / statistical)[rows], label=kind)
-        panel.set_xlabel("$s$ [Mpc/$h$]" if error["observable"] == "xi" else WAVENUMBER)
+        panel.set_xlabel(x_label)
         panel.set(ylabel=rf"$E_{ell}$ / statistical error", yscale="log", ylim=(1e-2, None))
 
 

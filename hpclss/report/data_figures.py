@@ -1,7 +1,9 @@
 """Figures of the data: the best fit and its residuals, the errors, and their correlations. A panel a data set."""
 
 import json
-from collections.abc import Iterator, Mapping
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,12 +13,14 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import NullLocator
 
 from hpclss.core import Array, Record
-from hpclss.report.style import COLOURS, WAVENUMBER, panels
+from hpclss.report.style import COLOURS, TRIANGLE, WAVENUMBER, panels
 from hpclss.result import correlation_of
 
 # The symbol of each observable; {} takes ℓ.
 _SYMBOLS = {
     "multipoles": "P_{}",
+    "combination": "Q_{}",
+    "bispectrum": "B_{}",
     "xi": r"\xi_{}",
     "Pmm": r"P_\mathrm{{mm}}",
     "Pgm": r"P_\mathrm{{gm}}",
@@ -25,9 +29,42 @@ _SYMBOLS = {
 
 
 def _multipoles(tracer: Record) -> Iterator[tuple[Array, str, str]]:
-    """Yield the rows, label and colour of each of a tracer's multipoles."""
+    """Yield the rows, from left to right, and the label and colour of each of a tracer's multipoles."""
+    order = np.argsort(_axes_of(tracer).x, kind="stable")
     for ell in np.unique(tracer["ell"]):
-        yield tracer["ell"] == ell, f"${_SYMBOLS.get(tracer['observable'], 'X_{}').format(ell)}$", COLOURS[ell // 2]
+        yield (
+            order[tracer["ell"][order] == ell],
+            f"${_SYMBOLS.get(tracer['observable'], 'X_{}').format(ell)}$",
+            COLOURS[ell // 2],
+        )
+
+
+@dataclass(frozen=True)
+class _Axes:
+    """Where a statistic's values are drawn, what they are multiplied by, and how both are labelled."""
+
+    x: Array
+    weight: Array
+    x_label: str
+    y_label: str
+    error_label: str
+
+
+def triangle_numbers(sides: Array) -> Array:
+    """Return the place of each triangle in the order of k₁, then k₂, then k₃, counted from 1."""
+    return 1 + np.unique(np.round(sides, 9), axis=0, return_inverse=True)[1]
+
+
+def _axes_of(tracer: Record) -> _Axes:
+    centre = tracer["centre"]
+    if tracer["observable"] == "xi":
+        return _Axes(centre, centre**2, "$s$ [Mpc/$h$]", r"$s^2\,\xi(s)$ [(Mpc/$h$)$^2$]", "error")
+    if tracer["observable"] == "bispectrum":
+        sides = tracer["sides"]
+        label = "$10^{-4}\\,k_1 k_2 k_3\\,B$ [(Mpc/$h$)$^3$]"
+        return _Axes(triangle_numbers(sides), 1e-4 * sides.prod(axis=1), TRIANGLE, label, "error [(Mpc/$h$)$^6$]")
+    letter = "Q" if tracer["observable"] == "combination" else "P"
+    return _Axes(centre, centre, WAVENUMBER, f"$k\\,{letter}(k)$ [(Mpc/$h$)$^2$]", "error [(Mpc/$h$)$^3$]")
 
 
 def _errors(tracer: Record) -> tuple[Array, Array]:
@@ -56,10 +93,9 @@ def fit_figure(tracers: Mapping[str, Record]) -> Figure:
     """Draw the measurements and the best fit, to which the theoretical error's mean is added back."""
     figure, stacks = panels(len(tracers), (2.1, 0.95, 0.95))
     for (name, tracer), (top, middle, bottom) in zip(tracers.items(), stacks, strict=True):
-        x = tracer["centre"]
-        is_xi = tracer["observable"] == "xi"
+        frame = _axes_of(tracer)
+        x, weight = frame.x, frame.weight
         statistical, total = _errors(tracer)
-        weight = x**2 if is_xi else x
         residuals = (tracer["values"] - tracer["best_fit"]) / statistical
         decorrelated = decorrelated_residuals(tracer)
         model = tracer["best_fit"] + tracer["measured"] - tracer["values"]
@@ -75,9 +111,9 @@ def fit_figure(tracers: Mapping[str, Record]) -> Figure:
             middle.plot(x[rows], residuals[rows], **points)
             bottom.plot(x[rows], decorrelated[rows], **points)
         top.set_title(name, parse_math=False)
-        top.set_ylabel(r"$s^2\,\xi(s)$ [(Mpc/$h$)$^2$]" if is_xi else "$k\\,P(k)$ [(Mpc/$h$)$^2$]")
+        top.set_ylabel(frame.y_label)
         top.legend(ncols=3, columnspacing=0.8, handletextpad=0)
-        bottom.set_xlabel("$s$ [Mpc/$h$]" if is_xi else WAVENUMBER)
+        bottom.set_xlabel(frame.x_label)
         _frame_residuals(middle, residuals)
         _frame_residuals(bottom, decorrelated, "decorrelated")
     return figure
@@ -103,7 +139,8 @@ def envelope_figure(tracers: Mapping[str, Record], errors: Mapping[str, Record])
     figure, stacks = panels(len(errors), bottom=0.7)
     for (name, error), (axes,) in zip(errors.items(), stacks, strict=True):
         tracer = tracers[name]
-        k = tracer["centre"]
+        frame = _axes_of(tracer)
+        k = frame.x
         statistical, total = _errors(tracer)
         for rows, symbol, colour in _multipoles(tracer):
             first, *others = tracer.get("envelopes", {"": tracer["envelope"]}).values()
@@ -112,11 +149,10 @@ def envelope_figure(tracers: Mapping[str, Record], errors: Mapping[str, Record])
                 axes.plot(k[rows], np.abs(envelope[rows]), "-.", color=colour, linewidth=1.2)
             axes.plot(k[rows], statistical[rows], "--", k[rows], total[rows], ":", color=colour, linewidth=1)
         if error["k_fid"]:
-            axes.axvline(error["k_fid"], color="0.5", linewidth=0.7)
+            below = tracer["centre"] <= error["k_fid"]
+            axes.axvline(k[below].max() if "sides" in tracer else error["k_fid"], color="0.5", linewidth=0.7)
         axes.set(yscale="log", ylim=(statistical.min() / 10, 3 * total.max()))
-        is_xi = tracer["observable"] == "xi"
-        axes.set_xlabel("$s$ [Mpc/$h$]" if is_xi else WAVENUMBER)
-        axes.set_ylabel("error" if is_xi else "error [(Mpc/$h$)$^3$]")
+        axes.set(xlabel=frame.x_label, ylabel=frame.error_label)
         axes.yaxis.set_minor_locator(NullLocator())
         axes.set_title(name, parse_math=False)
         axes.legend(ncols=3, columnspacing=0.8, handlelength=1.2, loc="upper right")
@@ -136,14 +172,32 @@ def draw_correlation(axes: Axes, matrix: Array, colour_bar: bool = True) -> None
         axes.figure.colorbar(image, axes.inset_axes((1.03, 0, 0.04, 1)), ticks=[-1, 0, 1])
 
 
-def covariance_figure(tracers: Mapping[str, Record]) -> Figure:
-    """Draw the data's correlations: the likelihood's above the diagonal, and the statistical ones below."""
-    figure, stacks = panels(len(tracers), (2.6,), 2.6, left=0.4, right=0.48, bottom=0.3)
-    for (name, tracer), (axes,) in zip(tracers.items(), stacks, strict=True):
-        used, statistical = correlation_of(tracer["covariance"]), correlation_of(tracer["statistical_covariance"])
+def _ticks(tracers: Mapping[str, Record], names: Sequence[str]) -> dict[float, str]:
+    """Return the middle row and the label of each multipole of the observables `names`, taken end to end."""
+    ticks = {}
+    start = 0
+    for name in names:
+        tracer = tracers[name]
+        if tracer["observable"] != "bao":
+            ticks |= {start + rows.mean(): symbol for rows, symbol, _ in _multipoles(tracer)}
+        start += len(tracer["ell"])
+    return ticks
+
+
+def covariance_figure(tracers: Mapping[str, Record], joint: Mapping[str, Record]) -> Figure:
+    """Draw the data's correlations: the likelihood's above the diagonal, and the statistical ones below.
+
+    The observables of each `joint` vector share a panel.
+    """
+    vectors = {tuple(json.loads(each["names"])): each for each in joint.values()}
+    together = {name for names in vectors for name in names}
+    vectors |= {(name,): tracer for name, tracer in tracers.items() if name not in together}
+    figure, stacks = panels(len(vectors), (2.6,), 2.6, left=0.4, right=0.48, bottom=0.3, top=0.45 if joint else 0.3)
+    for (names, vector), (axes,) in zip(vectors.items(), stacks, strict=True):
+        used, statistical = correlation_of(vector["covariance"]), correlation_of(vector["statistical_covariance"])
         draw_correlation(axes, np.tril(used) + np.triu(statistical, 1), colour_bar=axes is stacks[-1][0])
-        middles = {symbol: np.flatnonzero(rows).mean() for rows, symbol, _ in _multipoles(tracer)}
+        ticks = _ticks(tracers, names)
         for axis in (axes.xaxis, axes.yaxis):
-            axis.set_ticks(list(middles.values()), list(middles))
-        axes.set_title(name, parse_math=False)
+            axis.set_ticks(list(ticks), list(ticks.values()))
+        axes.set_title(textwrap.fill(", ".join(names), 36, max_lines=2), parse_math=False)
     return figure

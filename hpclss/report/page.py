@@ -16,6 +16,7 @@ from hpclss.cautions import UNTRUSTWORTHY
 from hpclss.core import Record
 from hpclss.inference.diagnostics import LARGE_PROJECTION, findings, run_scatter
 from hpclss.names import html_symbol, identifiers
+from hpclss.parameters import full_name
 from hpclss.report import data_figures, posterior_figures
 from hpclss.report.parameters import latex_table, rows_by_tracer
 from hpclss.report.style import SETTINGS
@@ -37,7 +38,8 @@ def _figures(run: Result, overlays: Sequence[Result]) -> dict[str, Callable[[], 
     }
     if tracers := {name: each for name, each in run.posterior["tracers"].items() if each["observable"] != "bao"}:
         figures["best_fit"] = partial(data_figures.fit_figure, tracers)
-        figures["data_correlation"] = partial(data_figures.covariance_figure, tracers)
+        joint = run.posterior.get("joint", {})
+        figures["data_correlation"] = partial(data_figures.covariance_figure, run.posterior["tracers"], joint)
     if errors := run.summary["theory_error"]:
         figures["envelope"] = partial(data_figures.envelope_figure, tracers, errors)
     if run_scatter(run) is not None:
@@ -58,6 +60,24 @@ def _saved(figure: Figure, kind: str, date_key: str) -> bytes:
     return buffer.getvalue()
 
 
+def _extents(run: Result) -> dict[str, tuple[float, str]]:
+    """Return the redshift of each tracer's observable, and its range in words."""
+    extents = {}
+    for tracer_name, tracer in run.settings["tracers"].items():
+        named = {full_name(tracer_name, own): each for own, each in tracer.get("observables", {}).items()}
+        for name, settings in {tracer_name: tracer, **named}.items():
+            if name in run.posterior["tracers"]:
+                ranges = settings["range"] if isinstance(settings["range"], dict) else {"": settings["range"]}
+                unit = "Mpc/h" if run.posterior["tracers"][name]["observable"] == "xi" else "h/Mpc"
+                words = [
+                    "{:g} to {:g} {}".format(*span, unit) + (f" (ℓ = {ell})" if ell else "")
+                    for ell, span in ranges.items()
+                    if span
+                ]
+                extents[name] = tracer["z"] if settings["z"] is None else settings["z"], ", ".join(words)
+    return extents
+
+
 def _html(run: Result, overlays: Sequence[Result], images: dict[str, str]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("hpclss.report"),
@@ -71,6 +91,7 @@ def _html(run: Result, overlays: Sequence[Result], images: dict[str, str]) -> st
         settings=run.settings,
         overlays=overlays,
         images=images,
+        extents=_extents(run),
         triangles=[stem for stem in images if stem.startswith("triangle")],
         findings=[finding for finding in findings(run) if not finding.kind],
         untrustworthy=UNTRUSTWORTHY,

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 # Okabe and Ito's colours, which readers with any colour vision can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 WAVENUMBER = "$k$ [$h$/Mpc]"
+TRIANGLE = "triangle, in order of $k_1$, $k_2$, $k_3$"
 SETTINGS: dict[Any, Any] = {
     "font.size": 9,
     "axes.titlesize": 10,

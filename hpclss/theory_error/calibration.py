@@ -41,8 +41,8 @@ class Calibration:
     dof: Array
 
 
-def entries_below(data: DataVector, cut: float) -> Array:
-    """Return which entries a fit up to `cut` keeps."""
+def entries_below(data: DataVector, cut: float | Array) -> Array:
+    """Return which entries a fit up to `cut` keeps. Each entry may have its own."""
     return data.centre <= cut + _ROUNDING
 
 
@@ -53,7 +53,9 @@ def profile_cuts(data: DataVector, parameters: int) -> Array:
     return cuts[first[sizes >= parameters + _FEWEST_DOF]]
 
 
-def fit_nuisance(block: Block, cut: float, near: Mapping[str, float] | None = None) -> tuple[dict[str, float], float]:
+def fit_nuisance(
+    block: Block, cut: float | Array, near: Mapping[str, float] | None = None
+) -> tuple[dict[str, float], float]:
     """Return `best_nuisance` of the entries below `cut`."""
     keep = entries_below(block.data, cut)
     data = apply_hartlap_percival(block.data.select(keep), len(block.priors))
@@ -76,19 +78,20 @@ def best_nuisance(block: Block, near: Mapping[str, float] | None = None) -> tupl
     return values, likelihood.chi2(values)
 
 
-def calibrate(block: Block, covariance_of_mean: Array, k_fid: float | None) -> Calibration:
+def calibrate(block: Block, covariance_of_mean: Array, k_fid: float | None, margin: float = MARGIN) -> Calibration:
     """Find k_fid unless it is given, fit the nuisance parameters there, and smooth what is left.
 
     Args:
         block: The mocks' mean with the fitted data's covariance, and the terms of one cosmology.
         covariance_of_mean: The mean's own covariance. Only with it does the profile show where the model fails.
+        margin: How far below that k_fid lies, h/Mpc.
     """
     of_mean = replace(block, data=replace(block.data, covariance=covariance_of_mean))
     cuts = profile_cuts(block.data, len(block.priors))
     chi2 = np.array([fit_nuisance(of_mean, cut)[1] for cut in cuts])
     dof = np.array([entries_below(block.data, cut).sum() - len(block.priors) for cut in cuts])
     if k_fid is None:
-        k_fid = round(float(max((two_loop_scale(cuts, chi2, dof) or cuts[-1]) - MARGIN, cuts[0])), 6)
+        k_fid = round(float(max((two_loop_scale(cuts, chi2, dof) or cuts[-1]) - margin, cuts[0])), 6)
     nuisance, _ = fit_nuisance(block, k_fid)
     model = block.model(nuisance)
     return Calibration(k_fid, smooth_residual(block.data, model), nuisance, model, cuts, chi2, dof)

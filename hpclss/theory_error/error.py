@@ -8,6 +8,7 @@ import numpy as np
 from hpclss.core import Array
 from hpclss.data import DataVector
 from hpclss.problem import Problem
+from hpclss.theory.bispectrum.envelope import COHERENCE_RATIO, error_covariance
 from hpclss.theory_error.calibration import Calibration
 from hpclss.theory_error.covariance import smooth_covariance
 from hpclss.theory_error.inferred import InferredError, with_inferred
@@ -67,7 +68,10 @@ def with_theory_errors(problem: Problem, errors: Errors) -> list[DataVector]:
             if recipe.envelope == "calibrated":
                 values[rows] -= calibrated[name].curves["calibrated"]
             for envelope in calibrated[name].envelopes(recipe.envelope).values():
-                added = smooth_covariance(vector.of(name), envelope, recipe.delta_k, recipe.delta_ell)
+                if recipe.sides is None:
+                    added = smooth_covariance(vector.of(name), envelope, recipe.delta_k, recipe.delta_ell)
+                else:
+                    added = error_covariance(recipe.sides, vector.ell[rows], envelope, COHERENCE_RATIO * recipe.delta_k)
                 covariance[np.ix_(rows, rows)] += added
         vectors.append(with_inferred(replace(vector, values=values, covariance=covariance), inferred_among(errors)))
     return vectors

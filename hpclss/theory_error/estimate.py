@@ -1,35 +1,47 @@
 """Find each observable's theoretical error at one cosmology."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from hpclss.core import Array, Record
-from hpclss.emulator.evaluation import exact_terms, linear_theories
+from hpclss.data import DataVector, join
+from hpclss.emulator.evaluation import exact_terms, linear_theories, theory_at
 from hpclss.emulator.polynomial import constant_emulator
 from hpclss.likelihood.block import Block
+from hpclss.observables.bispectrum import TreeLevel
 from hpclss.observables.power import OneLoop
 from hpclss.observables.shapefit import ShapeFit
-from hpclss.problem import Problem
+from hpclss.problem import ErrorRecipe, Problem
 from hpclss.runner.keys import key_of
 from hpclss.runner.runner import Runner
 from hpclss.runner.tasks import Task
 from hpclss.theory_error import envelopes
-from hpclss.theory_error.calibration import Calibration, calibrate
-from hpclss.theory_error.covariance import smooth_curve
+from hpclss.theory_error.calibration import Calibration, calibrate, fit_nuisance
+from hpclss.theory_error.covariance import MARGIN, smooth_curve, smooth_residual
 from hpclss.theory_error.error import Errors, TheoryError
 from hpclss.theory_error.inferred import inference_keys, inferred_errors
 from hpclss.theory_error.stored import from_record
+from hpclss.theory_error.triangles import MARGIN as TRIANGLE_MARGIN
+from hpclss.theory_error.triangles import smooth_triangle_residual
+
+
+def _calibration_data(problem: Problem, names: Sequence[str]) -> DataVector:
+    """Return what calibrates the observables `names`, which is any mocks' mean, with the data's covariance."""
+    parts = [vector.of(*names) for vector in problem.data if set(names) & set(vector.names)]
+    data = parts[0] if len(parts) == 1 else join([replace(part, mocks=None) for part in parts])
+    values = data.values.copy()
+    for name in names:
+        if (recipe := problem.theory_errors.get(name)) and recipe.mock_mean is not None:
+            values[data.observable == name] = recipe.mock_mean
+    return replace(data, values=values)
 
 
 def calibration_block(problem: Problem, name: str, terms: Array) -> Block:
     """Return what calibrates the observable `name`, with the data's covariance and the `terms` of one cosmology."""
-    data, recipe = problem.data_of(name), problem.theory_errors.get(name)
-    if recipe and recipe.mock_mean is not None:
-        data = replace(data, values=recipe.mock_mean)
-    return problem.block(data, constant_emulator(terms))
+    return problem.block(_calibration_data(problem, [name]), constant_emulator(terms))
 
 
 def error_of(problem: Problem, name: str, calibration: Calibration, point: Array) -> TheoryError:
@@ -52,17 +64,34 @@ def starting_point(problem: Problem) -> Array:
 
 
 def calibration_keys(problem: Problem) -> dict[str, str]:
-    """Return the key of each calibration at the starting point. A stored or an inferred error has none."""
+    """Return the key of each calibration at the starting point. A stored or an inferred error has none.
+
+    Nor has a combination that follows its tracer's multipoles.
+    """
     recipes = {
         name: recipe
         for name, recipe in problem.theory_errors.items()
-        if not recipe.stored and name not in problem.inferred
+        if not recipe.stored and not recipe.follows and name not in problem.inferred
     }
     common = key_of(problem.exact.identity, starting_point(problem)) if recipes else None
     return {
         name: key_of(common, problem.nuisance([name]), recipe, problem.data_of(name))
         for name, recipe in recipes.items()
     }
+
+
+def _of_bispectrum(problem: Problem, runner: Runner, name: str, error: TheoryError) -> TheoryError:
+    """Return a bispectrum's error with its curves, which follow the tree level. It has only one estimate."""
+    observable, recipe = problem.exact.observables[name], problem.theory_errors[name]
+    assert isinstance(observable, TreeLevel) and error.calibration and recipe.sides is not None
+    theory, nuisance = theory_at(problem.exact, runner, starting_point(problem)), error.calibration.nuisance
+    tree = problem.exact.on_fitted(name, observable.tree_monopole(theory, nuisance))
+    estimate = problem.exact.on_fitted(name, observable.envelope(theory, nuisance))
+    amplitudes, curve = smooth_triangle_residual(
+        _calibration_data(problem, [name]), error.calibration.model, recipe.sides, tree
+    )
+    curves = {"calibrated": curve, "tree": tree, "envelope1": estimate, "envelope2": estimate}
+    return replace(error, amplitudes=amplitudes, curves=curves)
 
 
 def with_estimates(problem: Problem, runner: Runner, errors: Mapping[str, TheoryError]) -> dict[str, TheoryError]:
@@ -72,11 +101,18 @@ def with_estimates(problem: Problem, runner: Runner, errors: Mapping[str, Theory
     completed = {}
     for name, error in errors.items():
         observable, data = exact.observables[name], problem.data_of(name)
+        if isinstance(observable, TreeLevel):
+            completed[name] = _of_bispectrum(problem, runner, name, error)
+            continue
         clustering = observable.clustering if isinstance(observable, ShapeFit) else observable
         assert error.calibration and isinstance(clustering, OneLoop)
         linear = theory.spectrum(clustering.z)
         b1 = clustering.linear_bias(error.calibration.nuisance, linear)
-        tree = envelopes.tree_level(clustering.model.observable, data.ell, data.centre, linear, b1)
+        tree_level = partial(envelopes.tree_level, clustering.model.observable, k=data.centre, linear=linear, b1=b1)
+        tree = tree_level(data.ell)
+        if combine := problem.theory_errors[name].conditions.get("combine"):
+            multipoles = [tree_level(np.full_like(data.ell, ell)) for ell in (0, 2, 4)]
+            tree = np.sum(np.array(combine)[data.ell // 2].T * multipoles, axis=0)
         growth_factor = theory.growth_factor[exact.redshifts.index(clustering.z)]
         estimates = {
             "tree": tree,
@@ -87,8 +123,42 @@ def with_estimates(problem: Problem, runner: Runner, errors: Mapping[str, Theory
     return completed
 
 
-def _calibration_record(block: Block, covariance_of_mean: Array, k_fid: float | None) -> Record:
-    return vars(calibrate(block, covariance_of_mean, k_fid))
+def _calibration_record(block: Block, recipe: ErrorRecipe) -> Record:
+    margin = MARGIN if recipe.sides is None else TRIANGLE_MARGIN
+    return vars(calibrate(block, recipe.covariance_of_mean, recipe.k_fid, margin))
+
+
+def _joint_record(block: Block, k_fid: Mapping[str, float]) -> Record:
+    return {"nuisance": fit_nuisance(block, np.array([k_fid[name] for name in block.data.observable]))[0]}
+
+
+def _calibrated_together(
+    problem: Problem, runner: Runner, terms: Mapping[str, Array], alone: Mapping[str, Calibration]
+) -> dict[str, Calibration]:
+    """Refit the nuisance parameters that observables share on all of them, each up to the k_fid that it has `alone`.
+
+    Their errors are then the residuals of one model. Otherwise no values of those parameters need fit them all.
+    """
+    calibrations = dict(alone)
+    for name, recipe in problem.theory_errors.items():
+        if recipe.follows:
+            calibrations[name] = replace(alone[recipe.follows], k_fid=recipe.k_fid or alone[recipe.follows].k_fid)
+    vectors = [_calibration_data(problem, names) for names in problem.calibrated_together()]
+    blocks = [problem.block(data, constant_emulator(problem.joint_terms(data.names, terms))) for data in vectors]
+    tasks = []
+    for block in blocks:
+        names = block.data.names
+        k_fid = {name: calibrations[name].k_fid for name in names}
+        key = key_of(problem.exact.identity, starting_point(problem), block.priors, block.data, k_fid)
+        tasks.append(Task(key, f"calibration of {', '.join(names)}", partial(_joint_record, block, k_fid)))
+    for block, record in zip(blocks, runner.map("calibrate", tasks), strict=True):
+        for name in block.data.names:
+            model = block.model(record["nuisance"])[block.data.observable == name]
+            amplitudes = smooth_residual(block.data.of(name), model)
+            calibrations[name] = replace(
+                calibrations[name], amplitudes=amplitudes, nuisance=record["nuisance"], model=model
+            )
+    return calibrations
 
 
 def starting_keys(problem: Problem) -> list[str]:
@@ -107,16 +177,20 @@ def starting_errors(problem: Problem, runner: Runner) -> Errors:
 
 def _calibrated_errors(problem: Problem, runner: Runner) -> dict[str, TheoryError]:
     recipes, keys = problem.theory_errors, calibration_keys(problem)
-    stored = {name: from_record(each.stored, problem.data_of(name)) for name, each in recipes.items() if each.stored}
+    stored = {
+        name: from_record(each.stored, problem.data_of(name), each.sides)
+        for name, each in recipes.items()
+        if each.stored
+    }
     if not keys:
         return stored
     point = starting_point(problem)
-    terms = exact_terms(problem.exact, runner, point[None])
+    terms = {name: each[0] for name, each in exact_terms(problem.exact, runner, point[None]).items()}
     tasks = []
     for name, key in keys.items():
-        block = calibration_block(problem, name, terms[name][0])
-        compute = partial(_calibration_record, block, recipes[name].covariance_of_mean, recipes[name].k_fid)
+        compute = partial(_calibration_record, calibration_block(problem, name, terms[name]), recipes[name])
         tasks.append(Task(key, f"calibration of {name}", compute))
     records = zip(keys, runner.map("calibrate", tasks), strict=True)
-    errors = {name: error_of(problem, name, Calibration(**record), point) for name, record in records}
+    calibrations = _calibrated_together(problem, runner, terms, {name: Calibration(**each) for name, each in records})
+    errors = {name: error_of(problem, name, calibration, point) for name, calibration in calibrations.items()}
     return stored | with_estimates(problem, runner, errors)

@@ -8,6 +8,7 @@ from hpclss.problem import ErrorRecipe, Problem
 from hpclss.theory_error.covariance import smooth_curve
 from hpclss.theory_error.error import Errors, TheoryError
 from hpclss.theory_error.inferred import InferredError, size_name
+from hpclss.theory_error.triangles import matching_entries
 
 
 def _calibrated_fields(recipe: ErrorRecipe, data: DataVector, error: TheoryError) -> Record:
@@ -67,6 +68,7 @@ def to_records(problem: Problem, errors: Errors) -> dict[str, Record]:
             "cosmology": error.point,
             "ell": data.ell.tolist(),
             "k": data.centre.tolist(),
+            **({} if recipe.sides is None else {"sides": recipe.sides.tolist()}),
             "error": np.sqrt(np.diag(data.covariance)).tolist(),
             "curves": {kind: curve.tolist() for kind, curve in error.curves.items()},
         }
@@ -81,18 +83,22 @@ def on_entries(record: Record, values: list[float], data: DataVector) -> Array:
     )
 
 
-def from_record(record: Record, data: DataVector) -> TheoryError:
-    """Return a stored error on the entries of `data`, which its multipoles and range must cover."""
+def from_record(record: Record, data: DataVector, sides: Array | None = None) -> TheoryError:
+    """Return a stored error on the entries of `data`, which it must cover. Those of a bispectrum have `sides`."""
     if not set(data.ell.tolist()) <= set(record["ell"]) or data.centre.max() > record["k_max"]:
         raise ValueError(
             f"{data.names[0]} was calibrated only for ℓ = {sorted(set(record['ell']))}, to k = {record['k_max']:g}"
         )
     amplitudes = np.asarray_chkfinite(record["amplitudes"], float).reshape(3, 3)
-    curves = {
-        "calibrated": smooth_curve(data, amplitudes),
-        "envelope1": on_entries(record, record["curves"]["envelope1"], data),
-    }
-    same_data = np.isclose(on_entries(record, record["mean_of_mocks"], data), data.values, rtol=1e-6).mean() > 0.5
+    if sides is None:
+        estimate = on_entries(record, record["curves"]["envelope1"], data)
+        curves = {"calibrated": smooth_curve(data, amplitudes), "envelope1": estimate}
+        mock_mean = on_entries(record, record["mean_of_mocks"], data)
+    else:
+        rows = matching_entries(np.array(record["ell"]), np.array(record["sides"]), data, sides)
+        curves = {kind: np.array(record["curves"][kind])[rows] for kind in ("calibrated", "envelope1")}
+        mock_mean = np.array(record["mean_of_mocks"])[rows]
+    same_data = np.isclose(mock_mean, data.values, rtol=1e-6).mean() > 0.5
     return TheoryError(
         float(record["k_fid"]), amplitudes, curves, record["cosmology"], bool(same_data), bool(record["iterated"])
     )
