@@ -93,7 +93,7 @@ def test_a_joint_export_reads_back_as_the_same_vector(boxes):
 
 def test_catalogues_give_what_the_estimators_do(tmp_path):
     random = np.random.default_rng(0)
-    points = {name: random.uniform(0, BOX, (2, 3000, 3)) for name in "AB"}
+    points = {name: random.uniform(0, BOX, (2, 3000, 3)).astype(np.float32) for name in "AB"}
     for name, number in np.ndindex(2, 2):
         np.save(tmp_path / f"{'AB'[name]}{number}.npy", points["AB"[name]][number])
     suites = {name: {"catalogues": {"files": tmp_path / f"{name}?.npy"}, "box_size": BOX} | BINS for name in "AB"}

@@ -380,7 +380,7 @@ def test_every_shipped_analysis_is_accepted(data):
         if path.stem == "desi_dr1_full_shape" and not (data / "desi_dr1").exists():
             continue
         analysis = load_analysis(path, [])
-        if not any(each.data.synthetic or each.covariance.gaussian for each in analysis.tracers.values()):
+        if not any(each.data.synthetic or each.covariance.gaussian for each in analysis.observables.values()):
             cautions = {caution.kind for each in check_inputs(analysis).values() for caution in each.cautions}
             assert cautions <= {"few_mocks"}, path
 

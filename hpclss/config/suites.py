@@ -122,12 +122,12 @@ class Suite(Section):
         measured = ("z", "cosmology", "observable", "bin_width", "ells", "los", *of_power, *of_xi)
         if self.spectra and (misplaced := {"bin_width", "observable"} & self._changed()):
             raise ValueError(f"give '{misplaced.pop()}' inside 'spectra'")
-        measured += ("box_size", "same_mocks_as")
+        of_own_mocks = ("box_size", "same_mocks_as")
         kinds = {
-            "generate": (*measured, "nbar"),
-            "catalogues": measured,
-            "spectra": ("box_size", "same_mocks_as"),
-            "of": tuple(key for key in measured if key not in (*_OF_BOXES, "same_mocks_as")),
+            "generate": (*measured, *of_own_mocks, "nbar"),
+            "catalogues": (*measured, *of_own_mocks),
+            "spectra": of_own_mocks,
+            "of": tuple(key for key in measured if key not in _OF_BOXES),
         }
         check_one_kind(self, kinds)
         if self.spectra:

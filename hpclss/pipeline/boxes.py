@@ -195,7 +195,7 @@ def _settings(suite: Suite) -> Record:
     """Return all that a suite's measurement of one box depends on, besides that box's number or its files."""
     if suite.catalogues and not suite.catalogues.add_rsd:
         suite = suite.model_copy(update={"z": None})  # it is only matched
-    of_many = {"generate": {"count"}, "catalogues": {"files": True, "matter": {"files"}}}
+    of_many: Record = {"generate": {"count"}, "catalogues": {"files": True, "matter": {"files"}}}
     return suite.model_dump(mode="json", exclude=of_many)
 
 

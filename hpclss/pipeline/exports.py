@@ -50,14 +50,14 @@ def _suite_files(analysis: Analysis, name: str, measured: Measured, with_covaria
     mock_set, mocks = measured.sets[name], measured.mocks[name]
     members = list(mocks.values())
     cosmology = box_cosmology(analysis, DataSource(suite=name))
-    redshifts = {tracer.z for tracer in analysis.tracers.values() if tracer.data.suite == name}
+    redshifts = {each.z for each in analysis.observables.values() if each.data.suite == name}
     stated = [analysis.suites[name].z, members[0].z, redshifts.pop() if len(redshifts) == 1 else None]
     mean = replace(mean_of(members), z=next((z for z in stated if z is not None), None))
     volume = mock_set.volume or members[0].volume
     origins = [f"{number}\t{mock.shot_noise!r}\t{mock_set.origins[number]}\n" for number, mock in mocks.items()]
     files = {
         "mean.txt": measurement_text(
-            replace(mean, mocks=len(members), volume=volume), cosmology=cosmology and cosmology.model_dump()
+            replace(mean, mocks=len(members), volume=volume), cosmology=cosmology.model_dump() if cosmology else None
         ),
         "mocks.txt": "".join(["# mock\tshot_noise\torigin\n", *origins]).encode(),
         **{f"{column}.txt": mock_columns_text(members, column) for column in value_names(members[0])},
@@ -85,7 +85,7 @@ def _tracer_files(inputs: Mapping[str, TracerInputs]) -> dict[str, Files]:
         poles = each.data.poles if each.fitted is None else np.where(each.fitted, each.data.poles, np.nan)
         data = replace(each.data, poles=poles, mocks=None)  # the covariance may be scaled to the mean already
         covariance = covariance_text(_on_every_value(each.covariance, [each]), each.data, each.covariance_mocks)
-        distances = each.fiducial and each.fiducial.model_dump()
+        distances = each.fiducial.model_dump() if each.fiducial else None
         files[name] = {"data.txt": measurement_text(data, distances=distances), _COVARIANCE: covariance}
     for vector in joint_vectors(inputs):
         if len(vector.names) > 1:

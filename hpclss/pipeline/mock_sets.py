@@ -113,7 +113,7 @@ def _read_spectrum(path: Path, layout: Layout) -> Record:
 def _as_measurement(record: Record) -> Measurement:
     """Return a task's result as a measurement."""
     values = {each.name: record[each.name] for each in fields(Measurement)}
-    return Measurement(**values | {"ells": tuple(record["ells"])})
+    return replace(Measurement(**values), ells=tuple(record["ells"]))
 
 
 @lru_cache(maxsize=16)
@@ -217,7 +217,7 @@ def _check_distinct(mock_set: MockSet, mocks: Mocks) -> None:
 
 def plan_suites(analysis: Analysis, threads: int = 1) -> dict[str, MockSet]:
     """Each suite, with the mocks that tracers select, or all if no tracer uses it."""
-    sets = {}
+    sets: dict[str, MockSet] = {}
     for name, suite in sorted(analysis.suites.items(), key=lambda item: bool(item[1].of)):
         with error_context(f"suites.{name}"):
             if isinstance(suite.of, str):

@@ -174,7 +174,7 @@ def draw_correlation(axes: Axes, matrix: Array, colour_bar: bool = True) -> None
 
 def _ticks(tracers: Mapping[str, Record], names: Sequence[str]) -> dict[float, str]:
     """Return the middle row and the label of each multipole of the observables `names`, taken end to end."""
-    ticks = {}
+    ticks: dict[float, str] = {}
     start = 0
     for name in names:
         tracer = tracers[name]

@@ -70,7 +70,7 @@ def _extents(run: Result) -> dict[str, tuple[float, str]]:
                 ranges = settings["range"] if isinstance(settings["range"], dict) else {"": settings["range"]}
                 unit = "Mpc/h" if run.posterior["tracers"][name]["observable"] == "xi" else "h/Mpc"
                 words = [
-                    "{:g} to {:g} {}".format(*span, unit) + (f" (ℓ = {ell})" if ell else "")
+                    f"{span[0]:g} to {span[1]:g} {unit}" + (f" (ℓ = {ell})" if ell else "")
                     for ell, span in ranges.items()
                     if span
                 ]
