@@ -10,7 +10,7 @@ from hpclss.survey.points import Points, sample_points
 from hpclss.survey.randoms import paint_randoms
 from hpclss.survey.spectrum import measure_galaxies, with_norm
 
-EDGES = np.linspace(0, 0.1, 6)
+EDGES = np.linspace(0, 0.08, 5)
 ELLS = (0, 1, 2, 3, 4)
 
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy.special import eval_legendre
-from small_surveys import clustered, pair_power, uniform, unit
+from small_surveys import binned_modes, clustered, pair_power, uniform, unit
 
 from hpclss import InputError, measure_survey
 from hpclss.survey import random_pairs
@@ -90,10 +90,10 @@ def test_the_constraints_equal_a_projection_on_a_grid_of_points():
 
 @pytest.fixture(scope="module")
 def cube():
-    """Randoms that fill a distant periodic box, and a spectrum measured in that box."""
+    """Randoms that fill a distant box, and a spectrum in it. It is large, since W² is smoothed at its faces."""
     rng = np.random.default_rng(0)
-    galaxies, randoms = (rng.uniform(-200, 200, (count, 3)) + np.array([0, 0, 15_000]) for count in (5000, 300_000))
-    return Points(randoms), measure_survey(galaxies, randoms, np.arange(0.02, 0.15, 0.03), box_size=400, threads=1)
+    galaxies, randoms = (rng.uniform(-400, 400, (count, 3)) + np.array([0, 0, 15_000]) for count in (40_000, 800_000))
+    return Points(randoms), measure_survey(galaxies, randoms, np.arange(0.015, 0.07, 0.015), box_size=800, threads=1)
 
 
 def test_the_covariance_of_a_filled_box_is_the_box_formula(cube):
@@ -102,11 +102,12 @@ def test_the_covariance_of_a_filled_box_is_the_box_formula(cube):
     covariance = gaussian_covariance(
         covariance_kernels(randoms, spectrum, 1), spectrum, [0, 1], np.outer(poles, [1, 1]), 1
     )
-    mu, weights = np.polynomial.legendre.leggauss(12)
-    legendre = np.array([eval_legendre(ell, mu) for ell in (0, 2, 4)])
-    power = poles @ legendre * spectrum.weight**2 / 400**3 / spectrum.norm + spectrum.shot_noise
-    projected = np.array([1, 5, 9])[:, None] * legendre * power
-    expected = np.kron(projected * weights @ projected.T, np.diag(1 / spectrum.modes))
+    k, bins = binned_modes(spectrum.box, spectrum.edges)
+    legendre = np.array([eval_legendre(ell, unit(k)[:, 2]) for ell in (0, 2, 4)])
+    power = poles @ legendre * spectrum.weight**2 / 800**3 / spectrum.norm + spectrum.shot_noise
+    in_bins = (bins == np.arange(len(spectrum.k))[:, None]) * 2 / spectrum.modes[:, None]
+    projected = (np.array([1, 5, 9])[:, None, None] * (legendre * power)[:, None] * in_bins).reshape(-1, len(k))
+    expected = projected @ projected.T
     sigma = np.sqrt(np.diag(expected))
     assert np.abs((covariance - expected) / np.outer(sigma, sigma)).max() < 0.05
 

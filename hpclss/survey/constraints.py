@@ -192,7 +192,7 @@ def _sum_about(
     from_centre = (far**2 - near**2 - s**2) / (2 * s * near)
     from_other = (near**2 - far**2 - s**2) / (2 * s * far)
     from_middle = (far**2 - near**2) / (s * np.sqrt(np.maximum(2 * near**2 + 2 * far**2 - s**2, 1e-12)))
-    at_ends = sum(legvander(mu.clip(-1, 1), 4) for mu in (from_centre, from_other))
+    at_ends = legvander(from_centre.clip(-1, 1), 4) + legvander(from_other.clip(-1, 1), 4)
     at_middle = legvander(from_middle.clip(-1, 1), 4)
 
     def transform(weights: Array, legendre: Array, matrix: Array) -> Array:

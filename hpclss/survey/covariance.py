@@ -13,7 +13,6 @@ from dataclasses import dataclass
 
 import ducc0
 import numpy as np
-from numpy.polynomial.legendre import leggauss
 from scipy.ndimage import uniform_filter1d
 from scipy.optimize import brentq
 from scipy.signal import convolve
@@ -22,10 +21,11 @@ from hpclss.core import Array
 from hpclss.errors import InputError
 from hpclss.measure.assignment import tabulate
 from hpclss.measure.threads import thread_count, thread_map
+from hpclss.numerics.legendre import even_legendre, half_gauss, projector
 from hpclss.survey.close_pairs import legendre_of_powers
 from hpclss.survey.density import squared_window
 from hpclss.survey.harmonics import harmonics_at, multinomial_terms, solid_harmonics
-from hpclss.survey.lattice import REACH, Mesh, plan_mesh
+from hpclss.survey.lattice import REACH, Box, Mesh, octant_modes, plan_mesh
 from hpclss.survey.painting import blank_field, paint
 from hpclss.survey.points import Chunk, PointSource, join, normalised, sample_points
 from hpclss.survey.spectrum import SurveySpectrum, check_single_patch
@@ -103,14 +103,14 @@ def gaussian_covariance(
     if np.any(np.diff(k) <= 0):
         raise InputError("k must be increasing")
     signal = np.pad(poles, ((0, 3 - len(poles)), (0, 0))) * spectrum.weight**2 / spectrum.norm
-    directions, weights = _directions(kernels.frame)
+    directions, weights = _directions(kernels.frame, box, spectrum.edges)
 
     def along(index: int) -> Array:
         rng = np.random.default_rng(index)
-        return weights[index] * _sum_along(directions[index], kernels, spectrum, k, signal, rng)
+        return weights[index, :, None, None] * _sum_along(directions[index], kernels, spectrum, k, signal, rng)
 
     sums = np.sum(thread_map(along, range(len(directions)), thread_count(threads)), axis=0)
-    # That is a mean over k₁ and a sum over k₂, both filling their bins evenly. The modes then set each bin's own scale.
+    # That is a mean over k₁ and a sum over k₂, both spread evenly in length. The modes then set each bin's own scale.
     smooth_modes = np.diff(spectrum.edges**3) * 4 * np.pi / 3 / box.fundamental.prod()
     scales = np.sqrt(
         np.divide(1, smooth_modes * spectrum.modes, out=np.zeros(len(spectrum.k)), where=spectrum.modes > 0)
@@ -185,14 +185,23 @@ def _sample_offsets(mesh: Mesh, squared: list[_Wrapped], noisy: list[_Wrapped]) 
     return n[drawn], 1 / chances[drawn]
 
 
-def _directions(frame: Array) -> tuple[Array, Array]:
-    """Unit vectors over a hemisphere, and weights that average over it."""
-    nodes, weights = leggauss(2 * _POLAR)
-    cosine = np.repeat(nodes[_POLAR:], _AZIMUTHAL)
+def _directions(frame: Array, box: Box, edges: Array) -> tuple[Array, Array]:
+    """Unit vectors over a hemisphere, and weights of shape (vectors, bins) that average over each bin's own modes.
+
+    The weights interpolate in the angle to the survey's axis, which a bin with few modes fills unevenly.
+    """
+    nodes = half_gauss(_POLAR)[0]
+    cosine = np.repeat(nodes, _AZIMUTHAL)
     azimuth = 2 * np.pi / _AZIMUTHAL * (np.arange(len(cosine)) + 0.382 * (np.arange(len(cosine)) // _AZIMUTHAL))
     sine = np.sqrt(1 - cosine**2)
     vectors = np.column_stack([sine * np.cos(azimuth), sine * np.sin(azimuth), cosine])
-    return vectors @ frame, np.repeat(weights[_POLAR:], _AZIMUTHAL) / _AZIMUTHAL
+
+    k, bins, mirrors = octant_modes(box, edges)
+    mirrored_axes = frame[2] * np.array([[1, 1, 1], [-1, 1, 1], [1, -1, 1], [1, 1, -1]])
+    legendre = even_legendre(mirrored_axes @ k.T / np.linalg.norm(k, axis=1), _POLAR).mean(axis=1)
+    sums = np.array([np.bincount(bins, mirrors * row, len(edges) - 1) for row in legendre])
+    weights = projector(_POLAR, _POLAR).T @ sums / np.maximum(sums[0], 1)
+    return vectors @ frame, np.repeat(weights, _AZIMUTHAL, axis=0) / _AZIMUTHAL
 
 
 def _expansion(direction: Array, degree: int) -> Array:

@@ -70,7 +70,8 @@ class Selection:
 
     def cumulative(self) -> tuple[Array, Array]:
         """Fine steps of distance, Mpc/h, and the number of galaxies that is expected within each."""
-        radii = np.linspace(*self.distances.distance(self.z[[0, -1]]), 4097)
+        nearest, farthest = self.distances.distance(self.z[[0, -1]])
+        radii = np.linspace(nearest, farthest, 4097)
         density = self.density(self.distances.redshift((radii[1:] + radii[:-1]) / 2))
         counts = self.footprint.solid_angle * density * np.diff(radii**3) / 3
         return radii, np.concatenate([[0], np.cumsum(counts)])

@@ -17,6 +17,8 @@ from hpclss.survey.points import bounds
 REACH = 0.81  # the highest wavenumber, as a fraction of Nyquist's
 _FEWEST_NODES = 32
 _PADDING = 1.02
+_SHORT_PADDING = 1.5  # of a side under `_SHORT`, which would leave the first bins too few modes to fill all directions
+_SHORT = 1000.0  # Mpc/h
 _HULL_DIRECTIONS = 512
 
 
@@ -71,7 +73,7 @@ def stated_box(box_size: ArrayLike) -> Box:
     """The unturned box with one side or three, Mpc/h."""
     sides = np.asarray(box_size)
     if sides.dtype.kind not in "fiu" or sides.shape not in ((), (1,), (3,)) or not np.all((sides > 0) & (sides < 1e6)):
-        raise InputError(f"box_size must be one positive length in Mpc/h, or three; got {box_size}")
+        raise InputError(f"box_size must be one positive length in Mpc/h, or three; got {sides.tolist()}")
     return Box(np.full(3, sides, float), np.eye(3))
 
 
@@ -87,11 +89,12 @@ def check_holds(box: Box, extent: Array) -> None:
 
 
 def fit_box(outline: Array) -> Box:
-    """A small box around the points `outline`, shape (n, 3), turned to fit them, with its shortest side first."""
+    """A padded box around the points `outline`, shape (n, 3), turned to fit them, with its shortest side first."""
     axes = _best_axes(outline, np.prod)
     sides = np.diff(bounds(outline, axes), axis=0)[0]
     order = np.argsort(sides)[[0, 2, 1]]
-    return Box(np.ceil(_PADDING * sides[order] + 1), axes[order])
+    padded = np.maximum(_PADDING * sides + 1, np.minimum(_SHORT_PADDING * sides, _SHORT))
+    return Box(np.ceil(padded[order]), axes[order])
 
 
 def fit_cube(outline: Array) -> Array:

@@ -145,7 +145,9 @@ def _add_scaled(source: Array, factor: float, target: Array) -> None:
 
 
 @kernel
-def _place(positions: Array, i: int, to_cells: Array, corner: Array, tiles: Array) -> tuple[int, int, int, int]:
+def _place(
+    positions: Array, i: int, to_cells: Array, corner: Array, tiles: Array
+) -> tuple[int, np.int64, np.int64, np.int64]:
     """The tile of point `i`, and its coordinates in 1/1024 of a cell. Beyond the field it is one past the last tile."""
     along = project(positions, i, to_cells)
     x = np.int64((along[0] - corner[0]) * (1 << FRACTION_BITS))

@@ -76,7 +76,7 @@ def read_chunks(source: PointSource, name: str) -> Iterator[Chunk]:
             raise InputError(f"the weights of the {name} must have shape ({len(positions)},); got {weights.shape}")
         for start in range(0, len(positions), _CHUNK):
             rows = slice(start, start + _CHUNK)
-            chunk = Chunk(np.require(positions[rows], float, "CW"), np.require(weights[rows], float, "CW"))
+            chunk = Chunk(np.require(positions[rows], float, ["C", "W"]), np.require(weights[rows], float, ["C", "W"]))
             _check_values(chunk, name, count)
             count += len(chunk)
             yield chunk

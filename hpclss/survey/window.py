@@ -33,7 +33,7 @@ SAMPLE_SIZE = 1 << 21  # randoms that a window uses; their noise is under 0.1% o
 _BEYOND = 0.25  # h/Mpc past the last bin, from which the window still brings power in
 _EVEN = (0, 2, 4)
 # The multipoles of ξ at each order in s / x₁, from ξ0, ξ2 and ξ4. The first order is (1 − μ²)/2 ∂ξ/∂μ.
-_EXPANSION = (
+_EXPANSION: tuple[dict[int, tuple[float, float, float]], ...] = (
     {0: (1, 0, 0), 2: (0, 1, 0), 4: (0, 0, 1)},
     {1: (0, 3 / 5, 0), 3: (0, -3 / 5, 10 / 9), 5: (0, 0, -10 / 9)},
 )
