@@ -1,6 +1,6 @@
 """A test cluster on this machine: a login host and a few compute hosts in namespaces, under a real Slurm.
 
-    apt-get install slurmctld slurmd slurm-client munge iproute2 vde-switch vde-wirefilter
+    apt-get install slurmctld slurmd slurm-client munge libpmix-dev iproute2 vde-switch vde-wirefilter
     sudo tools/env python -m tools.cluster -- srun --mpi=pmi2 -N 3 hpclss run analysis.yaml
     sudo tools/env python -m tools.cluster --hosts 4 --delay 5            # a shell on the login host
 
@@ -20,7 +20,7 @@ import sys
 import tempfile
 import time
 import uuid
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -32,6 +32,14 @@ LOGIN = "login"
 ENDED = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL")
 _PROGRAMS = ("unshare", "nsenter", "ip", "munged", "slurmctld", "slurmd", "srun")
 _UNSHARE = ("unshare", "--net", "--uts", "--ipc", "--mount", "--pid", "--mount-proc", "--fork", "--kill-child")
+# Open MPI refuses root, and would bind each host's first rank to the same core.
+_MPI_VARIABLES = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
+}
+_RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 _SLURM = """
 ClusterName=test
 SlurmctldHost=login
@@ -50,7 +58,7 @@ SelectType=select/cons_tres
 SlurmdParameters=config_overrides
 SchedulerParameters=sched_interval=1,batch_sched_delay=0
 MinJobAge=3600
-NodeName={nodes} CPUs=64
+NodeName={nodes} CPUs={ranks_a_host}
 PartitionName=all Nodes=ALL Default=YES
 """
 # A host's first process. MPI libraries tell machines apart by their boot_id. `cat` ends when this tool's pipe closes.
@@ -98,7 +106,8 @@ class Cluster:
         self.folder = folder
         self.nodes = nodes
         self.addresses = {host: f"10.77.0.{number}" for number, host in enumerate([LOGIN, *nodes], 1)}
-        self.environment = os.environ | {
+        self.environment = os.environ | _MPI_VARIABLES | workloads.ONE_CORE_A_RANK
+        self.environment |= {
             "SLURM_CONF": str(folder / "slurm.conf"),
             "TMPDIR": "/run/tmp",
             "HOME": "/run/home",
@@ -201,9 +210,16 @@ class Cluster:
         for process in self._started:
             process.wait(30)
 
-    def processes(self, host):
-        """Return the processes that descend from the first one of `host`, as those of Slurm's jobs do."""
-        return self._first_process(host).children(recursive=True)
+    def ranks(self, *nodes):
+        """Return the processes of the running job's ranks, by rank, on some compute hosts or on all."""
+        ranks = {}
+        for node in nodes or self.nodes:
+            for process in self._first_process(node).children(recursive=True):  # Slurm's steps are orphans
+                with suppress(psutil.NoSuchProcess):
+                    if process.name() == "hpclss" and "supervise" not in process.cmdline():
+                        variables = process.environ()
+                        ranks[int(next(variables[name] for name in _RANK_VARIABLES if name in variables))] = process
+        return ranks
 
     def job(self, number):
         """Return what Slurm says of a job, such as its JobState, ExitCode and Restarts."""
@@ -218,7 +234,7 @@ class Cluster:
 
 
 @contextmanager
-def running_cluster(hosts=3, lifetime=3600, node_timeout=300):
+def running_cluster(hosts=3, ranks_a_host=64, lifetime=3600, node_timeout=300):
     """Yield a `Cluster` of `hosts` idle compute hosts, which lasts `lifetime` seconds at most.
 
     `node_timeout` is the seconds after which Slurm gives a silent host up. The default is Slurm's own.
@@ -229,14 +245,15 @@ def running_cluster(hosts=3, lifetime=3600, node_timeout=300):
         stack.callback(cluster.take_down)
         names = [f"{address} {host}\n" for host, address in cluster.addresses.items()]
         (folder / "hosts").write_text("".join(["127.0.0.1 localhost\n", *names]))
-        (folder / "slurm.conf").write_text(_SLURM.format(nodes=",".join(cluster.nodes), node_timeout=node_timeout))
+        settings = _SLURM.format(nodes=",".join(cluster.nodes), ranks_a_host=ranks_a_host, node_timeout=node_timeout)
+        (folder / "slurm.conf").write_text(settings)
         (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # none is used, but slurmd would look for them
         subprocess.run(["mungekey", f"--keyfile={folder}/munge.key"], check=True)
         cluster.boot_login()
         for node in cluster.nodes:
             cluster.boot(node)
         try:
-            until(lambda: cluster.ask("sinfo", "--noheader", "--format=%T") == "idle", 40, "Slurm")
+            until(lambda: cluster.ask("sinfo", "--noheader", "--format=%T") == "idle", 120, "Slurm")
         except (TimeoutError, subprocess.CalledProcessError) as error:
             error.add_note("\n".join(log.read_text()[-2000:] for log in sorted(folder.glob("*.log"))))
             raise
@@ -252,7 +269,7 @@ def main():
     arguments = parser.parse_args()
     if reason := why_unavailable():
         sys.exit(reason)
-    with running_cluster(arguments.hosts, arguments.lifetime) as cluster:
+    with running_cluster(arguments.hosts, lifetime=arguments.lifetime) as cluster:
         if arguments.delay:
             cluster.delay(arguments.delay)
         sys.exit(cluster.start(LOGIN, *arguments.command).wait())

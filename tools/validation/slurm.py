@@ -1,63 +1,36 @@
-"""Run the scripts of jobs/ on a real one-node Slurm, which this starts on a private loopback network and then stops.
+"""Run the scripts of jobs/ across three hosts of the test cluster, and compare their answers with one rank's.
 
-    apt-get install slurm-wlm iproute2
-    sudo tools/env python -m tools.validation.slurm
+    sudo tools/env python -m tools.validation.slurm [--parts mpirun]
 
-It needs Linux and root. It does not touch a Slurm or a munged that the machine already runs.
+`mpirun` is the one on PATH. To try another MPI, put its programs first there, with an mpi4py that uses it.
 """
 
-import argparse
 import json
-import os
-import re
-import socket
-import subprocess
+import shutil
 import sys
-import tempfile
-import time
-from contextlib import ExitStack, contextmanager
+from contextlib import chdir
 from pathlib import Path
 
-import psutil
-from hpclss.store.shelf import open_shelf
-
+from hpclss.runner.folder import stored_results
 from tools import workloads
+from tools.cluster import ENDED, running_cluster, until, why_unavailable
 from tools.harness import ROOT
 
-CONFIGURATION = """
-ClusterName=check
-SlurmctldHost={host}(127.0.0.1)
-SlurmUser=root
-AuthInfo=socket={folder}/munge.socket,cred_expire=10
-StateSaveLocation={folder}/state
-SlurmdSpoolDir={folder}/spool
-SlurmctldPidFile={folder}/slurmctld.pid
-SlurmdPidFile={folder}/slurmd.pid
-MailProg=/bin/true
-ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
-SelectType=select/cons_tres
-SlurmdParameters=config_overrides
-SchedulerParameters=sched_interval=1
-MinJobAge=3600
-NodeName={host} NodeAddr=127.0.0.1 CPUs=2
-PartitionName=all Nodes=ALL Default=YES
-"""
-ENDED = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL")
 AWKWARD = "a b; $(touch injected) 'c'"  # an output folder's name, which must stay text
+ANALYSIS = workloads.smallest(mocks=70) | {"sampler": {"live_points": 200, "runs": 4}}
 
 
-def ask(*words, **variables):
-    options = {"stdout": subprocess.PIPE, "text": True, "check": True, "env": os.environ | variables}
-    return subprocess.run(list(map(str, words)), **options).stdout.strip()
+def answer(folder):
+    """Return the posterior's summary and the evidence of a finished run."""
+    summary = json.loads(Path(folder, "summary.json").read_text())
+    return summary["parameters"], summary["log_evidence"]
 
 
-def until(condition, seconds=900):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        if time.monotonic() > deadline:
-            raise TimeoutError(ask("squeue", "--states=all"))
-        time.sleep(0.5)
+def one_rank_answer(folder):
+    """Return the answer of an undisturbed run in `folder`, which a later call reuses."""
+    workloads.write(ANALYSIS, folder)
+    workloads.run("fit", folder)
+    return answer(folder)
 
 
 def expect(holds, claim):
@@ -66,133 +39,120 @@ def expect(holds, claim):
         sys.exit(f"The logs are in {Path.cwd()}")
 
 
-@contextmanager
-def cluster():
-    for words in ("link set lo up", "address add 127.0.0.2/8 dev lo"):  # with one address, look-ups fail
-        ask("ip", *words.split())
-    with tempfile.TemporaryDirectory() as name, ExitStack() as daemons:
-        folder = Path(name)
-        folder.chmod(0o755)
-        (folder / "slurm.conf").write_text(CONFIGURATION.format(host=socket.gethostname().split(".")[0], folder=folder))
-        os.environ["SLURM_CONF"] = str(folder / "slurm.conf")
-        ask("mungekey", f"--keyfile={folder}/munge.key")
-
-        def start(*words):
-            log = daemons.enter_context(Path(f"{words[0]}.log").open("w"))
-            daemons.callback(daemons.enter_context(subprocess.Popen(words, stdout=log, stderr=log)).terminate)
-
-        files = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "seed")]
-        start("munged", "--foreground", f"--socket={folder}/munge.socket", *files)
-        until((folder / "munge.socket").exists, 30)
-        start("slurmctld", "-D")
-        start("slurmd", "-D")
-        until(lambda: ask("sinfo", "--noheader", "--format=%T") == "idle", 60)
-        try:
-            yield
-        finally:
-            ask("scancel", "--user=root")
-            until(lambda: not ask("squeue", "--noheader"), 90)
-
-
-def field(job, name):
-    return re.search(rf"\b{name}=(\S+)", ask("scontrol", "show", "job", job))[1]
-
-
 def log_of(job):
-    return Path(f"slurm-{job}.out").read_text()
+    path = Path(f"slurm-{job}.out")
+    return path.read_text() if path.exists() else ""
 
 
-def ending(job):
-    until(lambda: field(job, "JobState") in ENDED)
-    return field(job, "JobState"), field(job, "ExitCode")
-
-
-def submit(analysis, name, *options):
+def submit(cluster, analysis, name, *options, script=(ROOT / "jobs/run.sbatch",), **variables):
+    shutil.rmtree(name, ignore_errors=True)
     file = workloads.write(analysis, Path(name))
-    return ask("sbatch", "--parsable", "--ntasks=2", *options, ROOT / "jobs/run.sbatch", file, "--output", name)
+    words = ["sbatch", "--parsable", "--nodes=3", "--ntasks=3", *options, *script, file, "--output", name]
+    return cluster.ask(*words, variables=variables)
 
 
-def requeued(job, times):
-    until(lambda: int(field(job, "Restarts")) >= times or field(job, "JobState") in ENDED)
-    return int(field(job, "Restarts")) == times
+def wait_for(cluster, job, condition):
+    until(lambda: condition() or cluster.job(job)["JobState"] in ENDED, 900, f"job {job}")
+
+
+def requeued(cluster, job, times):
+    wait_for(cluster, job, lambda: int(cluster.job(job)["Restarts"]) >= times)
+    return int(cluster.job(job)["Restarts"]) == times
 
 
 def stored_mocks(name):
-    return len(open_shelf(Path(name) / "work/mocks"))
+    return len(stored_results(Path(name)).keys("mocks"))
 
 
-def ranks_of(job):
-    pids = [line.split()[0] for line in ask("scontrol", "listpids", job).splitlines()[1:]]
-    return [process for process in map(psutil.Process, map(int, pids)) if process.name() == "hpclss"]
-
-
-def signal_and_stages():
-    """A run that Slurm's time-limit signal stops, beside the same run as three dependent jobs."""
-    analysis = workloads.smallest(mocks=200)
-    job = submit(analysis, "whole", "--time=30")
-    until(lambda: stored_mocks("whole") or field(job, "JobState") in ENDED)
-    for rank in ranks_of(job):  # so small a run would be over before Slurm's signal, which wakes them
+def whole_run(cluster):
+    """jobs/run.sbatch, stopped once by Slurm's signal before its time limit."""
+    job = submit(cluster, ANALYSIS, "whole", "--time=30")
+    wait_for(cluster, job, lambda: stored_mocks("whole"))
+    for rank in cluster.ranks().values():  # so small a run would be over before Slurm's signal, which wakes them
         rank.suspend()
-    ask("scontrol", "update", f"JobId={job}", "TimeLimit=1")  # hpclss has read 30 minutes
-    expect(requeued(job, 1) and "stopped with work left" in log_of(job), "the signal stops it, and it requeues itself")
-    ask("scontrol", "update", f"JobId={job}", "TimeLimit=30")
-    expect(ending(job) == ("COMPLETED", "0:0"), "the second attempt finishes")
-    expect("on 2 rank(s)" in log_of(job), "srun gives one world of two ranks")
-
-    file = workloads.write(analysis, Path("stages"))
-    sizes = {"MOCK_RANKS": "2", "GRID_RANKS": "1", "FIT_RANKS": "2"}
-    jobs = [line.split()[1] for line in ask(ROOT / "jobs/stages.sh", file, "--output", AWKWARD, **sizes).splitlines()]
-    expect([ending(job)[0] for job in jobs] == ["COMPLETED"] * 3, "stages.sh: mocks, grid and fit finish in turn")
-    expect([field(job, "NumTasks") for job in jobs] == list(sizes.values()), "each has its own size")
-    whole, staged = (json.loads(Path(name, "summary.json").read_text())["parameters"] for name in ("whole", AWKWARD))
-    expect(whole == staged and not Path("injected").exists(), "both give the same posterior")
+    cluster.ask("scontrol", "update", f"JobId={job}", "TimeLimit=1")  # hpclss has read 30 minutes
+    stopped = requeued(cluster, job, 1) and "stopped with work left" in log_of(job)
+    expect(stopped, "the signal stops it, and it requeues itself")
+    cluster.ask("scontrol", "update", f"JobId={job}", "TimeLimit=30")
+    expect(cluster.ending(job) == ("COMPLETED", 0), "the second attempt finishes")
+    expect("on 3 rank(s)" in log_of(job) and cluster.job(job)["NumNodes"] == "3", "as one world on three hosts")
+    expect(answer("whole") == one_rank_answer(Path("one-rank")), "with the one-rank answer, bit for bit")
 
 
-def time_limit():
-    """A job that is too long for its minute and gets no signal, and then loses a rank."""
-    job = submit(workloads.mock_suite(5000), "limit", "--time=1", "--signal=CONT@1")
-    expect(requeued(job, 1) and "TIME LIMIT" not in log_of(job), "it reads the limit, stops before it and requeues")
+def stages(cluster):
+    """jobs/stages.sh, with three dependent jobs of different sizes."""
+    shutil.rmtree(AWKWARD, ignore_errors=True)
+    sizes = {"MOCK_RANKS": "5", "GRID_RANKS": "6", "FIT_RANKS": "5"}  # a host takes two
+    words = [ROOT / "jobs/stages.sh", workloads.write(ANALYSIS, Path("stages")), "--output", AWKWARD]
+    jobs = [line.split()[1] for line in cluster.ask(*words, variables=sizes).splitlines()]
+    expect([cluster.ending(job)[0] for job in jobs] == ["COMPLETED"] * 3, "mocks, grid and fit finish in turn")
+    shapes = [(cluster.job(job)["NumTasks"], cluster.job(job)["NumNodes"]) for job in jobs]
+    expect(shapes == [(size, "3") for size in sizes.values()], "each on three hosts, with its own size")
+    expect(answer(AWKWARD) == one_rank_answer(Path("one-rank")), "with the one-rank answer, bit for bit")
+    expect(not Path("injected").exists(), "an awkward folder name stays text")
+
+
+def mpirun(cluster):
+    """jobs/mpirun.sh in an allocation."""
+    library = "import mpi4py; mpi4py.rc.initialize = False; from mpi4py import MPI; print(*MPI.get_vendor())"
+    print(f"  {cluster.ask(sys.executable, '-c', library)}")
+    job = submit(cluster, ANALYSIS, "mpirun", script=(ROOT / "jobs/mpirun.sh", 3), HPCLSS_COMMAND="fit")
+    wait_for(cluster, job, lambda: "mocks" in log_of(job))
+    expect(all(cluster.ranks(node) for node in cluster.nodes), "each host has a rank")
+    expect(cluster.ending(job) == ("COMPLETED", 0) and "on 3 rank(s)" in log_of(job), "it finishes as one world")
+    expect(answer("mpirun") == one_rank_answer(Path("one-rank")), "with the one-rank answer, bit for bit")
+
+
+def time_limit(cluster):
+    """A job that is too long for its minute and gets no signal, loses a rank, and is then cancelled."""
+    job = submit(cluster, workloads.mock_suite(5000), "limit", "--time=1", "--signal=CONT@1")
+    expect(requeued(cluster, job, 1) and "TIME LIMIT" not in log_of(job), "it stops before its limit, and requeues")
     expect(kept := stored_mocks("limit"), f"{kept} mocks are kept")
-    until(lambda: f"0/{5000 - kept} " in log_of(job) or field(job, "JobState") in ENDED)
-    expect(len(ranks := ranks_of(job)) == 2, "it continues with the other mocks")
-    ranks[-1].kill()
-    expect(ending(job)[0] == "FAILED", "a killed rank ends the job")
+    wait_for(cluster, job, lambda: f"0/{5000 - kept} " in log_of(job))
+    expect(len(ranks := cluster.ranks()) == 3, "it continues with the other mocks")
+    ranks[2].kill()
+    expect(requeued(cluster, job, 2), "a killed rank requeues it")
+    wait_for(cluster, job, lambda: cluster.job(job)["JobState"] == "RUNNING" and cluster.ranks())
+    cluster.ask("scancel", job)
+    expect(cluster.ending(job)[0] == "CANCELLED", "scancel ends it for good")
 
 
-def refusals():
-    """Jobs that must fail, and not be requeued."""
-    os.environ["SLURM_MPI_TYPE"] = "none"
-    job = submit(workloads.smallest(), "worlds")
-    del os.environ["SLURM_MPI_TYPE"]
-    expect(ending(job) == ("FAILED", "2:0") and "--mpi=pmi2" in log_of(job), "separate worlds are refused with the fix")
-    job = submit(workloads.smallest() | {"sampelr": {}}, "typo")
-    expect(ending(job) == ("FAILED", "2:0") and "'sampler'" in log_of(job), "bad input exits 2")
+def refusals(cluster):
+    """Jobs that must fail, and not be requeued for ever."""
+    job = submit(cluster, ANALYSIS, "worlds", SLURM_MPI_TYPE="none")
+    expect(cluster.ending(job) == ("FAILED", 2) and "--mpi=pmi2" in log_of(job), "separate worlds are refused")
+    job = submit(cluster, ANALYSIS | {"sampelr": {}}, "typo")
+    expect(cluster.ending(job) == ("FAILED", 2) and "'sampler'" in log_of(job), "bad input exits 2")
+    words = ["sbatch", "--parsable", "--ntasks=2", ROOT / "jobs/run.sbatch", workloads.write(ANALYSIS, Path("short"))]
+    job = cluster.ask(*words, "--output", "short", "--time-limit", "0.1s")
+    gave_up = cluster.ending(job) == ("FAILED", 1) and "made no progress" in log_of(job)
+    expect(gave_up and cluster.job(job)["Restarts"] == "1", "with too little time for any task, it is requeued once")
 
 
-def scaling():
+def scaling(cluster):
     """The scaling study, at a small size."""
     options = ["--ranks", 1, 2, "--size", 0.04, "--stages", "mocks", "--output", Path("scaling").absolute()]
     where = [f"--chdir={ROOT}", f"--output={Path('slurm-%j.out').absolute()}"]
-    job = ask("sbatch", "--parsable", "--ntasks=2", *where, ROOT / "jobs/scaling.sbatch", *options)
-    expect(ending(job)[0] == "COMPLETED" and Path("scaling/scaling.png").exists(), "scaling.sbatch draws its plot")
+    job = cluster.ask("sbatch", "--parsable", "--ntasks=2", *where, ROOT / "jobs/scaling.sbatch", *options)
+    expect(cluster.ending(job)[0] == "COMPLETED" and Path("scaling/scaling.png").exists(), "it draws its plot")
 
 
 def main():
-    parts = {part.__name__: part for part in (refusals, signal_and_stages, time_limit, scaling)}
+    parts = {part.__name__: part for part in (whole_run, stages, mpirun, refusals, time_limit, scaling)}
     parser = workloads.arguments_of(__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--output", type=Path, default=Path("runs"), help="a new folder is made in this one")
-    parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--output", type=Path, default=Path("runs/slurm"))
     arguments = parser.parse_args()
-    if not arguments.isolated:
-        os.execvp("unshare", ["unshare", "--net", sys.executable, *sys.argv, "--isolated"])
+    if reason := why_unavailable():
+        sys.exit(reason)
     arguments.output.mkdir(parents=True, exist_ok=True)
-    os.chdir(tempfile.mkdtemp(prefix="check_slurm-", dir=arguments.output))
-    with cluster():
-        print(ask("sinfo", "--version"))
+    with chdir(arguments.output), running_cluster(ranks_a_host=2) as cluster:
+        for old_log in Path().glob("slurm-*.out"):
+            old_log.unlink()
+        print(cluster.ask("sinfo", "--version"))
         for name in arguments.parts:
             print(parts[name].__doc__, flush=True)
-            parts[name]()
+            parts[name](cluster)
 
 
 if __name__ == "__main__":

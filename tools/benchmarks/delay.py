@@ -1,0 +1,65 @@
+"""What a slow network costs the mock and grid stages: whole commands on two test clusters, one with a delay.
+
+    sudo tools/env python -m tools.benchmarks.delay
+
+Each rank has a host and a core of its own. The clusters take turns, and the best time of each counts.
+"""
+
+import shutil
+import sys
+import time
+from pathlib import Path
+
+from hpclss.runner.threads import own_cores
+from tools import workloads
+from tools.cluster import running_cluster, why_unavailable
+
+STAGES = {"mocks": workloads.mock_suite(40), "grid": workloads.synthetic_survey(varied=workloads.LCDM)}
+ROUND_TRIP = """
+import time
+from mpi4py.MPI import COMM_WORLD as world
+for _ in range(50):
+    start = time.monotonic()
+    world.bcast(world.gather(0))
+if world.rank:
+    print(f"{1e3 * (time.monotonic() - start):.1f}")
+"""
+
+
+def timed(cluster, stage, ranks, folder):
+    shutil.rmtree(folder, ignore_errors=True)
+    workloads.write(STAGES[stage], folder)
+    start = time.monotonic()
+    cluster.ask("srun", "--mpi=pmi2", f"--nodes={ranks}", "hpclss", stage, "analysis.yaml", cwd=folder, seconds=900)
+    return time.monotonic() - start
+
+
+def main():
+    parser = workloads.arguments_of(__doc__)
+    parser.add_argument("--delay", type=workloads.positive(float), default=5, help="milliseconds, each way")
+    parser.add_argument("--repeats", type=workloads.positive(int), default=3)
+    parser.add_argument("--output", type=lambda text: Path(text).absolute(), default="runs/delay")
+    arguments = parser.parse_args()
+    if reason := why_unavailable():
+        sys.exit(reason)
+    ranks = min(max(len(own_cores()), 2), 4)
+    with running_cluster(ranks) as quick, running_cluster(ranks) as slow:
+        slow.delay(arguments.delay)
+        trips = [
+            each.ask("srun", "--mpi=pmi2", "--nodes=2", sys.executable, "-c", ROUND_TRIP) for each in (quick, slow)
+        ]
+        print(f"An MPI round trip takes {trips[0]} ms, and {trips[1]} ms with the delay", flush=True)
+        for stage in STAGES:
+            rounds = [
+                [timed(each, stage, ranks, arguments.output) for each in (quick, slow)]
+                for _ in range(arguments.repeats)
+            ]
+            without, delayed = map(min, zip(*rounds, strict=True))
+            print(
+                f"{stage} on {ranks} hosts: {without:.2f} s, and {delayed:.2f} s; {delayed / without - 1:+.1%}",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
