@@ -12,6 +12,7 @@
 #SBATCH --open-mode=append
 
 export SLURM_MPI_TYPE=${SLURM_MPI_TYPE:-pmi2} SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1}
+export HPCLSS_REQUEUE=$SLURM_JOB_ID  # lets a worker requeue the job, should this script's own host be lost
 hpclss supervise -- srun --kill-on-bad-exit hpclss "${HPCLSS_COMMAND:-run}" "$@"
 status=$?
 if [ $status = 75 ]; then

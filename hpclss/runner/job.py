@@ -4,9 +4,11 @@ import atexit
 import math
 import os
 import signal
+import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, NoReturn
 
 from hpclss.errors import InputError, StopRequested
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 FINISHED, FAILED, BAD_INPUT, UNTRUSTED, STOPPED = 0, 1, 2, 3, 75
 _STOP_MESSAGE = "hpclss: stopped with work left; the same command continues"
 _SECONDS_TO_FORWARD = 0.1  # a launcher drops the output that it has not forwarded when the job ends
+_REQUEUE = "HPCLSS_REQUEUE"  # the number of a Slurm job that a worker may requeue
 _NEAR_THE_LIMIT = 125  # seconds; Slurm may send the signal that jobs/run.sbatch asks for a minute early
 
 _deadline = math.inf  # on the monotonic clock
@@ -62,11 +65,26 @@ def _end_all_ranks(status: int) -> NoReturn:
     os._exit(status)
 
 
+def _requeue_if_abandoned(reason: str) -> None:
+    """Requeue the Slurm job, if its batch script has gone with rank 0's host. Slurm takes minutes to notice that.
+
+    The last rank does it, after waiting for a launcher that is still there to end it, as the other workers leave.
+    """
+    rank, ranks = launched_as()
+    if (job := os.environ.get(_REQUEUE)) and rank == ranks - 1:
+        time.sleep(1.5 * timeouts().heartbeat)
+        journal.note(abandoned=reason)
+        with suppress(OSError, subprocess.SubprocessError):
+            subprocess.run(["scontrol", "requeue", job], timeout=timeouts().heartbeat)
+
+
 def _end_broken_job(reason: str) -> NoReturn:
     _give_way_to_lower_ranks()
     complain(f"hpclss: {reason}\n{_STOP_MESSAGE}")
     if launched_as()[0] == 0:  # a worker may only be cut off from a job that goes on
         _note_verdict(STOPPED)
+    else:
+        _requeue_if_abandoned(reason)
     _end_all_ranks(STOPPED)
 
 

@@ -123,15 +123,19 @@ def supervise(words: Sequence[str], restart: bool) -> int:
     path = folder / f".hpclss-{job or f'{os.uname().nodename}-{os.getpid()}'}.journal"
     interrupted = threading.Event()
     is_requeued = False
+    if reason := journal.read_attempts(path)[-1].get("abandoned"):
+        complain(f"hpclss: the last launch was requeued because {reason}")
     try:
-        while (status := _launch(words, path, interrupted)) == STOPPED and not interrupted.is_set():
-            if reason := _why_futile(journal.read_attempts(path)):
-                complain(f"hpclss: error: {reason}")
-                return FAILED
-            if not restart:
+        status = None
+        while not (futility := _why_futile(journal.read_attempts(path))):
+            if status == STOPPED and not restart:
                 is_requeued = job is not None
-                break
-        return status
+                return status
+            status = _launch(words, path, interrupted)
+            if status != STOPPED or interrupted.is_set():
+                return status
+        complain(f"hpclss: error: {futility}")
+        return FAILED
     finally:
         if not is_requeued:
             path.unlink(missing_ok=True)

@@ -46,7 +46,7 @@ def wait_for_stage(log, words):
     while not (log.exists() and f"\n{words}" in f"\n{log.read_text()}"):
         if time.monotonic() > deadline:
             raise TimeoutError(f"'{words}' is not in {log}")
-        time.sleep(0.02)
+        time.sleep(0.05)
 
 
 def follow(cluster, job, folder):
@@ -54,7 +54,7 @@ def follow(cluster, job, folder):
     struck_at = busy_at = time.monotonic()
     state, idle = stored_state(folder), 0
     while (facts := cluster.job(job))["JobState"] not in ENDED and time.monotonic() - struck_at < _LIFETIME / 2:
-        time.sleep(1)
+        time.sleep(2)
         before, state = state, stored_state(folder)
         if facts["JobState"] == "RUNNING":
             idle = max(idle, time.monotonic() - busy_at)
