@@ -1,7 +1,7 @@
 """The names of a table's columns, and the settings that say how to read a measurement."""
 
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, PositiveFloat
 
@@ -10,6 +10,8 @@ from hpclss.errors import nearest
 from hpclss.schema import Section
 
 SKIP = "_"
+
+HAVE_MULTIPOLES = ("multipoles", "xi", "combination", "bispectrum")  # of the observables; others have one value a bin
 
 # The observable and the multipole of each column of values.
 VALUE_COLUMNS: dict[str, tuple[Statistic, int]] = {
@@ -86,7 +88,7 @@ class Layout(Section):
     or [qpar, qper]; _ skips one."""
     bin_width: PositiveFloat | None = None
     """The width of the bins. Finer bins are merged by their mode or pair counts."""
-    observable: Literal["Pmm", "Pgm", "Pgg", "bao"] | None = None
-    """Take the file's monopole as this real-space spectrum, or take the BAO parameters of an lsstypes file."""
+    observable: str | None = None
+    """Take the file's monopole as Pmm, Pgm or Pgg; or with bao, take the BAO parameters of an lsstypes file."""
     poisson: bool | None = None
     """Whether a bispectrum still holds its Poisson noise. It must be given, unless the file's header says."""

@@ -8,13 +8,13 @@ import numpy as np
 from hpclss.config.inputs import CovarianceSource, DataSource, Synthetic, WindowSource
 from hpclss.config.tracers import Coefficients, TracerObservable
 from hpclss.core import Array, Measurement
-from hpclss.errors import error_context
+from hpclss.errors import check_choice, error_context
 from hpclss.formats.binning import TOLERANCE, rows_inside, rows_of, take
-from hpclss.formats.layout import value_name
+from hpclss.formats.layout import HAVE_MULTIPOLES, value_name
 from hpclss.formats.rows import Rows
 from hpclss.formats.spectra import read_measurement
+from hpclss.observables import BUILDERS
 from hpclss.pipeline.mock_sets import Mocks, MockSet
-from hpclss.theory.basis import REAL_SPACE
 
 
 @dataclass(frozen=True)
@@ -175,6 +175,7 @@ def _cut(measurement: Measurement, like: Measurement, needed: Array) -> Measurem
 def cut_of(observable: TracerObservable, whole: Measurement) -> Cut:
     """Return what the settings of `observable` fit of its data, `whole`."""
     statistic = whole.observable
+    check_choice("observable", statistic, BUILDERS)
     if observable.combine and statistic not in ("multipoles", "combination"):
         raise ValueError(f"'combine' needs the multipoles of a power spectrum, and the data are '{statistic}'")
     if statistic == "combination" and not observable.combine:
@@ -184,7 +185,7 @@ def cut_of(observable: TracerObservable, whole: Measurement) -> Cut:
             raise ValueError("BAO parameters have no 'range'")
         return Cut(whole, whole, np.ones(whole.poles.shape, bool))
     rows = fitted_rows(whole.bins, observable.range)
-    ranges = {0: observable.range} if statistic in REAL_SPACE else dict(sorted(observable.ranges.items()))
+    ranges = dict(sorted(observable.ranges.items())) if statistic in HAVE_MULTIPOLES else {0: observable.range}
     fitted = np.array([np.isin(rows, fitted_rows(whole.bins, limits)) for limits in ranges.values()])
     like = replace(take(whole, whole.ells[:1], rows), ells=tuple(ranges), poles=np.zeros(fitted.shape), errors=None)
     if observable.combine:

@@ -7,17 +7,17 @@ puts what the file says of the `shot_noise` taken off P0, the number of `mocks`,
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from hpclss.core import Measurement
+from hpclss.core import Measurement, Statistic
 from hpclss.errors import InputError
 from hpclss.formats.arrays import InputArray, Origin
 from hpclss.formats.binning import from_columns, take
 from hpclss.formats.exported import read_mock_columns_header
 from hpclss.formats.files import choose_format, head_of, is_hdf5, reading
-from hpclss.formats.layout import ERROR_COLUMNS, VALUE_COLUMNS, Layout
+from hpclss.formats.layout import ERROR_COLUMNS, HAVE_MULTIPOLES, VALUE_COLUMNS, Layout
 from hpclss.formats.pair_counts import PairCounts, multipole_columns
 from hpclss.formats.spectra import lsstypes, table
 from hpclss.formats.table import parse_table, read_table, text_of
@@ -41,9 +41,10 @@ def _measurement(columns: Mapping[str, Any] | PairCounts, layout: Layout) -> Mea
         return measurement
     if layout.observable == "bao":
         raise ValueError("holds no BAO parameters; in a table, name them in 'columns', such as [qpar, qper]")
-    if measurement.observable != "multipoles" or 0 not in measurement.ells:
+    if measurement.observable != "multipoles" or 0 not in measurement.ells or layout.observable in HAVE_MULTIPOLES:
         raise ValueError(f"holds no monopole of a power spectrum to take as {layout.observable}")
-    return replace(take(measurement, (0,), np.arange(len(measurement.bins))), observable=layout.observable)
+    monopole = take(measurement, (0,), np.arange(len(measurement.bins)))
+    return replace(monopole, observable=cast(Statistic, layout.observable))
 
 
 def read_measurement(origin: Origin, layout: Layout) -> Measurement:
