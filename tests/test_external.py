@@ -12,8 +12,11 @@ from hpclss.cosmology.boltzmann import solve
 from hpclss.cosmology.derived import today
 from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.errors import InputError
+from hpclss.inference.region import restrict_to_emulator
+from hpclss.inference.smc import run_smc
 from hpclss.observables.base import Theory
 from hpclss.pipeline.checks import check_analysis
+from hpclss.problem import DERIVED
 
 FIDUCIAL = {"H0": 67.36, "omega_b": 0.02237, "omega_cdm": 0.12, "ln10As": 3.04, "n_s": 0.965, "N_eff": 3.044}
 MATTER = {"Omega_m": {"uniform": [0.1, 0.7]}}
@@ -206,3 +209,20 @@ def test_union3_alone(data):
 def test_binned_pantheon_alone(data):
     result = hpclss.run(settings(SN=published(data, "pantheon_binned_lcparam.txt", "pantheon_binned_sys.txt")))
     assert_matter_density(result, 0.297, 0.022)
+
+
+def test_dark_energy_is_found_within_desis_wide_priors():
+    """Part of this prior has no history of growth, and the pilot must not start there."""
+    vary = {"H0": [20, 100], "omega_cdm": [0.01, 0.99], "w0": [-3, 1], "wa": [-3, 2]}
+    priors = {name: {"uniform": bounds} for name, bounds in vary.items()}
+    truth = {"H0": 67.36, "omega_cdm": 0.12, "w0": -1, "wa": 0}
+    sigma = [1, 0.002, 0.05, 0.2]
+    problem = problem_of(priors, all={"quantities": list(truth), "mean": list(truth.values()), "sigma": sigma})
+    training = problem.first_training_set
+    derived = np.ones((len(training.points), problem.exact.observables[DERIVED].size))
+    emulator = training.fit([(np.arange(len(derived)), np.hstack([training.points, derived]))])
+    likelihood = problem.emulated_likelihood(problem.data, emulator)
+    posterior = restrict_to_emulator(likelihood, problem.exact, emulator)
+    samples = posterior.points(run_smc(posterior, 0).z)
+    assert np.abs((samples.mean(axis=0) - list(truth.values())) / sigma).max() < 0.3
+    np.testing.assert_allclose(samples.std(axis=0), sigma, rtol=0.2)

@@ -85,7 +85,8 @@ class _Penalised:
 
     def guide(self, rows: Array) -> Array:
         """ln of the Gaussian that has all but 0.5% of its weight in the unit ball, as the training samples have."""
-        return -self._penalty(rows, chdtri(max(self.inputs, 1), 0.005) / 2)
+        penalties = self._penalty(rows, chdtri(max(self.inputs, 1), 0.005) / 2)
+        return np.where(np.isnan(penalties), -np.inf, -penalties)  # a wide prior has corners with no history
 
 
 def restrict_to_emulator(
