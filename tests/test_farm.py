@@ -75,10 +75,14 @@ def test_a_task_that_outlasts_every_timeout_is_not_taken_for_dead(tmp_path):
     assert "stopped" not in result.stderr and "lost" not in result.stderr
 
 
-def test_the_workers_end_a_job_whose_rank_0_is_stopped(tmp_path):
-    result, _ = farm(tmp_path, "stopped leader", ranks=2, environment=IMPATIENT)
-    assert result.returncode == 75
+def test_a_worker_ends_and_requeues_a_job_whose_rank_0_is_stopped(tmp_path):
+    (tmp_path / "scontrol").write_text('#!/bin/sh\necho "$@" > words\n')
+    (tmp_path / "scontrol").chmod(0o755)
+    slurm = {"HPCLSS_REQUEUE": "7", "PATH": f"{tmp_path}{os.pathsep}{HPCLSS.parent}{os.pathsep}{os.environ['PATH']}"}
+    result, _ = farm(tmp_path, "stopped leader", ranks=2, environment=IMPATIENT | slurm)
+    assert (result.returncode, (tmp_path / "words").read_text()) == (75, "requeue 7\n")
     assert f"rank 0 on {os.uname().nodename} did not answer" in result.stderr
+    assert "Traceback" not in result.stderr
 
 
 @pytest.mark.parametrize(("mode", "ranks"), [("killed worker", 2), ("stopped leader", 1)])

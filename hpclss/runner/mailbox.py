@@ -15,7 +15,7 @@ from mpi4py import MPI
 from hpclss.errors import StopRequested
 from hpclss.runner.timeouts import Timeouts, repeating
 
-_LONGEST_PAUSE = 0.005  # seconds
+LONGEST_PAUSE = 0.005  # seconds
 _PAUSE_IN_TRANSFER = 0.02  # of the watching thread
 _PROBES = 3  # a probe makes MPI look at the network, and may report what it finds only at the next
 _MOST_HOSTS_NAMED = 8
@@ -38,9 +38,9 @@ class BrokenJob(StopRequested):
     """MPI cannot go on, because ranks were lost. The message names their hosts."""
 
 
-def pause(waiting_since: float) -> None:
+def pause(waiting_since: float, longest: float = LONGEST_PAUSE) -> None:
     """Sleep for a fraction of the wait so far. MPI's own waits spin, which takes the core from a rank sharing it."""
-    time.sleep(min((time.monotonic() - waiting_since) / 8, _LONGEST_PAUSE))
+    time.sleep(min((time.monotonic() - waiting_since) / 8, longest))
 
 
 @dataclass(eq=False)
@@ -74,6 +74,7 @@ class Mailbox:
         on_broken: Callable[[str], NoReturn] | None,
     ) -> None:
         self.timeouts = timeouts
+        self.ranks = comm.Get_size()
         self.inbox: deque[Letter] = deque()
         self._comm = comm
         self._hosts = hosts
@@ -110,9 +111,9 @@ class Mailbox:
 
     def give_up(self, reason: str) -> NoReturn:
         """End this rank's part in the job."""
-        self._breakage = reason
         if self._on_broken:
             self._on_broken(reason)
+        self._breakage = reason
         raise BrokenJob(reason)
 
     def _give_up_on_mpi(self, trouble: str) -> NoReturn:

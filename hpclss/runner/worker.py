@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any, NoReturn
 
-from hpclss.runner.mailbox import Letter, Mailbox, Tag, pause
+from hpclss.runner.mailbox import LONGEST_PAUSE, Letter, Mailbox, Tag, pause
 from hpclss.runner.stopping import also_stopping_when
 from hpclss.runner.tasks import Outcome, Task, TaskFailure, describe_failure, execute
 
@@ -13,10 +13,11 @@ _TICKS_TO_TIDY_UP = 3  # that a task gets once the job is over, to reach a point
 
 
 def _next_letter(mailbox: Mailbox) -> Letter:
+    longest_pause = LONGEST_PAUSE * min(max(mailbox.ranks / 8, 1), 10)  # many idle ranks must not crowd out rank 0
     idle_since = time.monotonic()
     mailbox.exchange()
     while not (mailbox.inbox and mailbox.inbox[0].is_whole):
-        pause(idle_since)
+        pause(idle_since, longest_pause)
         mailbox.exchange()
     return mailbox.inbox.popleft()
 

@@ -77,6 +77,7 @@ def benchmark(arguments, executor):
         with open_runner(executor, Path(folder)) as runner:
             empty = [Task("", "", nothing)] * ranks
             runner.map_uncached("warm-up", empty, quiet=True)
+            runner.store("warm-up", "", {})  # hashes the code, which is part of a job's start
             _, fixed, _ = timed(lambda: runner.map_uncached("empty", empty, quiet=True))
             start_counting()
             results, seconds, processor = timed(lambda: runner.map("sleep", tasks))
