@@ -10,7 +10,6 @@ from hpclss.theory.shapes import nodes_spanning
 
 K_NONLINEAR = 0.45  # h/Mpc
 _MU_NODES = 6
-_SHARPNESS = 6  # of the turn at K_NONLINEAR
 
 
 def coherence(separations: Array, length: float) -> Array:
@@ -23,17 +22,24 @@ def true_wavenumbers(bands: Bands) -> Array:
     return nodes_spanning(bands.k.min(), bands.k.max()).k
 
 
+def _levelled(k: Array, sharpness: int) -> Array:
+    """Return what is k/K_NONLINEAR on large scales and 1 on small ones."""
+    return (1 + (K_NONLINEAR / k) ** sharpness) ** (-1 / sharpness)
+
+
 def two_loop_envelopes(k: Array, linear: LinearSpectrum, biases: tuple[float, float], f: float) -> tuple[Array, Array]:
     """Return P0, P2 and P4 of the isotropic envelope and of the one along the line of sight, each of shape (3, len(k)).
 
     They are the tree level of two fields with the linear `biases`, times (k/0.45)^3.3 (Baldauf et al. 2016) and times
-    (kμ/0.45)⁴. The powers level off at 1, where the expansion ends: a Hankel transform reaches far beyond.
+    (kμ/0.45)⁴. Both powers level off at 1, where the expansion ends, since a Hankel transform reaches far beyond. The
+    first does so gradually: two loops go as (k³ P)², whose slope is 3.3 only near k = 0.1 h/Mpc.
     """
     mu2 = half_gauss(_MU_NODES)[0][:, None] ** 2
     tree = (biases[0] + f * mu2) * (biases[1] + f * mu2) * log_interpolate(linear.k, linear.p, k)
-    expansion = (1 + (K_NONLINEAR / k) ** _SHARPNESS) ** (-1 / _SHARPNESS)
+    isotropic = _levelled(k, sharpness=2) ** 3.3
+    along = _levelled(k, sharpness=6) ** 4 * mu2**2
     project = projector(3, _MU_NODES)
-    return project @ (tree * expansion**3.3), project @ (tree * expansion**4 * mu2**2)
+    return project @ (tree * isotropic), project @ (tree * along)
 
 
 def observed_covariance(
