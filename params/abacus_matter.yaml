@@ -18,7 +18,7 @@ tracers:
       file: ${HPCLSS_DATA}/abacus_real/base_c000_ph000_z1.1/power_nfft2048.csv
       columns: [k_min, k_max, k, Pmm, modes]
       bin_width: 0.006283185307
-    mode_averaged: true
+      box_size: 2000
     covariance: {gaussian: {volume: 8.0e+9}}
     range: [0.01, 0.30]
 

@@ -14,6 +14,7 @@ model: {basis: westcoast, priors: boss_maxf}
 
 suites:
   abacus:
+    box_size: 2000
     spectra:
       bin_width: 0.005
       tables:
@@ -21,6 +22,7 @@ suites:
         P0: ${HPCLSS_DATA}/desi_abacus_lrg_pk/abacus25/Pk_0.txt
         P2: ${HPCLSS_DATA}/desi_abacus_lrg_pk/abacus25/Pk_2.txt
   ezmock:
+    box_size: 2000
     spectra:
       bin_width: 0.005
       tables:

@@ -22,6 +22,7 @@ tracers:
       file: ${HPCLSS_DATA}/desi_abacus/abacus_cubic_LRG_mean_ell02_data.txt
       columns: [k, P0, P2]
       bin_width: 0.005
+      box_size: 2000
     calibration: {<<: *LRG, mocks: 25}
     covariance:
       file: ${HPCLSS_DATA}/desi_abacus/abacus_cubic_LRG_covariance_V25.txt
@@ -36,6 +37,7 @@ tracers:
       file: ${HPCLSS_DATA}/desi_abacus/abacus_cubic_ELG_mean_ell02.txt
       columns: [k, P0, P2]
       bin_width: 0.005
+      box_size: 2000
     calibration: {<<: *ELG, mocks: 25}
     covariance:
       file: ${HPCLSS_DATA}/desi_abacus/abacus_cubic_ELG_covariance_V1.txt
@@ -49,6 +51,7 @@ tracers:
       file: ${HPCLSS_DATA}/desi_abacus/abacus_cubic_QSO_mean_ell02.txt
       columns: [k, P0, P2]
       bin_width: 0.005
+      box_size: 2000
     calibration: {<<: *QSO, mocks: 25}
     covariance:
       file: ${HPCLSS_DATA}/desi_abacus/abacus_cubic_QSO_covariance_ell02_V1.txt

@@ -11,6 +11,7 @@ model: {basis: eastcoast, priors: matter}
 
 suites:
   axes:  # three lines of sight through one box
+    box_size: 1000
     spectra:
       files: ${HPCLSS_DATA}/quijote_lh_rsd/dir8/Pk_m_RS?_z=1.txt
       columns: [k, P0, P2, P4]
@@ -20,6 +21,5 @@ tracers:
   matter:
     z: 1
     data: {suite: axes}
-    mode_averaged: true
     covariance: {gaussian: {volume: 1.0e+9, kaiser: true}}
     range: [0.02, 0.20]

@@ -19,7 +19,7 @@ tracers:
       file: ${HPCLSS_DATA}/quijote_fiducial_real/quijote_HR_spectra_z0.txt
       columns: [k, Pmm, _]
       bin_width: 0.006283185307
-    mode_averaged: true
+      box_size: 1000
     covariance: {gaussian: {volume: 1.0e+11}}
     range: [0.01, 0.30]
 

@@ -20,6 +20,7 @@ from hpclss.inference.region import REACH, restrict_to_emulator
 from hpclss.inference.sampling import sample, with_run_count
 from hpclss.inference.settings import SamplerSettings
 from hpclss.inference.smc import outgrew, run_smc
+from hpclss.inference.theory_errors import errors_under
 from hpclss.likelihood.gaussian import Likelihood
 from hpclss.likelihood.optimiser import best_fit
 from hpclss.likelihood.posterior import Posterior
@@ -28,7 +29,6 @@ from hpclss.runner.keys import key_of
 from hpclss.runner.runner import Runner
 from hpclss.theory_error.error import Errors, inferred_among, with_theory_errors
 from hpclss.theory_error.estimate import starting_errors
-from hpclss.theory_error.self_calibration import self_calibrate
 
 EMULATOR_TOLERANCE = 0.1  # on the 95th percentile of the χ² between emulator and exact model
 _MOST_ROUNDS = 12
@@ -113,17 +113,13 @@ class Fit:
         return bool(np.median(self.emulator.radii(self.typical_inputs)) > _PRESSED * REACH)
 
 
-def _errors_under(problem: Problem, runner: Runner, emulator: Emulator) -> Errors:
-    return self_calibrate(problem, runner, emulator, starting_errors(problem, runner))
-
-
 def _exact_terms(problem: Problem, runner: Runner, data: Sequence[DataVector]) -> ExactTerms:
     return ExactTerms(problem, data, linear_theories(runner, problem.exact.references, problem.exact.redshifts))
 
 
 def _pilot_fit(problem: Problem, runner: Runner, emulator: Emulator, seed: int, step: object) -> Fit:
     """Take a first look at the posterior under `emulator`. `step` tells this round from the problem's others."""
-    errors = _errors_under(problem, runner, emulator)
+    errors = errors_under(problem, runner, emulator)
     data = with_theory_errors(problem, errors)
     likelihood = problem.emulated_likelihood(data, emulator)
     posterior = restrict_to_emulator(likelihood, problem.exact, emulator)
@@ -215,12 +211,9 @@ def fit(problem: Problem, runner: Runner, sampler: SamplerSettings, pilot_only: 
     )
 
 
-def final_errors(problem: Problem, runner: Runner, sampler: SamplerSettings, with_sizes: bool = False) -> Errors:
-    """Return the theoretical errors that a fit would use, with as little of the fit as they need.
-
-    `with_sizes` asks for the posterior of the inferred ones' sizes too.
-    """
-    if any(recipe.follows_best_fit for recipe in problem.theory_errors.values()) or (with_sizes and problem.inferred):
+def final_errors(problem: Problem, runner: Runner, sampler: SamplerSettings) -> Errors:
+    """Return the theoretical errors that a fit would use, with as little of the fit as they need."""
+    if any(recipe.follows_best_fit for recipe in problem.theory_errors.values()) or problem.inferred:
         return fit(problem, runner, sampler, pilot_only=True).fitted_errors
     return starting_errors(problem, runner)
 
@@ -240,6 +233,6 @@ def proven_likelihood(problems: Sequence[Problem], runner: Runner, sampler: Samp
             fit(problem, runner, sampler, pilot_only=True)
         proven = runner.cache.read("proven", key)
         emulator = Emulator(**proven["emulator"])
-        data = with_theory_errors(problem, _errors_under(problem, runner, emulator))
+        data = with_theory_errors(problem, errors_under(problem, runner, emulator))
         parts.append((_exact_terms(problem, runner, data), emulator, proven["samples"]))
     return GuardedLikelihood(parts)

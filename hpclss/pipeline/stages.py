@@ -107,7 +107,7 @@ def run_calibrate(analysis: Analysis, executor: Executor) -> dict[str, Record]:
             return dict(result.theory_errors)
         records: dict[str, Record] = {}
         for problem in problems:
-            records |= to_records(problem, final_errors(problem, runner, analysis.sampler, with_sizes=True))
+            records |= to_records(problem, final_errors(problem, runner, analysis.sampler))
         _set_aside(analysis, runner)  # the calibration there is another posterior's
         write_atomically(output_of(analysis) / THEORY_ERROR, to_json({"tracers": records}))
     return records

@@ -113,7 +113,7 @@ def inference_keys(problem: Problem, point: Array) -> dict[tuple[str, ...], str]
             common,
             problem.nuisance(names),
             [problem.theory_errors.get(name) for name in names],
-            [vector for vector in problem.data if set(names) & set(vector.names)],
+            [vector for vector in problem.corrected_data() if set(names) & set(vector.names)],
         )
         for names in blocks
     }
