@@ -44,6 +44,16 @@ def test_it_is_the_likelihood_of_hpclss_with_the_files_priors(file):
     assert model.logprior([3, 2, 2.5]) == pytest.approx(-np.log(2 * 4 * 2 * np.sqrt(2 * np.pi)) - 0.5)
 
 
+def test_it_samples_the_sizes_of_an_inferred_error(file):
+    overrides = ["theory_error={envelope: inferred}"]
+    model, own = model_of(file, overrides), hpclss.load_likelihood(file, overrides)
+    assert list(model.parameterization.sampled_params())[-2:] == ["b_x_y_z_log_lambda0", "b_x_y_z_log_lambda4"]
+    points = [[3.0, 2.0, 0.6, -1, -1], [3.0, 2.0, 0.6, 1, 0]]
+    values = [model.loglike(point, return_derived=False) for point in points]
+    np.testing.assert_allclose(values, own(points), atol=0.1)
+    assert np.ptp(values) > 0.5
+
+
 def test_curvature_dark_energy_neutrinos_and_damping_enter(file):
     overrides = [
         "theory_error=null",

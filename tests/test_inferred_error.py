@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from launch import run
 from scipy.special import spherical_jn
 from scipy.stats import multivariate_normal
 from small_analyses import AMPLITUDE, FIDUCIAL, tracer, write_analysis
@@ -15,10 +16,12 @@ from hpclss.likelihood.gaussian import Likelihood
 from hpclss.parameters import Prior
 from hpclss.pipeline.checks import check_analysis
 from hpclss.problem import SIZE_PRIOR
+from hpclss.runner.runner import Runner
 from hpclss.theory.correlation import in_separations
 from hpclss.theory.geometry import at_points, through_matrix
 from hpclss.theory.truncation import observed_covariance, true_wavenumbers
 from hpclss.theory_error.covariance import smooth_covariance
+from hpclss.theory_error.estimate import starting_errors
 
 
 def random_vector(random, name, size, parts):
@@ -147,3 +150,47 @@ def test_a_missing_term_is_taken_for_error_and_not_for_cosmology():
     assert 0.08 < error["overtakes_at"]["2"] < 0.25
     assert result.summary["chi2"] == pytest.approx(result.summary["dof"], rel=0.5)
     assert result.predict()["A"].ravel() == pytest.approx(result.posterior["tracers"]["A"]["best_fit"], abs=10)
+
+
+def small_analysis(folder, **settings):
+    return write_analysis(folder, AMPLITUDE, tracers={"A": without_mocks()}, theory_error={}, **settings)
+
+
+def test_the_shapes_forget_the_fiducial_amplitude(tmp_path):
+    file, values = small_analysis(tmp_path), []
+    for start in (2.85, 3.15):
+        truth = "tracers.A.data.synthetic.cosmology={ln10As: 3.0}"
+        likelihood = hpclss.load_likelihood(file, [truth, f"cosmology.fiducial.ln10As={start}"])
+        values.append(likelihood.blocks[0].data.scaled["A.log_lambda4"])
+    assert values[0] == pytest.approx(values[1], abs=0.01 * values[0].max())
+
+
+def test_a_perturbative_envelope_leaks_through_a_boxs_modes(tmp_path):
+    box = without_mocks() | {"ells": [0, 2, 4]}
+    box["data"]["box_size"] = 500
+    curves = []
+    for averaged in (None, False):
+        tracers = {"A": box | {"mode_averaged": averaged}}
+        file = write_analysis(tmp_path, AMPLITUDE, tracers=tracers, theory_error={"envelope": "envelope1"})
+        (problem,) = check_analysis(load_analysis(file))
+        curves.append(starting_errors(problem, Runner(quiet=True))["A"].curves["envelope1"].reshape(3, -1))
+    ratio = curves[0] / curves[1]
+    assert ratio[0, 6:-1] == pytest.approx(1, abs=0.04)
+    assert np.abs(ratio[2] - 1).max() > 1
+
+
+@pytest.mark.slow
+def test_every_command_takes_an_inferred_error(tmp_path):
+    file, output = small_analysis(tmp_path), tmp_path / "out"
+
+    def command(*words):
+        result = run("hpclss", words[0], file, *words[1:], cwd=tmp_path)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    assert "lambda4/sigma" in command("calibrate")
+    (output / "theory_error.json").rename(tmp_path / "stored.json")
+    assert "delta_k x2" in command("stability")
+    assert "inferred with the other parameters" in command("run", "--set", "theory_error.file=stored.json")
+    assert (output / "report/envelope.pdf").exists()
+    assert "lambda4" in command("fit", "--set", "method=shapefit")

@@ -22,6 +22,15 @@ def envelope1(k: Array, tree: Array, growth_factor: float) -> Array:
     return growth_factor**4 * (k / _K_NONLINEAR) ** 3.3 * tree
 
 
+def on_true_wavenumbers(ell: Array, k: Array, fraction: Array, true_k: Array) -> Array:
+    """Return a smooth `fraction` of the tree level at the entries (ℓ, k) as one of P0, P2 and P4 at `true_k`.
+
+    It stays level beyond the entries, and a multipole that they lack takes their first one's.
+    """
+    rows = [ell == (multipole if multipole in ell else ell[0]) for multipole in (0, 2, 4)]
+    return np.array([np.interp(true_k, k[each], fraction[each]) for each in rows])
+
+
 def envelope2(ell: Array, k: Array, tree: Array, one_loop_model: Array) -> Array:
     """Return the square of the one-loop term, counterterms included, over the tree level.
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from hpclss.core import Array
 from hpclss.data import DataVector
-from hpclss.problem import Problem
+from hpclss.problem import ErrorRecipe, Problem
 from hpclss.theory.bispectrum.envelope import COHERENCE_RATIO, error_covariance
 from hpclss.theory_error.calibration import Calibration
 from hpclss.theory_error.covariance import smooth_covariance
@@ -25,6 +25,7 @@ class TheoryError:
         on_fitted_data: Whether it was calibrated on the data that it is applied to.
         self_calibrated: Whether there were no mocks, so that `point` followed the best fit.
         calibration: How it was found, unless it was read from a file.
+        covariance: That of a perturbative envelope, where a window or a box's modes mix the true multipoles.
     """
 
     k_fid: float
@@ -34,6 +35,7 @@ class TheoryError:
     on_fitted_data: bool
     self_calibrated: bool
     calibration: Calibration | None = None
+    covariance: Array | None = None
 
     def envelopes(self, kind: str) -> dict[str, Array]:
         """Return every envelope that enters the covariance when the one of this `kind` is asked for.
@@ -43,6 +45,16 @@ class TheoryError:
         """
         kinds = [kind, "envelope1"] if self.self_calibrated else [kind]
         return {each: self.curves[each] for each in kinds}
+
+    def covariances(self, recipe: ErrorRecipe, data: DataVector) -> list[Array]:
+        """Return what it adds to the covariance of `data`."""
+        if self.covariance is not None:
+            return [self.covariance]
+        envelopes = self.envelopes(recipe.envelope).values()
+        if recipe.sides is not None:
+            delta_k = COHERENCE_RATIO * recipe.delta_k
+            return [error_covariance(recipe.sides, data.ell, envelope, delta_k) for envelope in envelopes]
+        return [smooth_covariance(data, envelope, recipe.delta_k, recipe.delta_ell) for envelope in envelopes]
 
 
 Errors = Mapping[str, TheoryError | InferredError]
@@ -67,11 +79,7 @@ def with_theory_errors(problem: Problem, errors: Errors) -> list[DataVector]:
             recipe, rows = problem.theory_errors[name], vector.observable == name
             if recipe.envelope == "calibrated":
                 values[rows] -= calibrated[name].curves["calibrated"]
-            for envelope in calibrated[name].envelopes(recipe.envelope).values():
-                if recipe.sides is None:
-                    added = smooth_covariance(vector.of(name), envelope, recipe.delta_k, recipe.delta_ell)
-                else:
-                    added = error_covariance(recipe.sides, vector.ell[rows], envelope, COHERENCE_RATIO * recipe.delta_k)
+            for added in calibrated[name].covariances(recipe, vector.of(name)):
                 covariance[np.ix_(rows, rows)] += added
         vectors.append(with_inferred(replace(vector, values=values, covariance=covariance), inferred_among(errors)))
     return vectors

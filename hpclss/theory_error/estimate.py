@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from hpclss.core import Array, Record
+from hpclss.core import Array, LinearSpectrum, Record
 from hpclss.data import DataVector, join
 from hpclss.emulator.evaluation import exact_terms, linear_theories, theory_at
 from hpclss.emulator.polynomial import constant_emulator
@@ -18,6 +18,9 @@ from hpclss.problem import ErrorRecipe, Problem
 from hpclss.runner.keys import key_of
 from hpclss.runner.runner import Runner
 from hpclss.runner.tasks import Task
+from hpclss.theory.basis import REAL_SPACE
+from hpclss.theory.model import Model
+from hpclss.theory.truncation import observed_covariance, true_wavenumbers
 from hpclss.theory_error import envelopes
 from hpclss.theory_error.calibration import Calibration, calibrate, fit_nuisance
 from hpclss.theory_error.covariance import MARGIN, smooth_curve, smooth_residual
@@ -94,6 +97,19 @@ def _of_bispectrum(problem: Problem, runner: Runner, name: str, error: TheoryErr
     return replace(error, amplitudes=amplitudes, curves=curves)
 
 
+def _through_bands(
+    problem: Problem, name: str, model: Model, fraction: Array, linear: LinearSpectrum, b1: float
+) -> Array:
+    """Return the covariance, as `model` observes it, of an error that is a `fraction` of the true tree level."""
+    data, recipe, k = problem.data_of(name), problem.theory_errors[name], true_wavenumbers(model.bands)
+    tree = [envelopes.tree_level(model.observable, np.full(len(k), ell), k, linear, b1) for ell in (0, 2, 4)]
+    envelope = envelopes.on_true_wavenumbers(data.ell, data.centre, fraction, k) * tree
+    if model.observable in REAL_SPACE:
+        envelope[1:] = 0
+    covariance = observed_covariance(envelope, model.bands, model.ells, recipe.delta_k, recipe.delta_ell)
+    return problem.exact.on_fitted(name, problem.exact.on_fitted(name, covariance).T)
+
+
 def with_estimates(problem: Problem, runner: Runner, errors: Mapping[str, TheoryError]) -> dict[str, TheoryError]:
     """Add the envelopes of perturbation theory to calibrated `errors`, from whose biases they are made."""
     exact = problem.exact
@@ -120,6 +136,11 @@ def with_estimates(problem: Problem, runner: Runner, errors: Mapping[str, Theory
             "envelope2": envelopes.envelope2(data.ell, data.centre, tree, error.calibration.model),
         }
         completed[name] = replace(error, curves=error.curves | estimates)
+        kind = problem.theory_errors[name].envelope
+        if kind != "calibrated" and not combine and clustering.model.bands.matrix is not None:
+            covariance = _through_bands(problem, name, clustering.model, estimates[kind] / tree, linear, b1)
+            curves = completed[name].curves | {kind: np.sqrt(np.diag(covariance))}
+            completed[name] = replace(error, curves=curves, covariance=covariance)
     return completed
 
 
