@@ -115,6 +115,7 @@ def test_users_scale_and_centre_a_prior():
     [
         ({"b1": {"uniform": [0, 1], "about": [0, 1]}}, "cannot depend on b1"),
         ({"b1p": 1}, "b1p"),
+        ({"b1": {"uniform": [1, 3]}, "b1_s": 1}, "b1_s: it has no effect"),
         ({"b2": {"normal": [0, 1], "times": {"sigma_8": 2}}}, "sigma8"),
     ],
 )

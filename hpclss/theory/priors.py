@@ -57,6 +57,10 @@ def _resolved(rule: Rule, rules: Mapping[str, Rule]) -> Rule:
     return rule if rule.variables else float(rule.terms.get((), 0.0))
 
 
+def _variables(rules: Mapping[str, Rule]) -> set[str]:
+    return {name for rule in rules.values() if isinstance(rule, Polynomial) for name in rule.variables}
+
+
 def nuisance_rules(settings: ModelSettings, sample: Sample, by_hand: Mapping[str, Rule]) -> dict[str, Rule]:
     """Return a rule for every parameter of the basis, and a prior for each scaled parameter that those rules hold.
 
@@ -67,11 +71,14 @@ def nuisance_rules(settings: ModelSettings, sample: Sample, by_hand: Mapping[str
     if sample.bispectrum and not named_set.keys() & set(BISPECTRUM_PARAMETERS):
         named_set |= bispectrum_rules(sample)
     rules: dict[str, Rule] = {**dict.fromkeys(own, 0.0), **named_set}
-    for name, setting in {**settings.nuisance, **by_hand}.items():
-        check_choice("nuisance", name, [*dict.fromkeys([*own, *named_set])])
-        rules |= _as_rules(name, setting)
+    for section in (settings.nuisance, by_hand):
+        for name, setting in section.items():
+            check_choice("nuisance", name, [*dict.fromkeys([*own, *named_set])])
+            rules |= _as_rules(name, setting)
+        if idle := sorted((section.keys() - set(own)) & (_variables(named_set) - _variables(rules))):
+            raise ValueError(f"nuisance.{idle[0]}: it has no effect, since the parameter that it scales is set too")
     resolved = {name: _resolved(rules[name], rules) for name in own}
-    in_use = {name for rule in resolved.values() if isinstance(rule, Polynomial) for name in rule.variables}
+    in_use = _variables(resolved)
     return resolved | {name: rule for name, rule in rules.items() if name in in_use}
 
 

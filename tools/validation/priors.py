@@ -112,6 +112,7 @@ def widths(v):
     for model in ("lcdm", "wcdm"):
         path = written(v, model, "westcoast", None)
         default, other = v.fit(path), v.fit(path, "model.priors=boss_maxf", "model.jeffreys=true")
+        hold_projection(v, f"{model}, at the centres", default, 0.3)
         for name in NAMES:
             if name in default["parameters"]:
                 v.hold(f"{model}: {name}", width(default, name) / width(other, name), upper=1.3)
