@@ -15,7 +15,7 @@ from hpclss.report import folders
 from hpclss.result import Result
 from hpclss.runner.folder import open_runner
 from hpclss.runner.progress import say
-from hpclss.runner.tasks import Executor, SerialExecutor
+from hpclss.runner.tasks import Executor, SerialExecutor, preload
 from hpclss.runner.threads import limited_threads, thread_count
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def fit(analysis: Analysis, executor: Executor) -> Result:
         say(f"Nothing to do: {analysis.output} is up to date.")
         result.save(output_of(analysis))  # which writes only a file that was lost
         return result
-    executor.preload(FIT_MODULE)
+    preload(executor, FIT_MODULE)
     from hpclss.pipeline.stages import run_fit
 
     return run_fit(analysis, executor)
@@ -105,7 +105,7 @@ def load(folder: str | os.PathLike[str]) -> Result:
 
 def _likelihood(source: Source, overrides: Sequence[str], executor: Executor) -> "GuardedLikelihood":
     analysis = load_analysis(source, overrides)
-    executor.preload(FIT_MODULE)
+    preload(executor, FIT_MODULE)
     from hpclss.pipeline.stages import guarded_likelihood
 
     return guarded_likelihood(analysis, executor)

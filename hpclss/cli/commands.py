@@ -16,7 +16,7 @@ from hpclss.report import folders, tables
 from hpclss.result import Result
 from hpclss.runner.job import FINISHED, UNTRUSTED
 from hpclss.runner.progress import say
-from hpclss.runner.tasks import Executor
+from hpclss.runner.tasks import Executor, preload
 from hpclss.wording import extent
 
 
@@ -56,7 +56,7 @@ def fit(analysis: Analysis, executor: Executor) -> int:
 
 def measure(analysis: Analysis, executor: Executor, with_covariances: bool = False) -> None:
     """Make or read the mocks, and export their spectra."""
-    executor.preload("hpclss.pipeline.boxes")
+    preload(executor, "hpclss.pipeline.boxes")
     from hpclss.pipeline.stages import run_measure
 
     run_measure(analysis, executor, with_covariances)
@@ -72,7 +72,7 @@ def covariance(analysis: Analysis, executor: Executor) -> None:
 
 def grid(analysis: Analysis, executor: Executor) -> None:
     """Compute the first emulator of each fit."""
-    executor.preload(api.FIT_MODULE)
+    preload(executor, api.FIT_MODULE)
     from hpclss.pipeline.stages import run_grid
 
     run_grid(analysis, executor)
@@ -80,7 +80,7 @@ def grid(analysis: Analysis, executor: Executor) -> None:
 
 def calibrate(analysis: Analysis, executor: Executor) -> None:
     """Calibrate the theoretical error, and print and plot it."""
-    executor.preload(api.FIT_MODULE)
+    preload(executor, api.FIT_MODULE)
     from hpclss.pipeline.stages import run_calibrate
 
     errors = run_calibrate(analysis, executor)
@@ -112,7 +112,7 @@ def scan(
     analysis: Analysis, executor: Executor, file: Path, overrides: Sequence[str], setting: str, values: Sequence[str]
 ) -> None:
     """Fit once for each of the `values` of a `setting`, and print and plot the results."""
-    executor.preload("hpclss.pipeline.scan")
+    preload(executor, "hpclss.pipeline.scan")
     from hpclss.pipeline.scan import run_scan
 
     _show_scan(run_scan(file, overrides, analysis, executor, setting, values))
@@ -120,7 +120,7 @@ def scan(
 
 def stability(analysis: Analysis, executor: Executor, file: Path, overrides: Sequence[str]) -> None:
     """Refit with the theoretical error calibrated elsewhere, and print and plot the results."""
-    executor.preload("hpclss.pipeline.scan")
+    preload(executor, "hpclss.pipeline.scan")
     from hpclss.pipeline.stability import check_stability, run_stability
 
     check_stability(analysis)

@@ -27,6 +27,7 @@ from hpclss.likelihood.posterior import Posterior
 from hpclss.problem import Problem
 from hpclss.runner.keys import key_of
 from hpclss.runner.runner import Runner
+from hpclss.runner.splitting import split_over_ranks
 from hpclss.theory_error.error import Errors, inferred_among, with_theory_errors
 from hpclss.theory_error.estimate import starting_errors
 
@@ -117,6 +118,11 @@ def _exact_terms(problem: Problem, runner: Runner, data: Sequence[DataVector]) -
     return ExactTerms(problem, data, linear_theories(runner, problem.exact.references, problem.exact.redshifts))
 
 
+def _pilot(posterior: Posterior, runner: Runner, seed: int) -> Chain:
+    with split_over_ranks(runner, posterior.blocks.by_block) as by_block:
+        return run_smc(replace(posterior, structure=replace(posterior.blocks, by_block=by_block)), seed)
+
+
 def _pilot_fit(problem: Problem, runner: Runner, emulator: Emulator, seed: int, step: object) -> Fit:
     """Take a first look at the posterior under `emulator`. `step` tells this round from the problem's others."""
     errors = errors_under(problem, runner, emulator)
@@ -128,7 +134,7 @@ def _pilot_fit(problem: Problem, runner: Runner, emulator: Emulator, seed: int, 
     key = key_of(likelihood.identity, problem.exact.cosmology, seed)
     if problem.key:
         key = runner.first_value("key", key_of(problem.key, step), key)
-    pilot = Chain(**runner.compute("pilot", key, lambda: vars(run_smc(posterior, seed))))
+    pilot = Chain(**runner.compute("pilot", key, lambda: vars(_pilot(posterior, runner, seed))))
     return Fit(problem, emulator, errors, data, likelihood, posterior, key, pilot)
 
 

@@ -10,6 +10,7 @@ from hpclss.report.chains import chain_files
 from hpclss.result import Result
 from hpclss.runner.keys import code_key, key_of
 from hpclss.runner.runner import Runner
+from hpclss.runner.tasks import preload
 from hpclss.storage import PARTIAL_SUFFIX, write_atomically
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ def write_chains(folder: Path, run: Result) -> None:
 
 def write_report(folder: Path, run: Result, overlays: Sequence[Result], runner: Runner) -> None:
     """Write the page, its figures and its table. Each figure is a task."""
-    runner.executor.preload("hpclss.report.page")
+    preload(runner.executor, "hpclss.report.page")
     from hpclss.report.page import report_files
 
     page, beside = report_files(run, overlays, runner)

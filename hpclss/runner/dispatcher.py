@@ -8,7 +8,7 @@ A task's result depends only on the task, so running it twice is harmless. The f
 
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -63,8 +63,8 @@ class Dispatcher:
         self._arriving: list[tuple[Letter, _Batch, int]] = []
         self._reviewed_at = 0.0
 
-    def preload(self, module: str) -> None:
-        self._mailbox.send(Tag.PRELOAD, self._workers, module)
+    def tell_workers(self, function: Callable[[], object]) -> None:
+        self._mailbox.send(Tag.CALL, self._workers, function)
 
     def check_workers(self) -> None:
         """End a large job that has lost most of its ranks, as when rank 0's own link is cut."""

@@ -25,7 +25,7 @@ class Tag(IntEnum):
     """The kinds of message."""
 
     ALIVE = auto()  # either way, when there is nothing else to say
-    PRELOAD = auto()  # to a worker: a module's name
+    CALL = auto()  # to a worker: a function to call, with no answer
     DEFINE = auto()  # a list of tasks
     RUN = auto()  # a task, or its index in that list
     FORGET = auto()  # the tasks sent so far are no longer wanted

@@ -4,6 +4,8 @@ import errno
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
 from typing import Protocol
 
 from hpclss.core import Record
@@ -75,8 +77,13 @@ class Executor(Protocol):
     def run(self, tasks: Sequence[Task]) -> Iterator[tuple[int, Outcome]]:
         """Yield each task's index and outcome as it ends. After a StopRequested, no further task starts."""
 
-    def preload(self, module: str) -> None:
-        """Have other processes import `module` now, while this one is busy."""
+    def tell_workers(self, function: Callable[[], object]) -> None:
+        """Have every other process call a picklable `function` before its next task, without waiting for that."""
+
+
+def preload(executor: Executor, module: str) -> None:
+    """Have the other processes import `module` now, while this one is busy."""
+    executor.tell_workers(partial(import_module, module))
 
 
 @dataclass(frozen=True)
@@ -97,5 +104,5 @@ class SerialExecutor:
             if isinstance(outcome, StopRequested):
                 return
 
-    def preload(self, module: str) -> None:
+    def tell_workers(self, function: Callable[[], object]) -> None:
         """There is no other process."""

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Sequence
-from importlib import import_module
 from typing import Any, NoReturn
 
 from hpclss.runner.mailbox import LONGEST_PAUSE, Letter, Mailbox, Tag, pause
@@ -30,8 +29,8 @@ def _say_goodbye(mailbox: Mailbox) -> None:
 def _obey(mailbox: Mailbox, rank: int) -> Any:
     tasks: Sequence[Task] = ()
     while (letter := _next_letter(mailbox)).tag != Tag.FINISH:
-        if letter.tag == Tag.PRELOAD:
-            import_module(letter.contents())
+        if letter.tag == Tag.CALL:
+            letter.contents()()
         elif letter.tag == Tag.DEFINE:
             tasks = letter.contents()
         elif letter.tag == Tag.RUN:
