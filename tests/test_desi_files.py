@@ -153,7 +153,6 @@ def test_the_files_of_lsstypes_give_the_controls_posterior(data, tmp_path):
         tracers = {"LRG": {"z": 0.8, "nbar": 1e-3, "fiducial": FIDUCIAL} | tracer}
         summary = hpclss.run(settings | {"model": {"priors": "boss_maxf"}, "tracers": tracers}).summary
         matter = summary["parameters"]["Omega_m"]
-        print(tracer, list(external), matter["mean"], matter["std"], summary["chi2"], summary["n_data"])
         return matter["mean"], matter["std"], summary["chi2"]
 
     control = {

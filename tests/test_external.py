@@ -212,7 +212,7 @@ def test_binned_pantheon_alone(data):
 
 
 def test_dark_energy_is_found_within_desis_wide_priors():
-    """Part of this prior has no history of growth, and the pilot must not start there."""
+    """Part of this prior has no history of growth, and no sampler may start or stop there."""
     vary = {"H0": [20, 100], "omega_cdm": [0.01, 0.99], "w0": [-3, 1], "wa": [-3, 2]}
     priors = {name: {"uniform": bounds} for name, bounds in vary.items()}
     truth = {"H0": 67.36, "omega_cdm": 0.12, "w0": -1, "wa": 0}
@@ -226,3 +226,10 @@ def test_dark_energy_is_found_within_desis_wide_priors():
     samples = posterior.points(run_smc(posterior, 0).z)
     assert np.abs((samples.mean(axis=0) - list(truth.values())) / sigma).max() < 0.3
     np.testing.assert_allclose(samples.std(axis=0), sigma, rtol=0.2)
+
+    anywhere = posterior.points(posterior.draw_prior(500, np.random.default_rng(0)))
+    assert np.isnan(likelihood(anywhere)).any()
+    lowest = posterior.likelihood(samples).min()
+    for values in (posterior.likelihood(anywhere), posterior.blocks.by_block(anywhere).sum(axis=1)):
+        assert (values < lowest).all()
+    assert all(posterior.likelihood(point) < lowest for point in anywhere)

@@ -22,6 +22,7 @@ from hpclss.parameters import Prior
 
 REACH = 2.5  # in the emulator's coordinates, where nine tenths of an accepted posterior lie within 1.25
 _STEEPNESS = 1e6
+_FLOOR = -1e30  # ln L where it cannot be computed; MultiNest would reject −∞
 _SETBACK = 0.006  # of the penalty at w0 + wa = 0, so that no sample gets far enough up it for CLASS to refuse
 
 
@@ -60,6 +61,11 @@ def _allowed_share(fiducial: CosmologyParameters, priors: Mapping[str, Prior]) -
     return float(np.mean(distribution(priors[second]).cdf(-others)))
 
 
+def _is_lost(values: Array, penalties: Array) -> Array:
+    """Say which values are NaN far outside the emulator's reach, where that is no fault: its features overflow."""
+    return np.isnan(values) & ~(penalties < _STEEPNESS)
+
+
 @dataclass(frozen=True, eq=False)
 class _Penalised:
     """A function of points, less the penalty on their first `inputs` columns and ln of the prior's allowed share."""
@@ -76,11 +82,17 @@ class _Penalised:
         return self.log_share + _penalties(points, self.affine, self.features, pull)
 
     def __call__(self, x: Array) -> Any:
-        return self.function(x) - (self._penalty(x[None])[0] if x.ndim == 1 else self._penalty(x))
+        penalty = self._penalty(x[None])[0] if x.ndim == 1 else self._penalty(x)
+        values = self.function(x) - penalty
+        if x.ndim == 1 and values == values:  # not NaN, in a tenth of the time that NumPy takes to say so
+            return values
+        return np.where(_is_lost(values, penalty), _FLOOR, values)[()]
 
     def by_block(self, rows: Array) -> Array:
         parts = self.function_by_block(rows)
-        parts[:, 0] -= self._penalty(rows)
+        penalties = self._penalty(rows)
+        parts[:, 0] -= penalties
+        parts[_is_lost(parts.sum(axis=1), penalties)] = _FLOOR
         return parts
 
     def guide(self, rows: Array) -> Array:
