@@ -1,5 +1,6 @@
 """The inferred theoretical error on N-body data at full precision, and a box's own modes. They need HPCLSS_DATA."""
 
+import json
 import os
 from pathlib import Path
 
@@ -116,5 +117,18 @@ def hexadecapole(v):
     v.hold("χ² over whole shells", v.fit(file, "tracers.LRG.mode_averaged=false")["chi2"])
 
 
+def coverage(v):
+    """200 EZmocks, each fitted alone with the default priors: cut at 0.20, and to 0.30 with the inferred error."""
+    analysis = shipped("abacus_out_of_sample") | {"model": {}, "theory_error": {}}
+    covariance = {"suite": "ezmock", "select": "201-1000"}
+    analysis["tracers"]["LRG"] |= {"data": {"suite": "ezmock"}, "calibration": None, "covariance": covariance}
+    file = saved(v, "coverage", analysis)
+    for label, overrides in {"sharp": ("theory_error=null", "tracers.LRG.range.1=0.2"), "inferred": ()}.items():
+        v.scan(file, "mock", ["1-200"], *overrides)
+        shares = json.loads((v.output / "work/scans/mock/scan.json").read_text())["coverage"]
+        for name in ("ln10As", "h", "omega_cdm"):
+            v.hold(f"{label}: 68% intervals of {name} that hold the truth", shares[name]["covered_68"], 0.62, 0.78)
+
+
 if __name__ == "__main__":
-    main(__doc__, [hexadecapole, lrg, elg, qso, quijote, nseries])
+    main(__doc__, [hexadecapole, lrg, elg, qso, quijote, nseries, coverage])
