@@ -158,3 +158,12 @@ def test_bao_of_a_likelihood_file_is_found_by_its_labels(data):
     inputs = inputs_of({"LRG": spectrum | {"observables": {"BAO": {"data": {"file": path, "observable": "bao"}}}}})
     np.testing.assert_allclose(inputs["LRG.BAO"].data.poles.ravel(), 1)
     np.testing.assert_allclose(inputs["LRG.BAO"].covariance, 1e-4 * np.eye(2))
+
+
+def test_bao_of_the_same_samples_count_once():
+    redshifts = {"A": 0.51, "B": 0.706, "C": 0.93}
+    covariance = {"array": BAO_COVARIANCE}
+    tracers = {name: {"z": z, "observables": {"BAO": BAO}, "covariance": covariance} for name, z in redshifts.items()}
+    refused(tracers, "same numbers as the data of A.BAO")
+    table = {"array": [(z, 1.0, "qiso") for z in redshifts.values()], "sigma": [0.01, 0.02, 0.03]}
+    refused(tracers, "external.survey", "the tracers' BAO", external={"survey": table})

@@ -1,6 +1,7 @@
 """Combinations, cross-spectra, the bispectrum, BAO and shared parameters: their models, covariances and checks."""
 
 import copy
+import json
 
 import numpy as np
 import pytest
@@ -16,6 +17,9 @@ from hpclss.report.page import report_files
 from hpclss.runner.cache import Cache
 from hpclss.runner.runner import Runner
 from hpclss.runner.tasks import SerialExecutor
+from hpclss.theory_error.error import with_theory_errors
+from hpclss.theory_error.estimate import starting_errors
+from hpclss.theory_error.stored import to_records
 
 BIASES = {"westcoast": {"b1": 2.0, "b2": 0.6, "b4": 1.1, "b3": 0.5}, "eastcoast": {"b1": 2.0, "b2": -0.6, "bG2": -0.2}}
 GAUSSIAN = {"gaussian": {"volume": 8e9}}
@@ -214,3 +218,93 @@ def test_the_shipped_joint_analyses_have_their_published_sizes(data):
     assert sum(len(each.covariance) for each in eboss.values()) == 2 * (54 + 34 + 54)
     chained = np.loadtxt(data / "eboss_lrg_elg/NGC_ELG_Q.txt")[3:20, 1:].T
     np.testing.assert_allclose(eboss["NGC_ELG"].data.poles, chained, rtol=1e-6)
+
+
+def test_a_cross_spectrum_needs_its_cross_blocks_in_the_right_order():
+    tracers = two_tracers()
+    matrix = problem_of(tracers).data[0].covariance
+
+    def with_blocks(*blocks, matrix=matrix):
+        covariances = ({"array": matrix, "block": block, "ells": [0, 2]} for block in blocks)
+        return {name: tracers[name] | {"covariance": each} for name, each in zip("ABX", covariances, strict=True)}
+
+    np.testing.assert_allclose(problem_of(with_blocks(1, 2, 3)).data[0].covariance, matrix)
+    refused(with_blocks(3, 2, 1), "X.covariance", "'block'")
+    refused(with_blocks(1, 3, 2), "X.covariance", "'block'")
+    refused(with_blocks(1, 1, 3), "names block 1 too")
+    refused(with_blocks(1, 2, 3, matrix=matrix * np.kron(np.eye(3), np.ones((26, 26)))), "X.covariance", "twice")
+
+
+def test_a_calibration_finds_the_error_that_was_put_in(tmp_path):
+    """The mocks are the model and a smooth error, which in B0 is 20% at k = 0.15, and in Q0 10% at k = 0.3."""
+    tracers = everything()
+    observables = tracers["A"]["observables"]
+    del observables["BAO"]
+    observables["Q0"]["range"] = [0.15, 0.4]
+    observables["B"] |= {"range": [0.02, 0.2], "ells": [0]}
+    inputs = inputs_of(tracers)
+    observables["P"]["calibration"] = observables["P"]["data"]
+    added = {}
+    for own, columns, size, scale in (("Q0", ["k", "Q0"], 0.1, 0.3), ("B", ["k1", "k2", "k3", "B0"], 0.2, 0.15)):
+        data = inputs[f"A.{own}"].data
+        centres = data.bins.mean(axis=-1).reshape(len(data.bins), -1)
+        added[f"A.{own}"] = size * data.poles[0] * (centres.mean(axis=1) / scale) ** 4
+        table = np.column_stack([centres, data.poles[0] + added[f"A.{own}"]])
+        observables[own]["calibration"] = {"array": table, "columns": columns, "poisson": False if own == "B" else None}
+    settings = {"theory_error": {"k_fid": {"A.P": 0.16, "A.B": 0.1}}, "model": {"priors": "maxf"}}
+    problem = problem_of(tracers, **settings)
+    errors = starting_errors(problem, Runner(SerialExecutor(1), Cache(None), quiet=True))
+    assert errors["A.Q0"].k_fid == 0.16 and errors["A.B"].calibration.nuisance == errors["A.P"].calibration.nuisance
+    for name in added:  # the nuisance parameters absorb a part of it, and the curve must be the rest
+        data = problem.data_of(name)
+        residual = data.values + added[name] - errors[name].calibration.model
+        assert data.chi2(residual) > 10 and data.chi2(residual - errors[name].curves["calibrated"]) < 0.02 * data.chi2(
+            residual
+        )
+
+    (tmp_path / "error.json").write_text(json.dumps({"tracers": to_records(problem, errors)}))
+    observables["B"]["range"] = [0.02, 0.16]
+    shorter = problem_of(tracers, **settings | {"theory_error": {"file": tmp_path / "error.json"}})
+    (vector,) = with_theory_errors(
+        shorter, starting_errors(shorter, Runner(SerialExecutor(1), Cache(None), quiet=True))
+    )
+    kept = problem.data_of("A.B").centre < 0.16
+    expected = (problem.data_of("A.B").values - errors["A.B"].curves["calibrated"])[kept]
+    np.testing.assert_allclose(vector.of("A.B").values, expected)
+    del observables["B"]["calibration"]
+    refused(tracers, "observables.B", "'inferred'", theory_error={"envelope": "calibrated"})
+
+
+@pytest.mark.slow
+def test_correlated_copies_are_no_tighter_than_their_mean():
+    """Two copies with the correlation ρ, and one set of parameters, are one copy with (1 + ρ)/2 of its covariance."""
+    tracer = two_tracers()["A"]
+    one = problem_of({"A": tracer}).data[0].covariance
+    joint = {"array": np.kron([[1, 0.9], [0.9, 1]], one), "ells": [0, 2]}
+    copies = {"A": tracer | {"covariance": joint | {"block": 1}}}
+    copies["B"] = tracer | {"covariance": joint | {"block": 2}, "share": {"A": "all"}}
+    both = hpclss.load_likelihood(analysis(copies))
+    single = hpclss.load_likelihood(analysis({"A": tracer | {"covariance": {"array": 0.95 * one, "ells": [0, 2]}}}))
+    assert both.names == single.names
+    points = np.random.default_rng(0).normal([3.0, 1.24, 0.3, -0.05], 0.01, (20, 4))
+    assert np.ptp(single(points)) > 5 and np.ptp(both(points) - single(points)) < 1e-3 * np.ptp(single(points))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tracers", [everything, two_tracers])
+def test_cobaya_has_the_same_joint_likelihood(tracers, tmp_path):
+    from test_cobaya import model_of
+
+    settings = analysis(tracers())
+    spectrum = settings["tracers"]["A"]["observables"]["P"] if tracers is everything else settings["tracers"]["A"]
+    spectrum |= {
+        "ells": [0, 2],
+        "range": {"0": [0.02, 0.15], "2": [0.02, 0.1]},
+    }
+    (file := tmp_path / "analysis.yaml").write_text(json.dumps(settings))
+    model, own = model_of(file), hpclss.load_likelihood(file)
+    centre = [{"ln10As": 3.0, "A.b1_s": 1.24, "B.b1_s": 0.8}.get(name, 0.0) for name in own.names]
+    points = centre + np.random.default_rng(0).normal(0, 0.01, (3, len(centre)))
+    values = [model.loglike(point, return_derived=False) for point in points]
+    np.testing.assert_allclose(values, own(points), atol=0.2)  # CLASS's default precision differs by 1e-4
+    assert np.ptp(values) > 1

@@ -5,7 +5,7 @@ mocks, or Gaussian covariances that a cross-spectrum links.
 """
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 from pathlib import Path
 
@@ -40,15 +40,21 @@ class JointCovariance:
     Attributes:
         observable: The name of each row's observable, shape (n,).
         matrix: Shape (n, n). The identity stands in for that of mocks that are not measured yet.
-        mocks: How many mocks it was estimated from; None if it is exact.
+        counts: How many mocks each observable's rows were estimated from; None if they are exact.
         known: Whether it is no such stand-in.
+        cautions: Any doubt about an observable's rows, by its name.
     """
 
     observable: Array
     matrix: Array
-    mocks: int | None = None
+    counts: Mapping[str, int | None]
     known: bool = True
-    cautions: tuple[Caution, ...] = ()
+    cautions: dict[str, Caution] = field(default_factory=dict)
+
+    @property
+    def mocks(self) -> int | None:
+        """The first observable's number of mocks, which is that of all that are correlated with it."""
+        return self.counts[self.observable[0]]
 
     @property
     def names(self) -> list[str]:
@@ -78,6 +84,10 @@ def _components(items: Sequence[str], links: Array) -> list[list[str]]:
     return [[item for item, own in zip(items, labels, strict=True) if own == label] for label in range(count)]
 
 
+def _row_names(group: Sequence[TracerObservable], cuts: Mapping[str, Cut]) -> Array:
+    return np.repeat([each.name for each in group], [cuts[each.name].size for each in group])
+
+
 def _file_identity(observable: TracerObservable) -> Hashable:
     origin = observable.covariance.origin
     with error_context(observable.covariance_key):
@@ -104,15 +114,19 @@ def _share_covariance(analysis: Analysis, first: TracerObservable, second: Trace
             if _file_identity(first) != _file_identity(second):
                 raise ValueError(f"order: it names {second.name}, whose own covariance is not this file")
             return True
-    return bool(one.block and other.block and one.block != other.block) and (
+    return bool(one.block and other.block) and (
         one.origin == other.origin or _file_identity(first) == _file_identity(second)
     )
 
 
-def _from_file(
-    group: Sequence[TracerObservable], analysis: Analysis, cuts: Mapping[str, Cut]
-) -> tuple[Array, int | None]:
-    """Return the fitted part of a file's covariance, and how many mocks made it."""
+def _is_copy(first: TracerObservable, second: TracerObservable) -> bool:
+    """Say whether two tracers name one block, which each then takes as its own independent covariance."""
+    block = first.covariance.block
+    return first.tracer != second.tracer and block is not None and block == second.covariance.block
+
+
+def _from_file(group: Sequence[TracerObservable], analysis: Analysis, cuts: Mapping[str, Cut]) -> JointCovariance:
+    """Return the fitted part of a file's covariance."""
     origin = group[0].covariance.origin
     assert origin
     with error_context(group[0].covariance_key):
@@ -122,18 +136,30 @@ def _from_file(
     rows = {}
     for each in group:
         with error_context(f"{each.covariance_key}: {each.covariance.origin}"):
-            counts[each.tracer] = agreed_mocks(stored, each.covariance)
+            counts[each.name] = agreed_mocks(stored, each.covariance)
             rows[each] = fitted_rows_of(stored, each.name, observables, cuts)
+
+    def block(first: TracerObservable, second: TracerObservable) -> Array:
+        covariance = rows[first].covariance_with(rows[second], stored.matrix)
+        return np.zeros_like(covariance) if _is_copy(first, second) else covariance
+
+    matrix = np.block([[block(first, second) for second in group] for first in group])
+    joint = JointCovariance(_row_names(group, cuts), matrix, counts)
     for first, second in combinations(group, 2):
-        with error_context(f"{second.covariance_key}: {second.covariance.origin}"):
-            if first.tracer != second.tracer and np.intersect1d(rows[first].indices, rows[second].indices).size:
-                raise ValueError(f"{first.name} and {second.name} take the same rows; check their 'block' or 'order'")
-            if counts[first.tracer] != counts[second.tracer]:
-                raise ValueError(f"'mocks' differs from that of {first.tracer}, which takes another part of this file")
-    matrix = np.block(
-        [[rows[first].covariance_with(rows[second], stored.matrix) for second in group] for first in group]
-    )
-    return matrix, counts[group[0].tracer]
+        where = f"{second.covariance_key}: {second.covariance.origin}"
+        if first.tracer == second.tracer:
+            continue
+        if _is_copy(first, second):
+            message = f"{where}: {first.tracer} names block {first.covariance.block} too; is that meant?"
+            others = [each.name for each in group if each.covariance.block != first.covariance.block]
+            if others and joint.correlates([first.name], others):
+                raise InputError(f"{message} It is correlated with other fitted blocks, so it can be only one tracer's")
+            joint = replace(joint, cautions=joint.cautions | {second.name: Caution("cross_blocks", message)})
+        elif np.intersect1d(rows[first].indices, rows[second].indices).size:
+            raise InputError(f"{where}: {first.name} and {second.name} take the same rows; check their 'order'")
+        elif counts[first.name] != counts[second.name] and joint.block(first.name, second.name).any():
+            raise InputError(f"{where}: 'mocks' differs from that of {first.tracer}, which takes another part of it")
+    return joint
 
 
 def _from_mocks(
@@ -180,15 +206,16 @@ def _of_group(
     matrix: Array | None
     mocks = None
     if source.origin:
-        matrix, mocks = _from_file(group, analysis, cuts)
-    elif source.suite:
+        return _from_file(group, analysis, cuts)
+    if source.suite:
         matrix, mocks = _from_mocks(group, cuts, sources)
     elif source.errors:
         matrix = block_diag(*(_from_errors(each, cuts[each.name], sources[each.name]) for each in group))
     else:
         matrix = joint_gaussian_covariance(analysis, group, cuts, sources)
-    names = np.repeat([each.name for each in group], [cuts[each.name].size for each in group])
-    return JointCovariance(names, np.eye(len(names)) if matrix is None else matrix, mocks, matrix is not None)
+    names = _row_names(group, cuts)
+    counts = {each.name: mocks for each in group}
+    return JointCovariance(names, np.eye(len(names)) if matrix is None else matrix, counts, matrix is not None)
 
 
 def _checked(joint: JointCovariance, observables: Mapping[str, TracerObservable]) -> JointCovariance:
@@ -244,7 +271,7 @@ def _independent_parts(joint: JointCovariance, analysis: Analysis) -> list[Joint
                 f"{observables[members[0]].covariance_key}: the cross blocks of {', '.join(by_tracer)} cannot be used "
                 "in this fit, and are no more than the noise of a sample covariance, so they are taken as zero"
             )
-            parts += [replace(separate[0], cautions=(Caution("cross_blocks", message),)), *separate[1:]]
+            parts += [replace(separate[0], cautions={members[0]: Caution("cross_blocks", message)}), *separate[1:]]
     return parts
 
 

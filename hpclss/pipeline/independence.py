@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, permutations
 
 import numpy as np
 
@@ -118,6 +118,22 @@ def check_combinations(analysis: Analysis, cuts: Mapping[str, Cut]) -> None:
             )
 
 
+def check_cross_spectra(analysis: Analysis, cuts: Mapping[str, Cut], covariances: Sequence[JointCovariance]) -> None:
+    """Refuse a cross-spectrum that is fitted as independent of its tracers' own spectra, on scales that they share."""
+    observables = analysis.observables
+    covariance_of = {name: joint for joint in covariances for name in joint.names}
+    for cross, auto in permutations(observables.values(), 2):
+        one, other = cuts[cross.name].like, cuts[auto.name].like
+        are_spectra = {one.observable, other.observable}.isdisjoint({"bao", "bispectrum"})
+        if auto.tracer not in (cross.cross or ()) or not are_spectra or not _share_scales(one, other):
+            continue
+        if covariance_of[cross.name] is not covariance_of[auto.name]:
+            raise InputError(
+                f"{cross.covariance_key}: it has the modes of {auto.name}, which would count twice unless the two have "
+                "a joint covariance: parts of one file, suites of the same mocks, or both Gaussian"
+            )
+
+
 def check_tracers(
     analysis: Analysis,
     sets: Mapping[str, MockSet],
@@ -223,5 +239,8 @@ def check_external(analysis: Analysis) -> None:
         if second.repeats(first):
             quantity = f"{second.quantity} at z = {second.z:g}" if second.z else second.quantity
             raise InputError(f"{second.key}: {quantity} has the same value and error in {first.key}, so counts twice")
-    samples = [each for each in analysis.observables.values() if analysis.tracers[each.tracer].desi]
-    _check_surveys({"the tracers' DESI files": [("qiso", each.z) for each in samples]} | entries)
+    observables = [each for each in analysis.observables.values() if not each.data.synthetic]
+    samples = [each for each in observables if analysis.tracers[each.tracer].desi]
+    label = "the tracers' DESI files" if samples else "the tracers' BAO"
+    samples += [each for each in observables if not each.ranges]  # only BAO parameters have none
+    _check_surveys({label: [("qiso", each.z) for each in samples]} | entries)

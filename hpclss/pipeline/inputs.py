@@ -263,6 +263,7 @@ def tracer_inputs(
             data[name] = _selection(observable.data, cuts[name], sources[name])
     independence.check_combinations(analysis, cuts)
     covariances = unscaled_covariances(analysis, cuts, sources)
+    independence.check_cross_spectra(analysis, cuts, covariances)
     members = {name: each.members for name, each in data.items() if each.known}
     independence.check_tracers(analysis, sets, cuts, members, covariances)
     inputs = {}

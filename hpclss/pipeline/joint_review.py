@@ -17,6 +17,8 @@ _SAME_VOLUME = 8.0  # the factor within which the variances of one tracer's stat
 _SOUND_HORIZON = 100.0  # Mpc/h, roughly
 _BAO_FACTOR = 1.4  # within which a distance must be the fiducial one
 _BAO_ERRORS = (1e-5, 0.5)  # relative
+_USUAL_MOCKS = 1000  # for the noise of a covariance that does not say
+_CORRELATION_MARGIN = 0.02
 _CROSS_EXCESS = 1.35  # over the geometric mean of two monopoles, whose windows and redshifts may differ from its own
 
 
@@ -128,6 +130,35 @@ def _check_cross(review: Review, first: Review | None, second: Review | None) ->
             )
 
 
+def _correlation(one: Review, other: Review) -> tuple[float, int]:
+    """Return the mean correlation of two spectra's first multipoles in the bins that both fit, and the bins' number."""
+    joint = one.joint
+    centres = [each.cut.like.centres[each.cut.fitted[0]] for each in (one, other)]
+    rows, columns = np.nonzero(np.isclose(centres[0][:, None], centres[1], rtol=1e-3))
+    rows, columns = joint.rows(one.observable.name)[rows], joint.rows(other.observable.name)[columns]
+    errors = np.sqrt(np.diag(joint.matrix))
+    correlations = joint.matrix[rows, columns] / (errors[rows] * errors[columns])
+    return float(abs(correlations.sum())) / max(1, len(rows)), len(rows)
+
+
+def _check_cross_blocks(review: Review, first: Review | None, second: Review | None) -> None:
+    """Refuse a file in which two auto-spectra are more correlated with each other than with their cross-spectrum."""
+    if not first or not second or not review.observable.covariance.origin:
+        return
+    if not review.joint is first.joint is second.joint:
+        return
+    (direct, *through_cross), bins = zip(
+        *(_correlation(*pair) for pair in ((first, second), (first, review), (second, review))), strict=True
+    )
+    noise = 4 / np.sqrt((review.joint.mocks or _USUAL_MOCKS) * max(1, min(bins)))
+    if min(bins) > 3 and direct > min(through_cross) + noise + _CORRELATION_MARGIN:
+        with review.about("covariance", review.observable.covariance):
+            raise ValueError(
+                f"it correlates {first.observable.name} and {second.observable.name} by {direct:.2f}, and one of them "
+                f"with their cross-spectrum by only {min(through_cross):.2f}: is each 'block' or the 'order' right?"
+            )
+
+
 def review_together(reviews: Mapping[str, Review]) -> None:
     """Check each bispectrum, combination, cross-spectrum and set of BAO parameters, and add to their cautions."""
     spectra: dict[str, Review] = {}
@@ -143,6 +174,7 @@ def review_together(reviews: Mapping[str, Review]) -> None:
         spectrum = spectra.get(review.observable.tracer)
         if review.observable.cross:
             _check_cross(review, *map(spectra.get, review.observable.cross))
+            _check_cross_blocks(review, *map(spectra.get, review.observable.cross))
         elif review.fitted.observable == "combination":
             _check_combination(review, spectrum)
         elif review.fitted.observable == "bispectrum":

@@ -179,8 +179,8 @@ class Review:
                 cautions += covariances.check_mock_count(self.joint.mocks, len(self.joint.matrix), parameters)
             if not self.mocks and not source.gaussian and self.fitted.observable not in ("bispectrum", "bao"):
                 covariances.check_layout(self.covariance, self.fitted)
-        if is_first:
-            self.cautions.extend(self.joint.cautions)
+        if caution := self.joint.cautions.get(self.observable.name):
+            self.cautions.append(caution)
 
     def observed(self) -> Observed | None:
         """Return the data's first multipoles with their covariance, or None if there is nothing to judge them by."""
