@@ -159,7 +159,9 @@ class Result:
         )
 
     def predict(self, parameters: Mapping[str, float] | None = None, /, **named: float) -> dict[str, Array]:
-        """Return each tracer's exact model on its fitted bins, shape (multipoles, bins), in the data's units.
+        """Return each observable's exact model on its fitted bins, shape (multipoles, bins), in the data's units.
+
+        Multipoles with ranges of their own all have the bins of any of them, and BAO parameters have one bin.
 
         The model has any window in it, but not the theoretical error's mean. Parameters that are not given, in the dict
         or by keyword, are at the best fit. Any cosmological parameter can be given, whether it varied or not, and

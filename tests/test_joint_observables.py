@@ -10,6 +10,7 @@ from test_joint import analysis, inputs_of, problem_of, refused
 import hpclss
 from hpclss.config.load import load_analysis
 from hpclss.cosmology import solve_once
+from hpclss.data import join
 from hpclss.likelihood.block import sum_of_terms
 from hpclss.observables.base import Theory
 from hpclss.pipeline.inputs import check_inputs
@@ -235,6 +236,7 @@ def test_a_cross_spectrum_needs_its_cross_blocks_in_the_right_order():
     refused(with_blocks(1, 2, 3, matrix=matrix * np.kron(np.eye(3), np.ones((26, 26)))), "X.covariance", "twice")
 
 
+@pytest.mark.slow
 def test_a_calibration_finds_the_error_that_was_put_in(tmp_path):
     """The mocks are the model and a smooth error, which in B0 is 20% at k = 0.15, and in Q0 10% at k = 0.3."""
     tracers = everything()
@@ -265,12 +267,12 @@ def test_a_calibration_finds_the_error_that_was_put_in(tmp_path):
     (tmp_path / "error.json").write_text(json.dumps({"tracers": to_records(problem, errors)}))
     observables["B"]["range"] = [0.02, 0.16]
     shorter = problem_of(tracers, **settings | {"theory_error": {"file": tmp_path / "error.json"}})
-    (vector,) = with_theory_errors(
+    vectors = with_theory_errors(
         shorter, starting_errors(shorter, Runner(SerialExecutor(1), Cache(None), quiet=True))
     )
     kept = problem.data_of("A.B").centre < 0.16
     expected = (problem.data_of("A.B").values - errors["A.B"].curves["calibrated"])[kept]
-    np.testing.assert_allclose(vector.of("A.B").values, expected)
+    np.testing.assert_allclose(join(vectors).of("A.B").values, expected)
     del observables["B"]["calibration"]
     refused(tracers, "observables.B", "'inferred'", theory_error={"envelope": "calibrated"})
 
