@@ -65,6 +65,21 @@ def test_the_covariance_of_the_same_mocks_is_joint(boxes):
     assert {each.covariance_mocks for each in inputs.values()} == {COUNT}
 
 
+def test_a_bispectrum_in_a_tracer_of_its_own_is_joint_too(boxes):
+    loaded, suites = boxes
+    spectrum = loaded.tracers["A"].model_copy(update={"observables": {}})
+    own = loaded.tracers["A"].observables["B0"]
+    covariance = spectrum.covariance.model_copy(update={"suites": {}})
+    tracers = {
+        "A": spectrum.model_copy(update={"covariance": covariance}),
+        "T": spectrum.model_copy(
+            update={"data": own.data, "range": own.range, "covariance": covariance.model_copy(update={"suite": "A_B"})}
+        ),
+    }
+    apart = suites.inputs(loaded.model_copy(update={"tracers": tracers}))
+    np.testing.assert_allclose(apart["A"].cross_covariances["T"], suites.inputs(loaded)["A"].cross_covariances["A.B0"])
+
+
 def test_two_generated_tracers_share_their_modes_and_not_their_shot_noise(boxes):
     """Equal tracers then have the cross-spectrum that each has without its shot noise, which is 3333 here."""
     first, second, cross = (values(boxes[1].mocks[name]) for name in "ABX")

@@ -94,9 +94,10 @@ def _file_identity(observable: TracerObservable) -> Hashable:
         return input_hash(origin) if isinstance(origin, Path) else origin
 
 
-def _catalogues(analysis: Analysis, suite: str) -> set[str]:
-    """Return the suites whose points a suite measures. Tracers that name the same ones are copies, and independent."""
-    return set(analysis.suites[suite].parents or [suite])
+def _suites_of(observable: TracerObservable, analysis: Analysis) -> set[str | None]:
+    """Return the suites of a tracer's covariance. Two that name the same suite each take an independent copy of it."""
+    source = analysis.tracers[observable.tracer].covariance
+    return {source.suite, *source.suites.values()}
 
 
 def _share_covariance(analysis: Analysis, first: TracerObservable, second: TracerObservable) -> bool:
@@ -108,7 +109,7 @@ def _share_covariance(analysis: Analysis, first: TracerObservable, second: Trace
         return first.tracer in (second.cross or ())
     if one.suite and other.suite:
         families = {mock_family(analysis.suites, each) for each in (one.suite, other.suite)}
-        return len(families) == 1 and _catalogues(analysis, one.suite) != _catalogues(analysis, other.suite)
+        return len(families) == 1 and _suites_of(first, analysis).isdisjoint(_suites_of(second, analysis))
     with error_context(first.covariance_key):
         if one.order and second.name in order_of(first, analysis.observables):
             if _file_identity(first) != _file_identity(second):
