@@ -4,7 +4,8 @@
 output: runs/boss_dr12_bispectrum
 
 cosmology:
-  fiducial: {h: 0.676, omega_b: 0.022, omega_cdm: 0.11902, ln10As: 3.044, n_s: 0.9649, m_nu: 0.06}  # Omega_m = 0.31
+  # The distances are for Omega_m = 0.31. The amplitude only centres the emulator, and is near the one that BOSS prefers.
+  fiducial: {h: 0.676, omega_b: 0.022, omega_cdm: 0.11902, ln10As: 2.75, n_s: 0.9649, m_nu: 0.06}
   vary:
     ln10As: {uniform: [1.6, 3.9]}
     h: {uniform: [0.55, 0.85]}
