@@ -267,9 +267,7 @@ def test_a_calibration_finds_the_error_that_was_put_in(tmp_path):
     (tmp_path / "error.json").write_text(json.dumps({"tracers": to_records(problem, errors)}))
     observables["B"]["range"] = [0.02, 0.16]
     shorter = problem_of(tracers, **settings | {"theory_error": {"file": tmp_path / "error.json"}})
-    vectors = with_theory_errors(
-        shorter, starting_errors(shorter, Runner(SerialExecutor(1), Cache(None), quiet=True))
-    )
+    vectors = with_theory_errors(shorter, starting_errors(shorter, Runner(SerialExecutor(1), Cache(None), quiet=True)))
     kept = problem.data_of("A.B").centre < 0.16
     expected = (problem.data_of("A.B").values - errors["A.B"].curves["calibrated"])[kept]
     np.testing.assert_allclose(join(vectors).of("A.B").values, expected)

@@ -54,7 +54,7 @@ def _populate(linear: LinearSpectrum, recipe: Recipe, seed: Seed, stream: int, s
     intercept, slope = solve_bias(recipe.b1, lattice.variance)
     streams = np.random.default_rng(seed).spawn(3)
     fields = realise_fields(lattice, streams[_FIELD])
-    rng = np.random.default_rng([sample, streams[stream].integers(2**63)]) if sample else streams[stream]
+    rng = np.random.default_rng([sample, int(streams[stream].integers(2**63))]) if sample else streams[stream]
 
     expected = np.maximum(intercept + slope * fields.density.ravel(), 0)
     cells = _sample_cells(expected, recipe.points / expected.size, rng)
