@@ -22,7 +22,7 @@ def append(journal: Path, **facts: Any) -> None:
 
 def note(**facts: Any) -> None:
     """Tell the supervisor some facts, if there is one."""
-    if journal := os.environ.get(VARIABLE):
+    if (journal := os.environ.get(VARIABLE)) and Path(journal).exists():  # it may have left before this rank
         append(Path(journal), **facts)
 
 

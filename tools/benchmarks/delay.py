@@ -6,32 +6,42 @@ Each rank has a host and a core of its own. The clusters take turns, and the bes
 """
 
 import shutil
+import subprocess
 import sys
 import time
 from pathlib import Path
 
+import numpy as np
+
 from hpclss.runner.threads import own_cores
 from tools import workloads
-from tools.cluster import running_cluster, why_unavailable
+from tools.cluster import LOGIN, running_cluster, why_unavailable
 
 STAGES = {"mocks": workloads.mock_suite(40), "grid": workloads.synthetic_survey(varied=workloads.LCDM)}
 ROUND_TRIP = """
-import time
+import statistics, time
 from mpi4py.MPI import COMM_WORLD as world
+times = []
 for _ in range(50):
     start = time.monotonic()
     world.bcast(world.gather(0))
+    times.append(time.monotonic() - start)
 if world.rank:
-    print(f"{1e3 * (time.monotonic() - start):.1f}")
+    print(f"{1e3 * statistics.median(times):.1f}")
 """
 
 
 def timed(cluster, stage, ranks, folder):
+    """Return the seconds from the first line of progress to the last, and those of the whole command."""
     shutil.rmtree(folder, ignore_errors=True)
     workloads.write(STAGES[stage], folder)
     start = time.monotonic()
-    cluster.ask("srun", "--mpi=pmi2", f"--nodes={ranks}", "hpclss", stage, "analysis.yaml", cwd=folder, seconds=900)
-    return time.monotonic() - start
+    words = ["srun", "--mpi=pmi2", f"--nodes={ranks}", "hpclss", stage, "analysis.yaml"]
+    with cluster.start(LOGIN, *words, cwd=folder, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as job:
+        moments = [time.monotonic() for line in job.stdout if b"% |" in line]
+    if job.returncode:
+        sys.exit(f"hpclss {stage} exited with {job.returncode}")
+    return moments[-1] - moments[0], time.monotonic() - start
 
 
 def main():
@@ -54,11 +64,10 @@ def main():
                 [timed(each, stage, ranks, arguments.output) for each in (quick, slow)]
                 for _ in range(arguments.repeats)
             ]
-            without, delayed = map(min, zip(*rounds, strict=True))
-            print(
-                f"{stage} on {ranks} hosts: {without:.2f} s, and {delayed:.2f} s; {delayed / without - 1:+.1%}",
-                flush=True,
-            )
+            for name, (without, delayed) in zip(("its tasks", "the command"), np.min(rounds, axis=0).T, strict=True):
+                print(
+                    f"{stage}, {name}: {without:.2f} s, and {delayed:.2f} s; {delayed / without - 1:+.1%}", flush=True
+                )
 
 
 if __name__ == "__main__":
