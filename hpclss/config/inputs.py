@@ -155,6 +155,8 @@ class CovarianceSource(Section):
     """The suite's mocks to use, counted from 1: a number, a range such as 1-500, or a list of them. Left out: all."""
     gaussian: GaussianCovariance | None = None
     """The analytic Gaussian covariance, in place of a file."""
+    survey: bool = False
+    """Take the Gaussian covariance of one survey with the randoms of the data's suite, in place of a file."""
     errors: bool = False
     """Take the data's own columns of errors, such as sigma_P0, as a diagonal covariance, in place of a file."""
     scale: PositiveFloat = 1.0
@@ -172,6 +174,7 @@ class CovarianceSource(Section):
             "file": of_file,
             "suite": ("suites", "select", "volume"),
             "gaussian": ("mock_volume",),
+            "survey": (),
             "errors": ("volume", "mock_volume"),
             "array": of_file,
         }

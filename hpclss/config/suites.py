@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, mod
 
 from hpclss.config.inputs import MOST_MOCKS, Multipoles, check_one_kind
 from hpclss.config.paths import InputPath, PathOrArray
+from hpclss.config.surveys import CutSky, SurveyCatalogues
 from hpclss.core import TwoPoint
 from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.errors import check_choice, error_context
@@ -73,12 +74,16 @@ class Spectra(Layout):
 
 
 class Suite(Section):
-    """A set of mocks, from exactly one of `generate`, `catalogues`, `spectra` and `of`, and how each is measured."""
+    """A set of mocks, from exactly one of `generate`, `catalogues`, `survey`, `spectra` and `of`."""
 
     generate: Generated | None = None
     """Make the mocks."""
     catalogues: Catalogues | None = None
     """Read the mocks."""
+    cut_sky: CutSky | None = None
+    """Observe the boxes of `generate` or `catalogues` as a survey."""
+    survey: SurveyCatalogues | None = None
+    """Read a survey's galaxies and randoms, or mocks of them."""
     spectra: Spectra | None = None
     """Read measurements of the mocks."""
     of: str | tuple[str, str] | None = None
@@ -93,7 +98,7 @@ class Suite(Section):
     nbar: PositiveFloat | None = None
     """Number density of generated mocks, (h/Mpc)³. Left out: that of the tracer that uses the suite."""
     cosmology: CosmologyParameters | None = None
-    """The mocks' cosmology. Left out: `cosmology.fiducial`."""
+    """The mocks' cosmology; for `survey`, that which turns redshifts into distances. Left out: `cosmology.fiducial`."""
     observable: Literal[TwoPoint, "bispectrum"] = "multipoles"
     """P_ℓ(k), ξ_ℓ(s) (`xi`), a real-space spectrum of matter (m) and galaxies (g), or B_ℓ."""
     bin_width: PositiveFloat | None = None
@@ -103,7 +108,7 @@ class Suite(Section):
     s_max: PositiveFloat | None = None
     """Where the bins of `xi` end, Mpc/h."""
     ells: Multipoles = (0, 2, 4)
-    """The multipoles to keep. A real-space spectrum has only the monopole."""
+    """The multipoles to keep. A real-space spectrum has only the monopole, and a survey all three."""
     los: Literal["x", "y", "z"] = "z"
     """The axis of the line of sight."""
     assignment: Literal["kaiser_bessel", "cic", "tsc", "pcs"] = "kaiser_bessel"
@@ -124,21 +129,24 @@ class Suite(Section):
             raise ValueError(f"give '{misplaced.pop()}' inside 'spectra'")
         of_own_mocks = ("box_size", "same_mocks_as")
         kinds = {
-            "generate": (*measured, *of_own_mocks, "nbar"),
-            "catalogues": (*measured, *of_own_mocks),
+            "generate": (*measured, *of_own_mocks, "nbar", "cut_sky"),
+            "catalogues": (*measured, *of_own_mocks, "cut_sky"),
+            "survey": ("cosmology", "bin_width", "k_max", "same_mocks_as"),
             "spectra": of_own_mocks,
             "of": tuple(key for key in measured if key not in _OF_BOXES),
         }
         check_one_kind(self, kinds)
         if self.spectra:
             return self
+        if self.cut_sky:
+            self._check_cut_sky()
 
         own, others = (of_xi, of_power) if self.observable == "xi" else (of_power, of_xi)
         if self.observable == "bispectrum":
             others = (*others, *own[1:])
         if strays := set(others) & self._changed():
             raise ValueError(f"'{min(strays)}' does not apply to the observable '{self.observable}'")
-        needed = ("bin_width", own[0]) if self.of else ("box_size", "bin_width", own[0])
+        needed = ("bin_width", own[0]) if self.of or self.survey else ("box_size", "bin_width", own[0])
         if missing := [key for key in needed if getattr(self, key) is None]:
             raise ValueError(f"measuring mocks needs {' and '.join(missing)}")
         most = MOST_SHELLS if self.observable == "bispectrum" else MOST_BINS
@@ -149,6 +157,26 @@ class Suite(Section):
         if self.catalogues and self.catalogues.add_rsd and self.real_space:
             raise ValueError(f"'catalogues.add_rsd' does not apply to the real-space observable '{self.observable}'")
         return self
+
+    def _check_cut_sky(self) -> None:
+        of_boxes = {"observable", "ells", "los", "assignment", "mesh", "interlaced", "nbar", "same_mocks_as"}
+        if strays := of_boxes & self._changed():
+            raise ValueError(f"'{min(strays)}' does not apply with 'cut_sky'")
+        if self.catalogues and not self.catalogues.add_rsd:
+            raise ValueError(
+                "'cut_sky' moves each galaxy along its own line of sight, so it needs boxes in real space with their "
+                "velocities, and 'catalogues.add_rsd: true'"
+            )
+
+    @property
+    def on_sky(self) -> bool:
+        """Whether it is measured as a survey, with randoms."""
+        return bool(self.survey or self.cut_sky)
+
+    @property
+    def measures_boxes(self) -> bool:
+        """Whether it is measured here in periodic boxes."""
+        return not (self.on_sky or self.spectra)
 
     def _changed(self) -> set[str]:
         return {key for key, field in Suite.model_fields.items() if getattr(self, key) != field.default}
@@ -180,6 +208,8 @@ def _check_pairing(suite: Suite, other: Suite) -> None:
     """Refuse a suite that cannot have the same realisations as `other`."""
     if other.same_mocks_as or other.of:
         raise ValueError(f"name the suite that '{suite.same_mocks_as}' itself refers to")
+    if other.cut_sky:
+        raise ValueError("a suite with 'cut_sky' cannot be paired with another")
     for key in ("box_size", "los") if not (suite.spectra or other.spectra) else ():
         if getattr(suite, key) != getattr(other, key):
             raise ValueError(f"the two suites differ in '{key}'")
@@ -195,6 +225,8 @@ def _on_its_parents_boxes(suite: Suite, suites: Mapping[str, Suite]) -> Suite:
     for name in suite.parents:
         check_choice("suite", name, suites)
         parent = suites[name]
+        if parent.on_sky:
+            raise ValueError(f"'{name}' is a survey, and 'of' measures periodic boxes")
         if not (parent.generate or parent.catalogues):
             raise ValueError(f"'{name}' has no catalogues of its own to measure")
         if {parent.observable, suite.observable} & {"Pmm", "Pgm"} or parent.real_space != suite.real_space:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.special import logsumexp
@@ -58,6 +58,7 @@ class Provenance:
         hashes: That of each input.
         keys: Fields of the summary by which a later job tells whether the result is current.
         cautions: Those about the inputs.
+        surveys: The footprint and n(z) of each observable that was measured on the sky.
     """
 
     settings: str
@@ -66,6 +67,7 @@ class Provenance:
     hashes: Mapping[str, str]
     keys: Mapping[str, str]
     cautions: tuple[Caution, ...] = ()
+    surveys: Mapping[str, Record] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -298,6 +300,7 @@ def result_of(
             "theory_errors": json.dumps(errors),
             "run_means": {name: means for each in outcomes for name, means in _run_means(each).items()},
             "quantities": {name: record for each in outcomes for name, record in _quantities(each).items()},
+            "surveys": dict(provenance.surveys),
             "joint": {name: record for each in of_data for name, record in _joint_vectors(each).items()},
             "tracers": {
                 name: _tracer(each, name, provenance.samples[name])

@@ -32,7 +32,8 @@ _BYTES_A_POINT = 64  # as read, as checked, and in redshift space
 _MILD_BIAS = 0.7  # |b1 - 1| / (1 + z), below which planning does not spend a CLASS run on checking the bias
 
 
-def _velocity_to_distance(suite: Suite) -> float:
+def velocity_to_distance(suite: Suite) -> float:
+    """Return (1 + z) / H(z) of the suite's boxes, in Mpc/h per km/s."""
     assert suite.cosmology and suite.z is not None
     return (1 + suite.z) / (_HUBBLE_CONSTANT * float(solve_once(suite.cosmology, (suite.z,)).expansion_rate[0]))
 
@@ -120,10 +121,11 @@ def _measure_together(suite: Suite, followers: Mapping[str, Suite], galaxies: Ca
     return _measure(suite, galaxies, None, threads) | {ALSO: also}
 
 
-def _generator_arguments(suite: Suite, number: int) -> tuple[LinearSpectrum, Recipe, tuple[int, int]]:
+def generator_arguments(suite: Suite, number: int) -> tuple[LinearSpectrum, Recipe, tuple[int, int]]:
+    """Return the linear spectrum, the recipe and the seed of a generated suite's mock `number`."""
     assert suite.generate and suite.cosmology and suite.z is not None
     linear = solve_once(suite.cosmology, (suite.z,)).spectrum(suite.z)
-    recipe = replace(_recipe(suite), velocity_to_distance=_velocity_to_distance(suite))
+    recipe = replace(_recipe(suite), velocity_to_distance=velocity_to_distance(suite))
     return linear, recipe, (suite.generate.seed, number)
 
 
@@ -133,7 +135,7 @@ def _sample_number(name: str, suite: Suite) -> int:
 
 
 def _generated_galaxies(suite: Suite, number: int, sample: int) -> Catalogue:
-    linear, recipe, seed = _generator_arguments(suite, number)
+    linear, recipe, seed = generator_arguments(suite, number)
     galaxies = generate(linear, recipe, seed, sample)
     return galaxies if suite.real_space else to_redshift_space(galaxies, suite.los, recipe.velocity_to_distance)
 
@@ -143,7 +145,7 @@ def _measure_generated(suite: Suite, followers: Mapping[str, Suite], sample: int
     assert suite.generate
     if suite.observable not in ("Pmm", "Pgm"):
         return _measure_together(suite, followers, _generated_galaxies(suite, number, sample), threads)
-    matter = generate_matter(*_generator_arguments(suite, number), suite.generate.matter_nbar)
+    matter = generate_matter(*generator_arguments(suite, number), suite.generate.matter_nbar)
     if suite.observable == "Pmm":
         return _measure(suite, matter, None, threads)
     return _measure(suite, _generated_galaxies(suite, number, sample), matter, threads)
@@ -153,7 +155,7 @@ def _read_galaxies(suite: Suite, path: Path) -> Catalogue:
     assert suite.catalogues
     galaxies = read_box(suite, path, suite.catalogues)
     if suite.catalogues.add_rsd:
-        return to_redshift_space(galaxies, suite.los, _velocity_to_distance(suite))
+        return to_redshift_space(galaxies, suite.los, velocity_to_distance(suite))
     return galaxies
 
 

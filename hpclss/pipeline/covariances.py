@@ -29,6 +29,7 @@ from hpclss.pipeline.covariance_files import agreed_mocks, fitted_rows_of, order
 from hpclss.pipeline.gaussian import joint_gaussian_covariance
 from hpclss.pipeline.outputs import input_hash
 from hpclss.pipeline.sources import Cut, Sources, cut_members
+from hpclss.pipeline.surveys.tracers import survey_covariance
 
 _MOCKS_BEYOND_DATA = 4  # the Percival factor divides by N_mocks − N_data − 4
 
@@ -210,6 +211,8 @@ def _of_group(
         return _from_file(group, analysis, cuts)
     if source.suite:
         matrix, mocks = _from_mocks(group, cuts, sources)
+    elif source.survey:
+        matrix = survey_covariance(group, cuts, sources)
     elif source.errors:
         matrix = block_diag(*(_from_errors(each, cuts[each.name], sources[each.name]) for each in group))
     else:

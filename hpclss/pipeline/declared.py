@@ -48,7 +48,7 @@ def box_cosmology(analysis: Analysis, source: DataSource | CovarianceSource) -> 
     suite = suite_of(analysis, source)
     if suite is None:
         return _in_header(source, "cosmology")
-    assumed = suite.generate or (suite.catalogues and suite.catalogues.add_rsd)
+    assumed = suite.generate or suite.survey or (suite.catalogues and suite.catalogues.add_rsd)
     return suite.cosmology or (analysis.cosmology.fiducial if assumed else None)
 
 
@@ -113,7 +113,7 @@ def check_density(
         f"its shot noise is that of nbar = {1 / mean.shot_noise:.3g} (h/Mpc)³, and the tracer has {nbar:g}: "
         "is either in other units, or of another sample?"
     )
-    in_a_box = mean.volume or (suite and suite.box_size)  # a survey's nbar is only nominal
+    in_a_box = mean.volume or (suite and suite.box_size and not suite.on_sky)  # a survey's nbar is only nominal
     if factor > (2.5 if in_a_box else 10):
         raise ValueError(message)
     return [Caution("density", message)] if factor > (_SAME_DENSITY if in_a_box else 2.5) else []

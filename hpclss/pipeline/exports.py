@@ -37,7 +37,8 @@ _LIST = ".exports.json"
 _COVARIANCE = "covariance.txt"
 _JOINT_COVARIANCE = "joint_covariance.txt"
 _TRACER_FILES = ("data.txt", _COVARIANCE, _JOINT_COVARIANCE)
-_ALL_FILES = ("mean.txt", "mocks.txt", *_TRACER_FILES, *(f"{name}.txt" for name in VALUE_COLUMNS))
+_SURVEY_FILES = ("spectrum.h5", "window.h5", "gaussian_covariance.h5", "covariance.h5")
+_ALL_FILES = ("mean.txt", "mocks.txt", *_SURVEY_FILES, *_TRACER_FILES, *(f"{name}.txt" for name in VALUE_COLUMNS))
 
 Files = dict[str, bytes]  # by name
 
@@ -62,9 +63,12 @@ def _suite_files(analysis: Analysis, name: str, measured: Measured, with_covaria
         "mocks.txt": "".join(["# mock\tshot_noise\torigin\n", *origins]).encode(),
         **{f"{column}.txt": mock_columns_text(members, column) for column in value_names(members[0])},
     }
+    matrix = None
     if with_covariance and len(members) > 1:
         matrix = sample_covariance(np.array([member.poles for member in members]))
         files[_COVARIANCE] = covariance_text(matrix, mean, len(members), volume)
+    if mock_set.geometry:
+        files |= mock_set.geometry.lsstypes_files(mean, matrix)
     return files
 
 

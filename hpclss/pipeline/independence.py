@@ -30,7 +30,9 @@ _NEARBY = 0.1
 def _files(analysis: Analysis, name: str, mock_set: MockSet) -> dict[int, str]:
     """Return the file of each mock, for a suite that has one file a mock."""
     suite = analysis.suites[name]
-    return {} if suite.generate or mock_set.tabulated or len(suite.parents) == 2 else dict(mock_set.origins)
+    if suite.generate or suite.survey or mock_set.tabulated or len(suite.parents) == 2:
+        return {}
+    return dict(mock_set.origins)
 
 
 def check_suite_files(analysis: Analysis, sets: Mapping[str, MockSet]) -> None:

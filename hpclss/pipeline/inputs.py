@@ -10,7 +10,7 @@ from hpclss.cautions import Caution
 from hpclss.config.analysis import Analysis
 from hpclss.config.inputs import CovarianceSource, DataSource
 from hpclss.config.tracers import TracerObservable
-from hpclss.core import Array, Measurement
+from hpclss.core import Array, Measurement, Record
 from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.errors import error_context
 from hpclss.pipeline import independence
@@ -22,6 +22,7 @@ from hpclss.pipeline.likelihood_files import check_likelihood_files
 from hpclss.pipeline.mock_sets import Mocks, MockSet, mean_of, plan_suites, quickly_read
 from hpclss.pipeline.review import Review, Selection
 from hpclss.pipeline.sources import Cut, Sources, cut_members, cut_of
+from hpclss.pipeline.surveys.tracers import check_survey_tracers, compare_windows
 from hpclss.pipeline.synthetic import synthesise
 from hpclss.pipeline.windows import fitted_window
 from hpclss.theory.geometry import Bands
@@ -44,6 +45,7 @@ class TracerInputs:
         fitted: Which values of `data` the covariances are of, if its multipoles have ranges of their own.
         cross_covariances: Its covariance with each other observable of its joint vector, by name.
         box_size: The side of the cube over whose modes the model is averaged, Mpc/h.
+        survey: The effective redshift, footprint and n(z), if the data are a suite on the sky.
     """
 
     data: Measurement
@@ -58,6 +60,7 @@ class TracerInputs:
     fitted: Array | None = None
     cross_covariances: Mapping[str, Array] = field(default_factory=dict)
     box_size: float | None = None
+    survey: Record | None = None
 
     @property
     def fitted_sides(self) -> Array | None:
@@ -209,7 +212,8 @@ def _joint_inputs(
 
     for name, observable in observables.items():
         cut, scaling, covariance = cuts[name], scalings[name], joint.block(name, name)
-        window = _window(observable, cut)
+        geometry = sources[name].sets[observable.data.suite].geometry if observable.data.suite else None
+        window = fitted_window(geometry.bands, cut) if geometry else _window(observable, cut)
         calibration = _calibration(observable, cut, sources[name])
         of_mean = _calibration_covariance(
             observable.covariance,
@@ -237,10 +241,11 @@ def _joint_inputs(
                 calibration and independence.share_values(data[name].members, calibration.members)
             ),
             fiducial=distance_cosmology(analysis, observable),
-            cautions=tuple(doubts),
+            cautions=(*doubts, *compare_windows(observable, cut, sources[name])),
             fitted=None if cut.fitted.all() else cut.fitted,
             cross_covariances={other: joint.block(name, other) for other in observables if other != name},
             box_size=box_size,
+            survey=geometry.overview() if geometry else None,
         )
         yield inputs, review
 
@@ -253,6 +258,7 @@ def tracer_inputs(
     Raises:
         InputError: If the inputs contradict each other, or cannot be what they are said to be.
     """
+    check_survey_tracers(analysis)
     sources = {}
     cuts = {}
     data = {}

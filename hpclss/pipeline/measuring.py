@@ -1,7 +1,7 @@
 """Measure the mocks of the planned suites."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hpclss.config.analysis import Analysis
 from hpclss.errors import error_context
@@ -37,6 +37,15 @@ def measure(analysis: Analysis, runner: Runner, unused_too: bool = False) -> Mea
     tasks = tasks_of(sets.values())
     adopt_moved_files(runner, "mocks", tasks)
     results = runner.map("mocks", [runnable(task) for task in tasks])
-    records = {name: {number: next(results) for number in each.tasks} for name, each in sets.items()}
-    contents = [record.get(CONTENTS) for name in sets if sets[name].used for record in records[name].values()]
+    records = {}
+    contents = []
+    for name, each in sets.items():
+        described = [next(results)] if each.geometry_task else []
+        records[name] = {number: next(results) for number in each.tasks}
+        if described:
+            from hpclss.pipeline.surveys.geometry import Geometry  # brings in the survey's estimator
+
+            sets[name] = replace(each, geometry=Geometry(described[0]))
+        if each.used:
+            contents += [record.get(CONTENTS) for record in (*described, *records[name].values())]
     return Measured(sets, {name: collect_mocks(each, records[name]) for name, each in sets.items()}, key_of(contents))

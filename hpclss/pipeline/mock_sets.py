@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -26,6 +26,9 @@ from hpclss.runner.keys import key_of
 from hpclss.runner.memory import MemoryLimit, require_memory
 from hpclss.runner.tasks import Task
 
+if TYPE_CHECKING:
+    from hpclss.pipeline.surveys.geometry import Geometry
+
 _FEWEST_POINTS = 0.8  # of the suite's median, below which a catalogue is taken to be incomplete
 _QUICK_FILES = 200  # of spectra, which `check` reads in a fraction of a second
 _QUICK_BYTES = 5e6
@@ -46,6 +49,8 @@ class MockSet:
         tabulated: The measurements, where planning has read them from tables that hold them all.
         used: Whether a tracer uses it.
         part: The entry of a task's result that is this suite's, if the task is another suite's too.
+        geometry_task: For a suite on the sky, the task of its window and Gaussian covariance.
+        geometry: That task's result, once it is measured.
     """
 
     example: Measurement
@@ -56,6 +61,8 @@ class MockSet:
     tabulated: Mocks = field(default_factory=dict)
     used: bool = False
     part: str | None = None
+    geometry_task: Task | None = None
+    geometry: "Geometry | None" = None
 
     def numbers(self, source: DataSource | CovarianceSource) -> tuple[int, ...]:
         """Return the numbers of the mocks that `source` selects."""
@@ -83,10 +90,13 @@ def _filled_in(name: str, analysis: Analysis) -> Suite:
         parent = _filled_in(suite.parents[0], analysis)
         return suite.model_copy(update={key: getattr(parent, key) for key in ("z", "nbar", "cosmology")})
     needed = ("z", "nbar") if suite.generate else ("z",) if suite.catalogues and suite.catalogues.add_rsd else ()
+    if suite.cut_sky:
+        needed = ("z",)  # n(z) sets the density
     kept = ("z",) if suite.catalogues else needed  # a catalogue's header may state its redshift
     together = [name, *_followers(name, analysis)]
     users = {tracer: analysis.tracers[tracer] for tracer, _, source in _uses(analysis) if source.suite in together}
-    filled: dict[str, Any] = {"cosmology": (suite.cosmology or analysis.cosmology.fiducial) if needed else None}
+    cosmology = suite.cosmology or analysis.cosmology.fiducial
+    filled: dict[str, Any] = {"cosmology": cosmology if needed or suite.survey else None}
     for key in ("z", "nbar"):
         values = {user: value for user, tracer in users.items() if (value := getattr(tracer, key)) is not None}
         own = getattr(suite, key)
@@ -132,8 +142,9 @@ def _name_of(tasks: Sequence[Task], number: int) -> str:
 
 def _plan(name: str, analysis: Analysis, threads: int) -> MockSet:
     suite = _filled_in(name, analysis)
-    volume = suite.box_size**3 if suite.box_size else None
+    volume = suite.box_size**3 if suite.box_size and not suite.on_sky else None
     memory = 0
+    geometry_task = None
     if (spectra := suite.spectra) and spectra.tables:
         layout = Layout(bin_width=spectra.bin_width, observable=spectra.observable, poisson=spectra.poisson)
         hashes = tuple(input_hash(table) for table in spectra.tables.values() if isinstance(table, Path))
@@ -151,7 +162,11 @@ def _plan(name: str, analysis: Analysis, threads: int) -> MockSet:
     else:
         from hpclss.pipeline import boxes  # brings in the estimators, which only these suites need
 
-        if len(suite.parents) == 2:
+        if suite.on_sky:
+            from hpclss.pipeline.surveys.tasks import plan_survey
+
+            tasks, geometry_task, memory = plan_survey(name, suite, threads)
+        elif len(suite.parents) == 2:
             tracers = {parent: _filled_in(parent, analysis) for parent in suite.parents}
             tasks, memory = boxes.plan_cross(name, suite, tracers, threads)
         else:
@@ -162,7 +177,8 @@ def _plan(name: str, analysis: Analysis, threads: int) -> MockSet:
         example = boxes.empty_measurement(suite)
     numbers = range(1, len(tasks) + 1)
     origins = LazyMapping(numbers, partial(_name_of, tasks))
-    return MockSet(example, volume, origins, LazyMapping(numbers, partial(_task_of, tasks)), memory)
+    by_number = LazyMapping(numbers, partial(_task_of, tasks))
+    return MockSet(example, volume, origins, by_number, memory, geometry_task=geometry_task)
 
 
 def _following(name: str, suite: Suite, parent: MockSet) -> MockSet:
@@ -260,8 +276,8 @@ def examine_catalogues(analysis: Analysis) -> None:
 
 
 def tasks_of(sets: Iterable[MockSet]) -> list[Task]:
-    """The tasks that measure `sets`."""
-    return [task for each in sets for task in each.tasks.values()]
+    """The tasks that measure `sets`. That of a suite's geometry, which is the longest, comes before its mocks'."""
+    return [task for each in sets for task in (each.geometry_task, *each.tasks.values()) if task]
 
 
 def collect_mocks(mock_set: MockSet, records: Mapping[int, Record]) -> Mocks:
@@ -271,7 +287,8 @@ def collect_mocks(mock_set: MockSet, records: Mapping[int, Record]) -> Mocks:
     mocks, points = {}, {}
     for number, task in mock_set.tasks.items():
         record = records[number][ALSO][mock_set.part] if mock_set.part else records[number]
-        mocks[number], points[task.name] = _as_measurement(record), record.get("points", 0)
+        mocks[number] = mock_set.geometry.measurement(record) if mock_set.geometry else _as_measurement(record)
+        points[task.name] = record.get("points", 0)
     usual = np.median([*points.values()] or [0])
     for name, count in points.items():
         if count < _FEWEST_POINTS * usual - 5 * np.sqrt(usual):

@@ -88,7 +88,8 @@ class Review:
         self._check_not_multiplied("data", self.data, observed)
         desi = self.analysis.tracers[self.observable.tracer].desi
         is_desis = desi and desi == self.observable.covariance.file  # its systematics are unlike any Gaussian error
-        if not self.mocks and not self.observable.covariance.gaussian and not is_desis:
+        is_analytic = self.observable.covariance.gaussian or self.observable.covariance.survey
+        if not self.mocks and not is_analytic and not is_desis:
             self._check_matrix(observed)
         self._check_measurement("data", self.data, observed)
         if self.mocks and self.mocks.known:
@@ -177,7 +178,8 @@ class Review:
                 )
             if self.joint.mocks and is_first:
                 cautions += covariances.check_mock_count(self.joint.mocks, len(self.joint.matrix), parameters)
-            if not self.mocks and not source.gaussian and self.fitted.observable not in ("bispectrum", "bao"):
+            is_analytic = source.gaussian or source.survey
+            if not self.mocks and not is_analytic and self.fitted.observable not in ("bispectrum", "bao"):
                 covariances.check_layout(self.covariance, self.fitted)
         if caution := self.joint.cautions.get(self.observable.name):
             self.cautions.append(caution)

@@ -85,7 +85,8 @@ def run_measure(analysis: Analysis, executor: Executor, with_covariances: bool) 
 
 def run_grid(analysis: Analysis, executor: Executor) -> None:
     """Compute the first emulator of each fit. It needs the bins alone, so as a rule no mock is measured."""
-    needs_data = any(each.mode_averaged for each in analysis.observables.values())
+    on_sky = [name for name, suite in analysis.suites.items() if suite.on_sky]  # whose window the model needs
+    needs_data = any(each.mode_averaged or each.data.suite in on_sky for each in analysis.observables.values())
     with _started(analysis, executor) as (runner, key):
         inputs = measure(analysis, runner).inputs(analysis) if needs_data else check_inputs(analysis)
         problems = with_conversion(analysis, solved_problems(analysis, runner, inputs))
@@ -139,6 +140,7 @@ def _fit_problems(
         sampler=str(named.sampler.name),
         hashes=hashes,
         keys=keys,
+        surveys={name: each.survey for name, each in inputs.items() if each.survey},
         cautions=tuple(caution for each in inputs.values() for caution in each.cautions),
     )
     return result_of(fits, conversion, runner, provenance, analysis.sampler.seed, analysis.profile)

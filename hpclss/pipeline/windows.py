@@ -6,6 +6,8 @@ import numpy as np
 
 from hpclss.config.inputs import WindowSource
 from hpclss.core import Array, Measurement
+from hpclss.errors import InputError
+from hpclss.formats.binning import rows_of
 from hpclss.formats.files import reading
 from hpclss.formats.rows import Rows, locate, total_size, with_indices
 from hpclss.formats.table import read_table
@@ -167,13 +169,22 @@ def read_window(source: WindowSource, whole: Measurement, data: Measurement, nee
     return _from_matrix(source, whole, data, np.ones(data.poles.shape, bool) if needed is None else needed)
 
 
-def fitted_window(source: WindowSource, cut: Cut) -> Bands:
+def _from_suite(bands: Bands, whole: Measurement, data: Measurement) -> Bands:
+    """Return the part for `data` of a measured window, which has all the multipoles and bins of `whole`."""
+    assert bands.matrix is not None
+    if bands.k.max() > K_LIMITS[1]:
+        raise InputError(f"the window takes the theory beyond {K_LIMITS[1]} h/Mpc; lower the suite's k_max")
+    rows = np.ix_([whole.ells.index(ell) for ell in data.ells], rows_of(whole.bins, data.bins))
+    return replace(bands, matrix=bands.matrix[rows])
+
+
+def fitted_window(source: WindowSource | Bands, cut: Cut) -> Bands:
     """Return how the true spectrum appears in the fitted bins: in their multipoles, or if combined in all three."""
     if cut.like.observable not in ("multipoles", "combination"):
         raise ValueError("a window applies to power-spectrum multipoles alone")
     data, needed, _ = cut.ingredients()
     whole = cut.whole if cut.whole.observable == "multipoles" else replace(data, bins=cut.whole.bins)
-    bands = read_window(source, whole, data, needed)
+    bands = _from_suite(source, whole, data) if isinstance(source, Bands) else read_window(source, whole, data, needed)
     if not cut.combine:
         return bands
     assert bands.matrix is not None

@@ -17,7 +17,7 @@ from hpclss.core import Record
 from hpclss.inference.diagnostics import LARGE_PROJECTION, findings, run_scatter
 from hpclss.names import html_symbol, identifiers
 from hpclss.parameters import full_name
-from hpclss.report import data_figures, posterior_figures
+from hpclss.report import data_figures, posterior_figures, survey_figures
 from hpclss.report.parameters import latex_table, rows_by_tracer
 from hpclss.report.style import SETTINGS
 from hpclss.result import Result
@@ -40,6 +40,10 @@ def _figures(run: Result, overlays: Sequence[Result]) -> dict[str, Callable[[], 
         figures["best_fit"] = partial(data_figures.fit_figure, tracers)
         joint = run.posterior.get("joint", {})
         figures["data_correlation"] = partial(data_figures.covariance_figure, run.posterior["tracers"], joint)
+    if surveys := run.posterior.get("surveys"):
+        figures["footprint"] = partial(survey_figures.footprint_figure, surveys)
+        figures["redshifts"] = partial(survey_figures.redshift_figure, surveys)
+        figures["window"] = partial(survey_figures.window_figure, surveys, tracers)
     if errors := run.summary["theory_error"]:
         figures["envelope"] = partial(data_figures.envelope_figure, tracers, errors)
     if run_scatter(run) is not None:

@@ -109,15 +109,26 @@ def healpix_footprint(nside: int, pixels: ArrayLike, completeness: ArrayLike, ne
 
 def simple_footprint(ra: tuple[float, float] = (150, 210), dec: tuple[float, float] = (0, 45)) -> Footprint:
     """A rectangle in degrees, with a completeness that ripples between 0.7 and 1, and a hole in one pixel of 50."""
-    if not (0 < ra[1] - ra[0] <= 360 and -90 <= dec[0] < dec[1] <= 90):
-        raise InputError(f"RA and Dec must be increasing ranges in degrees, such as −30 to 30; got {ra} and {dec}")
     sky = ducc0.healpix.Healpix_Base(64, "NEST")
     pixels = np.arange(sky.npix())
     pixel_ra, pixel_dec = sky_angles(sky.pix2vec(pixels))
-    inside = ((pixel_ra - ra[0]) % 360 < ra[1] - ra[0]) & (pixel_dec >= dec[0]) & (pixel_dec < dec[1])
-    inside &= np.random.default_rng(0).random(len(pixels)) > 0.02
+    inside = np.random.default_rng(0).random(len(pixels)) > 0.02
     completeness = 0.85 + 0.15 * np.sin(np.radians(12 * pixel_ra)) * np.cos(np.radians(15 * pixel_dec))
-    return healpix_footprint(64, pixels[inside], completeness[inside], nested=True)
+    return part_of(healpix_footprint(64, pixels[inside], completeness[inside], nested=True), ra, dec)
+
+
+def part_of(footprint: Footprint, ra: tuple[float, float], dec: tuple[float, float]) -> Footprint:
+    """The pixels of `footprint` whose centres lie in these ranges, in degrees."""
+    if not (0 < ra[1] - ra[0] <= 360 and -90 <= dec[0] < dec[1] <= 90):
+        raise InputError(f"RA and Dec must be increasing ranges in degrees, such as −30 to 30; got {ra} and {dec}")
+    pixels = np.flatnonzero(footprint.completeness)
+    pixel_ra, pixel_dec = sky_angles(footprint.sky.pix2vec(pixels))
+    inside = ((pixel_ra - ra[0]) % 360 < ra[1] - ra[0]) & (pixel_dec >= dec[0]) & (pixel_dec < dec[1])
+    if not inside.any():
+        raise InputError(f"no pixel has its RA in {list(ra)} and its Dec in {list(dec)} degrees")
+    completeness = np.zeros_like(footprint.completeness)
+    completeness[pixels[inside]] = footprint.completeness[pixels[inside]]
+    return Footprint(completeness)
 
 
 def place_survey(selection: Selection) -> Placement:
@@ -128,6 +139,15 @@ def place_survey(selection: Selection) -> Placement:
     outline = np.concatenate([radius * directions for radius in radii])
     axes = fit_cube(outline)
     return Placement(axes, bounds(outline, axes) + radii[1] * sky.max_pixrad() * np.array([[-1], [1]]))
+
+
+def check_box_holds(placement: Placement, box_size: float) -> None:
+    """Raise InputError unless a cube of side `box_size`, Mpc/h, holds the survey."""
+    if placement.side > box_size:
+        raise InputError(
+            f"the box does not hold the survey, which needs a side of {np.ceil(placement.side):.0f} Mpc/h and has "
+            f"{box_size:g}; use a larger box, a smaller footprint or a narrower range of redshifts"
+        )
 
 
 def cut_sky(
@@ -153,11 +173,7 @@ def cut_sky(
         Randoms follow the completeness too, so no weight corrects for it.
     """
     catalogue = check_catalogue(catalogue, box_size)
-    if placement.side > box_size:
-        raise InputError(
-            f"the box does not hold the survey, which needs a side of {placement.side:.0f} Mpc/h and has {box_size:g}; "
-            "use a larger box, a smaller footprint or a narrower range of redshifts"
-        )
+    check_box_holds(placement, box_size)
     density = len(catalogue.positions) / box_size**3
     if selection.nbar.max() > density * (1 + 3 / np.sqrt(len(catalogue.positions))):
         raise InputError(f"n(z) reaches {selection.nbar.max():.3g} (h/Mpc)³, and the box has only {density:.3g}")

@@ -14,6 +14,7 @@ from hpclss.errors import InputError
 from hpclss.measure.plan import require_memory
 from hpclss.survey.points import bounds
 
+BYTES_A_NODE = 28
 REACH = 0.81  # the highest wavenumber, as a fraction of Nyquist's
 _FEWEST_NODES = 32
 _PADDING = 1.02
@@ -123,7 +124,7 @@ def plan_mesh(box: Box, k_max: float, largest_cell: float = np.inf) -> Mesh:
     """The coarsest mesh with fast transforms that reaches `k_max`, h/Mpc, in cells of at most `largest_cell`, Mpc/h."""
     fewest = np.maximum(box.sides / min(REACH * np.pi / k_max, largest_cell), _FEWEST_NODES)
     what = f"a mesh of {' × '.join(f'{nodes:.0f}' for nodes in fewest)} for k up to {k_max:g} h/Mpc"
-    require_memory(28 * fewest.prod(), what, "lower the last bin edge or the box's size")
+    require_memory(BYTES_A_NODE * fewest.prod(), what, "lower the last bin edge or the box's size")
     shape = tuple(int(ducc0.fft.good_size(ceil(nodes), axis == 2)) for axis, nodes in enumerate(fewest))
     return Mesh(box, shape, k_max)
 

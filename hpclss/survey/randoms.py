@@ -12,7 +12,7 @@ from hpclss.measure.multipoles import check_edges
 from hpclss.measure.threads import thread_count
 from hpclss.survey.close_pairs import SkyIndex, check_theta_cut, index_sky, sum_close_pairs
 from hpclss.survey.density import Density, assign_density
-from hpclss.survey.lattice import check_holds, fit_box, plan_mesh, stated_box
+from hpclss.survey.lattice import Box, check_holds, fit_box, plan_mesh, stated_box
 from hpclss.survey.matching import SAMPLE_SIZE
 from hpclss.survey.painting import Field, blank_field, paint
 from hpclss.survey.points import Chunk, PointSource, check_total, join, read_chunks
@@ -58,7 +58,7 @@ class Outlined:
 def paint_randoms(
     randoms: PointSource,
     edges: ArrayLike,
-    box_size: ArrayLike | None = None,
+    box_size: ArrayLike | Box | None = None,
     *,
     theta_cut: float | None = None,
     threads: int | None = None,
@@ -68,7 +68,8 @@ def paint_randoms(
     Args:
         randoms: `Points`, or a function that yields them in pieces and gives the same each time that it is called.
         edges: Edges of the bins [lo, hi), h/Mpc.
-        box_size: One side or three, Mpc/h, taken unturned. By default a box is turned and fitted to the randoms.
+        box_size: One side or three, Mpc/h, taken unturned; or the `Box` of other randoms of the same survey. By
+            default a box is turned and fitted to the randoms.
         theta_cut: Pairs closer than this on the sky, in degrees, are left out. The randoms are then kept in memory.
         threads: By default, one for each core that this process may use. The result does not depend on it.
 
@@ -103,12 +104,16 @@ def outline_randoms(randoms: PointSource, threads: int, name: str = "randoms") -
 
 
 def paint_outlined(
-    tracers: Sequence[Outlined], edges: Array, box_size: ArrayLike | None, theta_cut: float | None, threads: int
+    tracers: Sequence[Outlined], edges: Array, box_size: ArrayLike | Box | None, theta_cut: float | None, threads: int
 ) -> list[PaintedRandoms]:
     """Paint the randoms of one or more tracers on one mesh, as their cross-spectra need."""
     outlines = [tracer.density.outline() for tracer in tracers]
-    box = fit_box(np.concatenate(outlines)) if box_size is None else stated_box(box_size)
-    if box_size is not None:
+    if box_size is None:
+        box = fit_box(np.concatenate(outlines))
+    elif isinstance(box_size, Box):
+        box = box_size
+    else:
+        box = stated_box(box_size)
         corners = np.concatenate([tracer.density.bounds for tracer in tracers])
         check_holds(box, np.array([corners.min(axis=0), corners.max(axis=0)]))
     nearest = min(_typical_distance(tracer.sample) for tracer in tracers)

@@ -1,0 +1,273 @@
+"""Suites on the sky: from a parameter file to spectra, a window, a covariance and a fit."""
+
+import numpy as np
+import pytest
+from astropy.io import fits
+
+import hpclss
+from hpclss.config.load import load_analysis
+from hpclss.errors import InputError
+from hpclss.formats.expressions import checked_expression, evaluate
+from hpclss.formats.layout import Layout
+from hpclss.formats.matrix import read_covariance
+from hpclss.formats.spectra import read_measurement
+from hpclss.formats.window import read_window_matrix
+from hpclss.pipeline.inputs import check_inputs
+from hpclss.pipeline.measuring import measure
+from hpclss.pipeline.mock_sets import plan_suites
+from hpclss.pipeline.plan import plan
+from hpclss.pipeline.stages import run_measure
+from hpclss.pipeline.status import stage_states
+from hpclss.pipeline.surveys import tasks
+from hpclss.pipeline.surveys.base import distances_of
+from hpclss.runner.runner import Runner
+from hpclss.runner.tasks import SerialExecutor
+from hpclss.survey.cut_sky import Selection, draw_randoms, simple_footprint
+from hpclss.survey.patches import combine_spectra, combine_windows
+from hpclss.survey.points import Points
+from hpclss.survey.sky import flat_distances, unit_vectors
+from hpclss.survey.window import for_fit, survey_window
+
+FIDUCIAL = {"h": 0.6736, "omega_b": 0.02237, "omega_cdm": 0.12, "ln10As": 3.0364, "n_s": 0.9649}
+NZ = [[0.10, 6e-4], [0.16, 4e-4]]
+CAPS = {"NGC": (150, 200), "SGC": (-20, 20)}
+BINS = {"bin_width": 0.02, "k_max": 0.12}
+GENERATED = {
+    "generate": {"count": 3, "seed": 1, "b1": 1.5},
+    "box_size": 480,
+    "cut_sky": {"footprint": {"ra": [150, 200], "dec": [-25, 25]}, "nz": NZ, "randoms": 8},
+    **BINS,
+}
+
+
+def settings(suite, **tracer):
+    own = {"z": 0.13, "nbar": 5e-4, "data": {"suite": "sky", "select": 1}, "covariance": {"survey": True}}
+    return {
+        "cosmology": {"fiducial": FIDUCIAL, "vary": {"ln10As": {"uniform": [1.0, 5.0]}}},
+        "suites": {"sky": suite},
+        "tracers": {"BGS": own | {"range": [0.02, 0.12]} | tracer},
+    }
+
+
+def columns_of(ra, count, seed):
+    """Unclustered objects with DESI's columns, some of them beyond the redshifts that are kept."""
+    selection = Selection(simple_footprint(ra, (-25, 25)), [0.09, 0.17], [6e-4, 4e-4], flat_distances(0.31))
+    sky = draw_randoms(selection, count, seed)
+    weight = np.random.default_rng(seed).uniform(0.8, 1.4, count)
+    return {
+        "RA": sky.ra,
+        "DEC": sky.dec,
+        "Z": sky.z,
+        "WEIGHT": weight,
+        "NX": sky.nbar,
+        "WEIGHT_FKP": 1 / (1 + 7000 * sky.nbar),
+    }
+
+
+def write(path, columns):
+    fits.BinTableHDU(np.rec.fromarrays(list(columns.values()), names=list(columns))).writeto(path, overwrite=True)
+
+
+@pytest.fixture(scope="module")
+def tables():
+    return {
+        f"{cap}_{name}": columns_of(ra, count, 10 * index + seed)
+        for index, (cap, ra) in enumerate(CAPS.items())
+        for seed, (name, count) in enumerate({"dat": 4000, "0.ran": 12_000, "1.ran": 12_000}.items())
+    }
+
+
+def survey_in(folder, tables, caps=("NGC",), **changes):
+    for name, columns in tables.items():
+        write(folder / f"{name}.fits", columns)
+    caps = {
+        cap: {
+            "galaxies": {"files": f"{folder}/{cap}_dat*.fits"},
+            "randoms": {"files": f"{folder}/{cap}_*.ran.fits"},
+        }
+        for cap in caps
+    }
+    return {"survey": {"caps": caps, "z_range": [0.1, 0.16], **changes}, **BINS}
+
+
+def first_mock(suite):
+    """The spectrum of the first cap of a suite's first mock, without its window."""
+    return plan_suites(load_analysis(settings(suite)))["sky"].tasks[1].compute()["spectra"][0]
+
+
+def test_weights_are_arithmetic_and_never_code():
+    columns = {"A": np.array([2.0, 3.0]), "B": np.array([1.0, 5.0])}
+    assert evaluate("-A * (B + 1.5 - 1) / 2", columns).tolist() == [-1.5, -8.25]
+    for expression in ("abs(A)", "A.real", "A ** 2", "A[0]", "'A'", "A *", "", "A if B else 1"):
+        with pytest.raises(ValueError, match="may hold only"):
+            checked_expression(expression)
+
+
+def test_files_give_the_spectrum_of_their_points(tmp_path, tables):
+    distances = distances_of(load_analysis(settings(GENERATED)).cosmology.fiducial)
+    assert distances.distance(0.16) == pytest.approx(flat_distances(0.14237 / 0.6736**2).distance(0.16), rel=1e-4)
+
+    def points(*names):
+        each = {key: np.concatenate([tables[name][key] for name in names]) for key in tables[names[0]]}
+        each = {key: values[(each["Z"] >= 0.1) & (each["Z"] < 0.16)] for key, values in each.items()}
+        positions = distances.distance(each["Z"])[:, None] * unit_vectors(each["RA"], each["DEC"])
+        return Points(positions, each["WEIGHT"] * each["WEIGHT_FKP"])
+
+    galaxies = points("NGC_dat")
+    randoms = points("NGC_0.ran", "NGC_1.ran")
+    expected = hpclss.measure_survey(galaxies.positions, randoms, 0.02 * np.arange(7), weights=galaxies.weights)
+    for changes in ({}, {"fkp_power": 7000}):
+        spectrum = first_mock(survey_in(tmp_path, tables, **changes))
+        assert spectrum["norm"] == pytest.approx(expected.norm)
+        np.testing.assert_allclose(spectrum["poles"], expected.poles, atol=1e-4 * expected.shot_noise)
+
+
+def test_boss_columns_are_known_and_ebosss_are_not_taken_for_them(tmp_path, tables):
+    galaxies = dict(tables["NGC_dat"])
+    systematics = galaxies.pop("WEIGHT")
+    galaxies |= {"WEIGHT_SYSTOT": systematics, "WEIGHT_CP": np.full(4000, 2.0), "WEIGHT_NOZ": np.full(4000, 3.0)}
+    randoms = {key: values for key, values in tables["NGC_0.ran"].items() if key != "WEIGHT"}
+    spectrum = first_mock(survey_in(tmp_path, {"NGC_dat": galaxies, "NGC_0.ran": randoms}))
+    kept = (galaxies["Z"] >= 0.1) & (galaxies["Z"] < 0.16)
+    assert spectrum["weight"] == pytest.approx(np.sum((4 * systematics * galaxies["WEIGHT_FKP"])[kept]))
+    with pytest.raises(InputError, match="for eBOSS"):
+        first_mock(survey_in(tmp_path, {"NGC_0.ran": galaxies}))
+
+
+def test_shared_randoms_are_painted_once(tmp_path, tables, monkeypatch):
+    suite = survey_in(tmp_path, tables | {"NGC_dat2": columns_of(CAPS["NGC"], 4000, 99)})
+    calls = []
+    paint = tasks.paint_randoms
+    monkeypatch.setattr(tasks, "paint_randoms", lambda *args, **kwargs: calls.append(1) or paint(*args, **kwargs))
+    planned = plan_suites(load_analysis(settings(suite, data={"suite": "sky"})))["sky"]
+    first, second = (task.compute()["spectra"][0] for task in planned.tasks.values())
+    assert len(calls) == 1
+    assert first["weight"] != second["weight"]
+
+
+def test_mocks_with_their_own_randoms_share_their_modes(tmp_path, tables):
+    suite = survey_in(tmp_path, tables | {"NGC_dat2": columns_of(CAPS["NGC"], 4000, 99)}, own_randoms=True)
+    planned = plan_suites(load_analysis(settings(suite, data={"suite": "sky"})))["sky"]
+    first, second = (task.compute()["spectra"][0] for task in planned.tasks.values())
+    assert np.array_equal(first["modes"], second["modes"])
+    for spectrum, name in ((first, "NGC_0.ran"), (second, "NGC_1.ran")):
+        own = tables[name]
+        weight = np.sum((own["WEIGHT"] * own["WEIGHT_FKP"])[(own["Z"] >= 0.1) & (own["Z"] < 0.16)])
+        assert spectrum["alpha"] == pytest.approx(spectrum["weight"] / weight)
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "cause"),
+    [
+        ("NGC_dat", lambda c: c | {"RA": np.radians(c["RA"]), "DEC": np.radians(c["DEC"])}, "radians"),
+        ("NGC_dat", lambda c: c | {"RA": c["DEC"], "DEC": c["RA"]}, "swapped"),
+        ("NGC_dat", lambda c: c | {"RA": c["RA"] + 30}, "another footprint"),
+        ("NGC_dat", lambda c: c | {"Z": 0.1 + (c["Z"] - 0.09) / 4}, r"another n\(z\)"),
+        ("NGC_dat", lambda c: c | {"Z": c["Z"] + 1}, "none of its 4000 redshifts"),
+        ("NGC_dat", lambda c: c | {"WEIGHT": np.where(c["RA"] < 151, np.nan, 1)}, "NGC_dat.*NaN"),
+        ("NGC_dat", lambda c: {key: c[key] for key in c if key != "WEIGHT_FKP"}, "only the randoms"),
+        ("NGC_dat", lambda c: {key.replace("DEC", "DECL"): c[key] for key in c}, "did you mean 'DECL'"),
+        ("NGC_0.ran", lambda c: {key: c[key][:2000] for key in c}, "too few randoms"),
+    ],
+)
+def test_bad_catalogues_are_refused(tmp_path, tables, name, change, cause):
+    files = {each: tables[each] for each in ("NGC_dat", "NGC_0.ran")} | {name: change(tables[name])}
+    with pytest.raises(InputError, match=cause):
+        first_mock(survey_in(tmp_path, files))
+
+
+@pytest.mark.parametrize(
+    ("override", "cause"),
+    [
+        ("suites.sky.box_size=300", "does not hold the survey, which needs a side of"),
+        ("suites.sky.k_max=100", "mesh of .* memory"),
+        ("suites.sky.cut_sky.nz=[[0.1, 5000], [0.16, 9000]]", "not counts"),
+        ("suites.sky.cut_sky.z_range=[0.1, 0.3]", "covers only"),
+        ("suites.sky.mesh=64", "does not apply with 'cut_sky'"),
+        ("tracers.BGS.window={multipoles: w.txt}", "brings its own"),
+        ("tracers.BGS.covariance={gaussian: {volume: 1.0e8}}", "give 'survey: true'"),
+    ],
+)
+def test_bad_settings_are_refused_before_any_mock(override, cause):
+    with pytest.raises(InputError, match=cause):
+        check_inputs(load_analysis(settings(GENERATED), [override]))
+
+
+def test_a_footprint_file_says_its_resolution(tmp_path):
+    completeness = simple_footprint((150, 200), (-25, 25)).completeness
+    pixels = np.flatnonzero(completeness)
+    path = tmp_path / "map.txt"
+    np.savetxt(path, np.column_stack([pixels, completeness[pixels]]), header="nside=64, nest=True")
+    from_file = load_analysis(settings(GENERATED), [f"suites.sky.cut_sky.footprint={{file: {path}}}"])
+    expected = plan_suites(load_analysis(settings(GENERATED)))["sky"]
+    assert plan_suites(from_file)["sky"].tasks[1].key == expected.tasks[1].key
+    with pytest.raises(InputError, match="its header says nside=64"):
+        check_inputs(load_analysis(settings(GENERATED), [f"suites.sky.cut_sky.footprint={{file: {path}, nside: 128}}"]))
+
+
+@pytest.mark.slow
+def test_caps_are_combined_exported_and_resumed(tmp_path, tables, monkeypatch):
+    analysis = load_analysis(settings(survey_in(tmp_path, tables, CAPS)), output=tmp_path / "out")
+    measured = measure(analysis, Runner(quiet=True))
+    geometry = measured.sets["sky"].geometry
+    spectra, windows = [], []
+    for cap in CAPS:
+        alone = load_analysis(settings(survey_in(tmp_path, {}, [cap])))
+        compute = plan_suites(alone)["sky"].tasks[1].compute
+        measurer = compute.func.__self__
+        spectra.append(measurer.measure_cap(*compute.args, 0)[1])
+        windows.append(survey_window(measurer.survey.randoms(0), spectra[-1], "radial"))
+    data, bands = for_fit(combine_windows(windows, spectra), combine_spectra(spectra))
+    mock = measured.mocks["sky"][1]
+    np.testing.assert_allclose(mock.poles, data.poles, atol=0.02 * data.shot_noise)
+    np.testing.assert_allclose(geometry.bands.matrix.sum(axis=3), bands.matrix.sum(axis=3), atol=0.05)
+    assert 0.125 < mock.z < 0.14
+    assert np.mean(mock.poles.ravel() ** 2 / geometry.covariance.diagonal()) < 3  # the galaxies are unclustered
+    with pytest.raises(InputError, match=f"it is at z = {mock.z:g}"):
+        measured.inputs(load_analysis(settings(survey_in(tmp_path, {}, CAPS), z=0.105)))
+
+    analysis = load_analysis({**settings(survey_in(tmp_path, {}, CAPS)), "tracers": {}}, output=tmp_path / "out")
+    run_measure(analysis, SerialExecutor(), with_covariances=True)
+    folder = tmp_path / "out/suites/sky"
+    np.testing.assert_allclose(read_measurement(folder / "spectrum.h5", Layout()).poles, mock.poles)
+    np.testing.assert_allclose(read_covariance(folder / "gaussian_covariance.h5").matrix, geometry.covariance)
+    np.testing.assert_allclose(read_window_matrix(folder / "window.h5").matrix.ravel(), geometry.bands.matrix.ravel())
+    monkeypatch.delattr(tasks, "measure_galaxies")
+    run_measure(analysis, SerialExecutor(), with_covariances=True)
+    assert not (tmp_path / "out/previous").exists()
+    assert stage_states(analysis) == {"mocks": "done"}
+    write(tmp_path / "NGC_1.ran.fits", columns_of(CAPS["NGC"], 12_000, 77))
+    assert stage_states(analysis) == {"mocks": "stale"}
+
+
+@pytest.mark.slow
+def test_a_users_boxes_are_cut_as_generated_ones_are(tmp_path):
+    planned = plan_suites(load_analysis(settings(GENERATED), ["suites.sky.cut_sky.shuffled=true"]))["sky"].tasks[1]
+    box = planned.compute.func.__self__.survey.box(planned.compute.args[0])
+    np.save(tmp_path / "box1.npy", np.hstack([box.positions, box.velocities]))
+    suite = {key: value for key, value in GENERATED.items() if key != "generate"}
+    suite["catalogues"] = {"files": f"{tmp_path}/box*.npy", "add_rsd": True}
+    suite["cut_sky"] = suite["cut_sky"] | {"shuffled": True}
+    np.testing.assert_allclose(first_mock(suite)["poles"], planned.compute()["spectra"][0]["poles"], rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_one_window_serves_mocks_of_any_normalisation():
+    planned = measure(load_analysis(settings(GENERATED)), Runner(quiet=True)).sets["sky"]
+    record = planned.tasks[1].compute()
+    spectrum = record["spectra"][0]
+    halved = {key: spectrum[key] / 2 for key in ("poles", "shot_noise", "random_shot_noise")}
+    other = {"spectra": [spectrum | halved | {"norm": 2 * spectrum["norm"]}]}
+    np.testing.assert_allclose(planned.geometry.measurement(other).poles, planned.geometry.measurement(record).poles)
+
+
+@pytest.mark.slow
+def test_from_cut_sky_mocks_to_a_report(tmp_path):
+    analysis = settings(GENERATED | {"bin_width": 0.01}) | {"output": str(tmp_path), "sampler": {"seed": 1, "runs": 1}}
+    assert "windows" in plan(load_analysis(analysis), 1)[0]
+    result = hpclss.run(analysis)
+    amplitude = result.parameters["ln10As"]
+    assert abs(amplitude["mean"] - FIDUCIAL["ln10As"]) < 3 * amplitude["std"]
+    assert 0.125 < result.posterior["surveys"]["BGS"]["z"] < 0.14
+    assert {"footprint.pdf", "redshifts.pdf", "window.pdf"} <= {path.name for path in (tmp_path / "report").iterdir()}
+    assert set(stage_states(load_analysis(analysis)).values()) == {"done"}
