@@ -30,7 +30,8 @@ class Checkpoints:
     def save(self, number: int, state: Record) -> None:
         """Save `state` as checkpoint `number`, counted from 1."""
         if self.folder:
-            write_bundle(self.folder, f"{number:08d}", {str(number): pack(state)})
+            with suppress(FileNotFoundError):  # a second run of the same task has finished, and discarded the folder
+                write_bundle(self.folder, f"{number:08d}", {str(number): pack(state)})
         for path in self._files():
             if path.name < f"{number - 1:08d}":
                 path.unlink(missing_ok=True)

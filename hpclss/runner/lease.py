@@ -13,6 +13,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from itertools import count
 from pathlib import Path
 
@@ -71,6 +72,11 @@ def _host_of(claim: Path) -> str:
     return claim.stem.split("_", 4)[4]
 
 
+@cache
+def _say_once(message: str) -> None:
+    complain(message)
+
+
 def _is_alive(claim: Path, own: Path) -> bool:
     """Return whether a claim lives. One from another host is watched until it is touched again, or is too old."""
     if (is_alive := _is_alive_here(claim)) is not None:
@@ -78,7 +84,7 @@ def _is_alive(claim: Path, own: Path) -> bool:
     first_seen = _touched_at(claim)
     wait = timeouts().takeover - max(_touched_at(own) - first_seen, 0)
     if wait > timeouts().takeover / 2:
-        complain(f"hpclss: waiting up to {wait:.0f} s to see whether a job on {_host_of(claim)} still uses the folder")
+        _say_once(f"hpclss: waiting to see whether a job on {_host_of(claim)} still uses {claim.parent}")
     deadline = time.monotonic() + wait
     while time.monotonic() < deadline and _touched_at(claim) == first_seen:
         time.sleep(timeouts().tick / 2)
