@@ -1,11 +1,14 @@
 """Suites on the sky: from a parameter file to spectra, a window, a covariance and a fit."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from astropy.io import fits
 
 import hpclss
 from hpclss.config.load import load_analysis
+from hpclss.core import LinearSpectrum, Measurement
 from hpclss.errors import InputError
 from hpclss.formats.expressions import checked_expression, evaluate
 from hpclss.formats.layout import Layout
@@ -26,7 +29,9 @@ from hpclss.survey.cut_sky import Selection, draw_randoms, simple_footprint
 from hpclss.survey.patches import combine_spectra, combine_windows
 from hpclss.survey.points import Points
 from hpclss.survey.sky import flat_distances, unit_vectors
+from hpclss.survey.smoothing import smooth_spectrum
 from hpclss.survey.window import for_fit, survey_window
+from hpclss.theory.geometry import through_matrix
 
 FIDUCIAL = {"h": 0.6736, "omega_b": 0.02237, "omega_cdm": 0.12, "ln10As": 3.0364, "n_s": 0.9649}
 NZ = [[0.10, 6e-4], [0.16, 4e-4]]
@@ -101,6 +106,19 @@ def test_weights_are_arithmetic_and_never_code():
     for expression in ("abs(A)", "A.real", "A ** 2", "A[0]", "'A'", "A *", "", "A if B else 1"):
         with pytest.raises(ValueError, match="may hold only"):
             checked_expression(expression)
+
+
+def test_the_covariances_spectrum_is_smooth_and_never_negative():
+    k = np.arange(0.005, 0.2, 0.01)
+    linear = LinearSpectrum(k, 300 / k, f=0.8)
+    b, f = 2.0, 0.8
+    kaiser = np.outer([b**2 + 2 * b * f / 3 + f**2 / 5, 4 * b * f / 3 + 4 * f**2 / 7, 8 * f**2 / 35], linear.p)
+    bands = through_matrix(k, 0.8 * np.eye(60).reshape(3, 20, 3, 20))
+    data = Measurement("multipoles", (0, 2, 4), np.add.outer(k, [-0.005, 0.005]), k, 0.8 * kaiser, 1e6 * k**2, 3000)
+    np.testing.assert_allclose(smooth_spectrum(data, bands, linear), kaiser, rtol=0.01)
+    noisy = replace(data, poles=data.poles * np.array([[1], [-0.3], [100]]))
+    legendre = np.polynomial.legendre.legvander(np.linspace(0, 1, 11), 4)[:, ::2]
+    assert (legendre @ noisy.poles).min() < 0 < (legendre @ smooth_spectrum(noisy, bands, linear)).min()
 
 
 def test_files_give_the_spectrum_of_their_points(tmp_path, tables):

@@ -7,7 +7,7 @@ from hpclss.config.analysis import Analysis
 from hpclss.errors import error_context
 from hpclss.pipeline.file_tasks import CONTENTS, adopt_moved_files, runnable
 from hpclss.pipeline.inputs import TracerInputs, tracer_inputs
-from hpclss.pipeline.mock_sets import Mocks, MockSet, collect_mocks, plan_suites, require_mock_memory, tasks_of
+from hpclss.pipeline.mock_sets import Mocks, MockSet, collect_mocks, mean_of, plan_suites, require_mock_memory, tasks_of
 from hpclss.runner.keys import key_of
 from hpclss.runner.runner import Runner
 
@@ -23,6 +23,21 @@ class Measured:
     def inputs(self, analysis: Analysis) -> dict[str, TracerInputs]:
         """Return each tracer's inputs, for an analysis that selects no other mocks."""
         return tracer_inputs(analysis, self.sets, self.mocks)
+
+
+def _with_survey_covariances(
+    sets: Mapping[str, MockSet], mocks: Mapping[str, Mocks], runner: Runner
+) -> dict[str, MockSet]:
+    """Give each suite on the sky the Gaussian covariance of the mean of its `mocks`."""
+    geometries = {name: each.geometry for name, each in sets.items() if each.geometry}
+    tasks = []
+    for name, geometry in geometries.items():
+        mean = replace(mean_of(list(mocks[name].values())), mocks=len(mocks[name]))
+        tasks.append(geometry.covariance_task(name, mean, runner.executor.threads))
+    completed = dict(sets)
+    for name, result in zip(geometries, runner.map("covariance", tasks) if tasks else (), strict=True):
+        completed[name] = replace(sets[name], geometry=geometries[name].with_covariance(result))
+    return completed
 
 
 def measure(analysis: Analysis, runner: Runner, unused_too: bool = False) -> Measured:
@@ -48,4 +63,5 @@ def measure(analysis: Analysis, runner: Runner, unused_too: bool = False) -> Mea
             sets[name] = replace(each, geometry=Geometry(described[0]))
         if each.used:
             contents += [record.get(CONTENTS) for record in (*described, *records[name].values())]
-    return Measured(sets, {name: collect_mocks(each, records[name]) for name, each in sets.items()}, key_of(contents))
+    mocks = {name: collect_mocks(each, records[name]) for name, each in sets.items()}
+    return Measured(_with_survey_covariances(sets, mocks, runner), mocks, key_of(contents))

@@ -49,7 +49,7 @@ class MockSet:
         tabulated: The measurements, where planning has read them from tables that hold them all.
         used: Whether a tracer uses it.
         part: The entry of a task's result that is this suite's, if the task is another suite's too.
-        geometry_task: For a suite on the sky, the task of its window and Gaussian covariance.
+        geometry_task: For a suite on the sky, the task of its window and its covariance's kernels.
         geometry: That task's result, once it is measured.
     """
 

@@ -26,6 +26,7 @@ _FIT = tuple(sorted(path.name for path in _PACKAGE.glob("[!_]*") if path.name no
 CODE_OF: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "linear": (_LINEAR, ("classy",)),
     "mocks": (_MOCKS, ("classy",)),
+    "covariance": (_MOCKS, ("classy",)),
     "loops": (_MODEL, ("classy",)),
     "emulator": (_MODEL, ("classy",)),
     "fit": (_FIT, ("classy", "emcee", "pymultinest")),

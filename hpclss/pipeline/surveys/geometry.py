@@ -2,16 +2,22 @@
 
 import io
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from hpclss.core import Array, Measurement, Record
+from hpclss.cosmology import solve_once
+from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.formats import lsstypes_output
+from hpclss.runner.keys import key_of
+from hpclss.runner.tasks import Task
+from hpclss.survey.covariance import CovarianceKernels, gaussian_covariance
 from hpclss.survey.lattice import Box
 from hpclss.survey.patches import combine_covariances, combine_spectra, combine_windows, patch_shares
+from hpclss.survey.smoothing import smooth_spectrum
 from hpclss.survey.spectrum import SurveySpectrum, with_norm
 from hpclss.survey.window import SurveyWindow, for_fit
 from hpclss.theory.geometry import Bands
@@ -35,9 +41,15 @@ def _hdf5(write: Callable[..., None], *contents: Any) -> bytes:
 
 @dataclass(frozen=True, eq=False)
 class Geometry:
-    """What a suite's randoms give, from the `record` of the task that describes them with the suite's first mock."""
+    """What a suite's randoms give.
+
+    Attributes:
+        record: The result of the task that describes them with the suite's first mock.
+        covariance: The Gaussian one of a `measurement`, with the bins running fastest, once the mocks are measured.
+    """
 
     record: Record
+    covariance: Array | None = None
 
     @cached_property
     def references(self) -> list[SurveySpectrum]:
@@ -59,13 +71,28 @@ class Geometry:
         """How the true spectrum appears in every multipole and bin of any `measurement`."""
         return self._for_fit(self.references)[1]
 
-    @cached_property
-    def covariance(self) -> Array:
-        """The Gaussian covariance of those values for one survey, with the bins running fastest."""
-        return combine_covariances([cap["covariance"] for cap in self.record["caps"]], self.references)
+    def covariance_task(self, name: str, mean: Measurement, threads: int) -> Task:
+        """Return the task that makes the `covariance` of the suite `name` from the `mean` of its mocks."""
+        compute = partial(self._compute_covariance, mean, threads)
+        return Task(key_of(self.record, mean), f"the covariance of {name}", compute)
+
+    def with_covariance(self, result: Record) -> "Geometry":
+        """Return it with the `result` of that task, and without the kernels, which are large."""
+        caps = [cap | {"kernels": None} for cap in self.record["caps"]]
+        return replace(self, record=self.record | {"caps": caps}, covariance=result["covariance"])
+
+    def _compute_covariance(self, mean: Measurement, threads: int) -> Record:
+        z = self.z if self.record["snapshot"] is None else self.record["snapshot"]
+        linear = solve_once(CosmologyParameters(**self.record["cosmology"]), (z,)).spectrum(z)
+        poles = smooth_spectrum(mean, self.bands, linear)
+        covariances = [
+            gaussian_covariance(CovarianceKernels(**cap["kernels"]), spectrum, np.ravel(self.bands.k), poles, threads)
+            for cap, spectrum in zip(self.record["caps"], self.references, strict=True)
+        ]
+        return {"covariance": combine_covariances(covariances, self.references)}
 
     def _for_fit(self, spectra: Sequence[SurveySpectrum]) -> tuple[Measurement, Bands]:
-        z = None if self.record["is_snapshot"] else round(self.z, 4)
+        z = round(self.z, 4) if self.record["snapshot"] is None else None  # a snapshot is at its own redshift
         return for_fit(combine_windows(self.windows, spectra), combine_spectra(spectra), z)
 
     def measurement(self, record: Record) -> Measurement:

@@ -1,4 +1,4 @@
-"""The tasks of a suite on the sky: one for each mock, and one for the window and the Gaussian covariance."""
+"""The tasks of a suite on the sky: one for each mock, and one for what its randoms give."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -8,7 +8,6 @@ import numpy as np
 
 from hpclss.config.suites import Suite
 from hpclss.core import Array, Record
-from hpclss.cosmology import solve_once
 from hpclss.errors import error_context
 from hpclss.pipeline.boxes import empty_measurement
 from hpclss.pipeline.file_tasks import FileTask
@@ -19,13 +18,12 @@ from hpclss.pipeline.surveys.cut_sky import outline_boxes
 from hpclss.runner.keys import key_of
 from hpclss.runner.tasks import Task
 from hpclss.survey.close_pairs import check_theta_cut
-from hpclss.survey.covariance import covariance_kernels, gaussian_covariance
+from hpclss.survey.covariance import covariance_kernels
 from hpclss.survey.lattice import BYTES_A_NODE, fit_box, plan_mesh
 from hpclss.survey.overview import overview
 from hpclss.survey.points import Points, sample_points
 from hpclss.survey.randoms import PaintedRandoms, paint_randoms
 from hpclss.survey.sky import effective_redshift
-from hpclss.survey.smoothing import smooth_spectrum
 from hpclss.survey.spectrum import SurveySpectrum, measure_galaxies
 from hpclss.survey.window import SAMPLE_SIZE, survey_window
 
@@ -81,31 +79,28 @@ class _Measurer:
         return {"spectra": spectra, "points": points}
 
     def describe_cap(self, mock: Mock, cap: int) -> Record:
-        """Return a cap's window, covariance and effective redshift, with the spectrum whose normalisation they have."""
+        """Return a cap's window, covariance kernels and effective redshift, and the spectrum that normalises them."""
         assert self.suite.cosmology
         galaxies, spectrum = self.measure_cap(mock, cap)
         sample = sample_points(self.survey.randoms(cap), SAMPLE_SIZE)
         randoms = Points(sample.positions, sample.weights)
         distances = distances_of(self.suite.cosmology)
-        z = self.suite.z or 0.0
-        linear = solve_once(self.suite.cosmology, (z,)).spectrum(z)
         with error_context(f"the window of {self.survey.caps[cap]}"):
             window = survey_window(randoms, spectrum, self.survey.constraint, threads=self.threads)
-            kernels = covariance_kernels(randoms, spectrum, self.threads)
-            smooth = smooth_spectrum(window, spectrum, linear)
             return {
                 "name": self.survey.caps[cap],
                 "spectrum": asdict(spectrum),
                 "window": asdict(window),
-                "covariance": gaussian_covariance(kernels, spectrum, window.theory_k, smooth, self.threads),
+                "kernels": asdict(covariance_kernels(randoms, spectrum, self.threads)),
                 "z": effective_redshift(randoms, distances),
                 "overview": overview(galaxies, sample, distances),
             }
 
     def describe(self, mock: Mock) -> Record:
-        """Return the description of each cap. Only a real light cone, not a snapshot, is at the effective redshift."""
+        """Return the description of each cap, the cosmology, and the redshift of the boxes if it is cut from any."""
+        assert self.suite.cosmology
         caps = [self.describe_cap(mock, cap) for cap in range(len(self.survey.caps))]
-        return {"caps": caps, "is_snapshot": bool(self.suite.cut_sky)}
+        return {"caps": caps, "cosmology": self.suite.cosmology.model_dump(), "snapshot": self.suite.z}
 
 
 def _mock_task(measurer: _Measurer, mocks: Sequence[Mock], number: int) -> Task:
