@@ -10,7 +10,7 @@ from small_analyses import AMPLITUDE, FIDUCIAL, tracer, write_analysis
 import hpclss
 from hpclss.config.load import load_analysis
 from hpclss.core import Measurement
-from hpclss.pipeline.inputs import check_inputs
+from hpclss.pipeline.inputs.tracers import check_inputs
 from hpclss.theory.geometry import Q0, combine_multipoles
 from hpclss.theory.lattice import contradiction, in_box
 

@@ -14,8 +14,8 @@ from hpclss.config.load import load_analysis
 from hpclss.data import join
 from hpclss.errors import InputError
 from hpclss.pipeline.checks import check_analysis
-from hpclss.pipeline.external import read_external
-from hpclss.pipeline.inputs import check_inputs
+from hpclss.pipeline.inputs.external import read_external
+from hpclss.pipeline.inputs.tracers import check_inputs
 
 ROOT = Path(__file__).parents[1]
 FIDUCIAL = {"h": 0.6736, "omega_b": 0.02237, "omega_cdm": 0.12, "ln10As": 3.0364, "n_s": 0.9649}

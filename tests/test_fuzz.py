@@ -28,7 +28,7 @@ from hpclss.formats.matrix import read_covariance
 from hpclss.formats.published import read_quantities
 from hpclss.formats.spectra import read_measurement
 from hpclss.pipeline.checks import check_analysis
-from hpclss.pipeline.windows import read_window
+from hpclss.pipeline.inputs.windows import read_window
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # NumPy's, of arithmetic on the damaged values
 CASES = int(os.environ.get("FUZZ_CASES", 150))

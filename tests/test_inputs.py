@@ -7,9 +7,9 @@ from launch import call
 
 from hpclss.config.load import load_analysis
 from hpclss.errors import InputError
-from hpclss.pipeline.inputs import check_inputs
-from hpclss.pipeline.measuring import measure
+from hpclss.pipeline.inputs.tracers import check_inputs
 from hpclss.pipeline.outputs import status_key
+from hpclss.pipeline.suites.measuring import measure
 from hpclss.runner.folder import open_runner
 from hpclss.runner.tasks import SerialExecutor
 

@@ -12,7 +12,7 @@ from hpclss.config.load import load_analysis
 from hpclss.data import hartlap_factor, percival_factor
 from hpclss.errors import InputError
 from hpclss.pipeline.checks import check_analysis
-from hpclss.pipeline.inputs import check_inputs
+from hpclss.pipeline.inputs.tracers import check_inputs
 
 BINS = 18
 BAO = {"data": {"array": [1.01, 0.99], "columns": ["qpar", "qper"]}}

@@ -13,7 +13,7 @@ from hpclss.cosmology import solve_once
 from hpclss.data import join
 from hpclss.likelihood.block import sum_of_terms
 from hpclss.observables.base import Theory
-from hpclss.pipeline.inputs import check_inputs
+from hpclss.pipeline.inputs.tracers import check_inputs
 from hpclss.report.page import report_files
 from hpclss.runner.cache import Cache
 from hpclss.runner.runner import Runner

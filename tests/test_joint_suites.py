@@ -8,8 +8,8 @@ import hpclss
 from hpclss.config.load import load_analysis
 from hpclss.core import Catalogue
 from hpclss.pipeline.exports import export
-from hpclss.pipeline.inputs import check_inputs
-from hpclss.pipeline.measuring import measure
+from hpclss.pipeline.inputs.tracers import check_inputs
+from hpclss.pipeline.suites.measuring import measure
 from hpclss.runner.cache import Cache
 from hpclss.runner.runner import Runner
 from hpclss.runner.tasks import SerialExecutor

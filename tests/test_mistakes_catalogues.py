@@ -11,7 +11,7 @@ from astropy.table import Table
 from typer.testing import CliRunner
 
 from hpclss.cli import app
-from hpclss.pipeline import catalogues
+from hpclss.pipeline.suites import catalogues
 
 BOX = 200.0
 RNG = np.random.default_rng(0)

@@ -18,7 +18,7 @@ from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.covariance.gaussian import correlation_covariance, kaiser_multipoles, power_covariance
 from hpclss.errors import InputError
 from hpclss.pipeline.checks import check_analysis
-from hpclss.pipeline.inputs import check_inputs
+from hpclss.pipeline.inputs.tracers import check_inputs
 
 H = 0.6736
 FIDUCIAL = {"h": H, "omega_b": 0.02237, "omega_cdm": 0.12, "ln10As": 3.04, "n_s": 0.965}

@@ -20,8 +20,8 @@ from hpclss.covariance.cross_blocks import are_correlated
 from hpclss.formats.binning import bins_around
 from hpclss.formats.layout import Layout
 from hpclss.formats.spectra import read_measurement
-from hpclss.pipeline.external import read_external
-from hpclss.pipeline.inputs import check_inputs
+from hpclss.pipeline.inputs.external import read_external
+from hpclss.pipeline.inputs.tracers import check_inputs
 
 WIDTH, COUNT, VOLUME, NOISE = 0.01, 12, 1e9, 1000.0
 BINS = WIDTH * (np.arange(COUNT)[:, None] + [0, 1])

@@ -17,8 +17,8 @@ from typer.testing import CliRunner
 import hpclss
 from hpclss.cli import app
 from hpclss.config.load import load_analysis
-from hpclss.pipeline import mock_sets
 from hpclss.pipeline.checks import check_analysis
+from hpclss.pipeline.suites import mock_sets
 from hpclss.runner.keys import CODE_OF
 
 PACKAGE = Path(hpclss.__file__).parent

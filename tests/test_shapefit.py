@@ -23,7 +23,7 @@ from hpclss.inference.smc import run_smc
 from hpclss.numerics.mixture import fit_mixture
 from hpclss.observables.base import Theory
 from hpclss.parameters import Parameter, Prior
-from hpclss.pipeline.external import read_external
+from hpclss.pipeline.inputs.external import read_external
 from hpclss.runner.runner import Runner
 from hpclss.theory.shapefit import compress, tilt
 

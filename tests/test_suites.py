@@ -15,10 +15,10 @@ from hpclss.covariance.gaussian import correlation_covariance
 from hpclss.errors import InputError
 from hpclss.measure.correlation import measure_correlation
 from hpclss.pipeline.file_tasks import runnable
-from hpclss.pipeline.inputs import check_inputs
-from hpclss.pipeline.measuring import measure
-from hpclss.pipeline.mock_sets import plan_suites, tasks_of
+from hpclss.pipeline.inputs.tracers import check_inputs
 from hpclss.pipeline.stages import run_measure
+from hpclss.pipeline.suites.measuring import measure
+from hpclss.pipeline.suites.mock_sets import plan_suites, tasks_of
 from hpclss.runner.folder import stored_results
 from hpclss.runner.runner import Runner
 from hpclss.runner.tasks import SerialExecutor

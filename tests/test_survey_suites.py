@@ -15,14 +15,14 @@ from hpclss.formats.layout import Layout
 from hpclss.formats.matrix import read_covariance
 from hpclss.formats.spectra import read_measurement
 from hpclss.formats.window import read_window_matrix
-from hpclss.pipeline.inputs import check_inputs
-from hpclss.pipeline.measuring import measure
-from hpclss.pipeline.mock_sets import plan_suites
+from hpclss.pipeline.inputs.tracers import check_inputs
 from hpclss.pipeline.plan import plan
 from hpclss.pipeline.stages import run_measure
 from hpclss.pipeline.status import stage_states
-from hpclss.pipeline.surveys import tasks
-from hpclss.pipeline.surveys.base import distances_of
+from hpclss.pipeline.suites.measuring import measure
+from hpclss.pipeline.suites.mock_sets import plan_suites
+from hpclss.pipeline.suites.surveys import tasks
+from hpclss.pipeline.suites.surveys.base import distances_of
 from hpclss.runner.runner import Runner
 from hpclss.runner.tasks import SerialExecutor
 from hpclss.survey.cut_sky import Selection, draw_randoms, simple_footprint

@@ -9,7 +9,7 @@ from test_model import GALAXY, toy_spectrum
 from hpclss import InputError, Model
 from hpclss.config.inputs import WindowSource
 from hpclss.core import Measurement
-from hpclss.pipeline.windows import read_window
+from hpclss.pipeline.inputs.windows import read_window
 from hpclss.theory.geometry import in_bins
 from hpclss.theory.resummations import RESUMMATIONS
 from hpclss.theory.window import windowed_bins

@@ -56,7 +56,7 @@ def fit(analysis: Analysis, executor: Executor) -> int:
 
 def measure(analysis: Analysis, executor: Executor, with_covariances: bool = False) -> None:
     """Make or read the mocks, and export their spectra."""
-    preload(executor, "hpclss.pipeline.boxes")
+    preload(executor, "hpclss.pipeline.suites.boxes")
     from hpclss.pipeline.stages import run_measure
 
     run_measure(analysis, executor, with_covariances)

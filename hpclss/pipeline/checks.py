@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from hpclss.config.analysis import Analysis
 from hpclss.errors import InputError, check_choice, error_context
 from hpclss.parameters import Prior, full_name, own_name, tracer_of
-from hpclss.pipeline.declared import box_cosmology
-from hpclss.pipeline.inputs import TracerInputs, check_inputs
+from hpclss.pipeline.inputs.tracers import TracerInputs, check_inputs
 from hpclss.pipeline.outputs import check_output_spares_inputs
 from hpclss.pipeline.problems import tracer_problems, with_conversion
+from hpclss.pipeline.review.declared import box_cosmology
 from hpclss.problem import Problem
 from hpclss.theory.model import DAMPING
 from hpclss.theory_error.calibration import profile_cuts

@@ -24,12 +24,12 @@ from hpclss.formats.exported import (
     value_names,
 )
 from hpclss.formats.layout import VALUE_COLUMNS
-from hpclss.pipeline.declared import box_cosmology
-from hpclss.pipeline.inputs import TracerInputs
-from hpclss.pipeline.measuring import Measured
-from hpclss.pipeline.mock_sets import mean_of
+from hpclss.pipeline.inputs.tracers import TracerInputs
 from hpclss.pipeline.outputs import input_files, new_previous_folder, output_of, status_key
 from hpclss.pipeline.problems import joint_vectors
+from hpclss.pipeline.review.declared import box_cosmology
+from hpclss.pipeline.suites.measuring import Measured
+from hpclss.pipeline.suites.mock_sets import mean_of
 from hpclss.runner.keys import key_of
 from hpclss.storage import holds, write_atomically
 

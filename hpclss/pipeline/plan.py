@@ -13,10 +13,10 @@ from hpclss.inference.samplers import choose_sampler
 from hpclss.inference.sampling import run_count
 from hpclss.pipeline.checks import check_problems
 from hpclss.pipeline.file_tasks import runnable
-from hpclss.pipeline.inputs import TracerInputs, check_inputs
-from hpclss.pipeline.measuring import measure
-from hpclss.pipeline.mock_sets import MockSet, examine_catalogues, plan_suites, tasks_of
+from hpclss.pipeline.inputs.tracers import TracerInputs, check_inputs
 from hpclss.pipeline.problems import all_redshifts, shapefit_cosmologies, tracer_problems, with_conversion
+from hpclss.pipeline.suites.measuring import measure
+from hpclss.pipeline.suites.mock_sets import MockSet, examine_catalogues, plan_suites, tasks_of
 from hpclss.problem import Problem
 from hpclss.runner.runner import Runner
 from hpclss.theory_error.estimate import starting_keys

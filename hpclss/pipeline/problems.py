@@ -24,9 +24,9 @@ from hpclss.observables.compressed import quantities
 from hpclss.observables.nuisance import TracerParameters
 from hpclss.observables.shapefit import with_template
 from hpclss.parameters import Parameter
-from hpclss.pipeline.declared import distance_cosmology
-from hpclss.pipeline.external import read_external
-from hpclss.pipeline.inputs import TracerInputs
+from hpclss.pipeline.inputs.external import read_external
+from hpclss.pipeline.inputs.tracers import TracerInputs
+from hpclss.pipeline.review.declared import distance_cosmology
 from hpclss.problem import DERIVED, ErrorRecipe, Problem
 from hpclss.theory.basis import REAL_SPACE, Sample
 from hpclss.theory.model import resummation_of

@@ -29,7 +29,7 @@ def _fitted_measurement(tracer: Record) -> Measurement | None:
 
 def _sample_of_0_1(result: Result, name: str) -> Record:
     """Describe a tracer's sample, which version 0.1 did not store. Windows and mean wavenumbers need its inputs."""
-    from hpclss.pipeline.inputs import TracerInputs, check_inputs
+    from hpclss.pipeline.inputs.tracers import TracerInputs, check_inputs
     from hpclss.pipeline.problems import tracer_sample
     from hpclss.prediction import sample_record
 

@@ -17,13 +17,13 @@ from hpclss.errors import InputError, error_context
 from hpclss.inference.coverage import coverage
 from hpclss.inference.samplers import choose_sampler
 from hpclss.pipeline.checks import check_analysis
-from hpclss.pipeline.inputs import check_inputs
-from hpclss.pipeline.measuring import Measured, measure
-from hpclss.pipeline.mock_sets import MockSet, plan_suites
+from hpclss.pipeline.inputs.tracers import check_inputs
 from hpclss.pipeline.outputs import output_of, status_key, stored_result
 from hpclss.pipeline.plan import solved_problems
 from hpclss.pipeline.problems import with_conversion
 from hpclss.pipeline.stages import fit_and_save
+from hpclss.pipeline.suites.measuring import Measured, measure
+from hpclss.pipeline.suites.mock_sets import MockSet, plan_suites
 from hpclss.result import to_json
 from hpclss.runner.folder import open_runner
 from hpclss.runner.keys import key_of

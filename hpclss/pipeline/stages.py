@@ -15,8 +15,7 @@ from hpclss.inference.results import Provenance, result_of
 from hpclss.inference.samplers import choose_sampler
 from hpclss.pipeline.checks import check_analysis
 from hpclss.pipeline.exports import check_exports_spare_inputs, export
-from hpclss.pipeline.inputs import TracerInputs, check_inputs
-from hpclss.pipeline.measuring import Measured, measure
+from hpclss.pipeline.inputs.tracers import TracerInputs, check_inputs
 from hpclss.pipeline.outputs import (
     contents_key,
     input_files,
@@ -29,6 +28,7 @@ from hpclss.pipeline.outputs import (
 from hpclss.pipeline.plan import grid_keys, solved_problems, task_keys
 from hpclss.pipeline.problems import converts, cosmology_problem, tracer_sample, with_conversion
 from hpclss.pipeline.status import note_tasks
+from hpclss.pipeline.suites.measuring import Measured, measure
 from hpclss.problem import Problem
 from hpclss.result import THEORY_ERROR, Result, to_json
 from hpclss.runner.folder import open_runner

@@ -17,7 +17,7 @@ _SOURCES = (".py", ".json", ".html", ".css")
 
 _LINEAR = ("core.py", "cosmology")
 _MODEL = (*_LINEAR, "numerics", "theory", "observables", "emulator")
-_MEASURING = ("pipeline/boxes.py", "pipeline/catalogues.py", "pipeline/surveys", "theory/shapes.py")
+_MEASURING = (*(f"pipeline/suites/{part}" for part in ("boxes.py", "catalogues.py", "surveys")), "theory/shapes.py")
 _MOCKS = (*_LINEAR, "numerics", "formats", "measure", "mocks", "survey", *_MEASURING)
 _BESIDE_THE_FIT = ("api.py", "cli", "cobaya.py", "examples", "names.py", "report", "runner", "wording.py")
 _FIT = tuple(sorted(path.name for path in _PACKAGE.glob("[!_]*") if path.name not in _BESIDE_THE_FIT))

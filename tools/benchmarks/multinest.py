@@ -25,8 +25,8 @@ from hpclss.inference.fit import fit
 from hpclss.inference.samplers import multinest
 from hpclss.inference.settings import SamplerSettings
 from hpclss.inference.unit_cube import unit_cube
-from hpclss.pipeline.measuring import measure
 from hpclss.pipeline.plan import solved_problems
+from hpclss.pipeline.suites.measuring import measure
 from hpclss.runner import mpi
 from hpclss.runner.folder import open_runner
 

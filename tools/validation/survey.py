@@ -9,9 +9,9 @@ from scipy.stats import chi2
 
 from hpclss.config.load import load_analysis
 from hpclss.cosmology import solve_once
-from hpclss.pipeline.measuring import measure
-from hpclss.pipeline.mock_sets import mean_of
-from hpclss.pipeline.surveys.cut_sky import outline_boxes
+from hpclss.pipeline.suites.measuring import measure
+from hpclss.pipeline.suites.mock_sets import mean_of
+from hpclss.pipeline.suites.surveys.cut_sky import outline_boxes
 from hpclss.runner.folder import stored_results
 from hpclss.runner.runner import Runner
 from hpclss.survey.window import survey_window

@@ -10,7 +10,7 @@ from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.errors import error_context
 from hpclss.formats.files import head_of, is_hdf5, reading
 from hpclss.formats.spectra import lsstypes
-from hpclss.pipeline.declared import distance_cosmology
+from hpclss.pipeline.review.declared import distance_cosmology
 from hpclss.theory.quantities import acoustic_scales
 
 _SAME_DISTANCE = 1e-3

@@ -22,8 +22,8 @@ from hpclss.errors import error_context
 from hpclss.formats.binning import TOLERANCE, rows_of
 from hpclss.numerics.interpolation import log_interpolate
 from hpclss.numerics.triangles import in_triangle_bins
-from hpclss.pipeline.sources import Cut, Sources
-from hpclss.pipeline.synthetic import linear_theory
+from hpclss.pipeline.inputs.sources import Cut, Sources
+from hpclss.pipeline.inputs.synthetic import linear_theory
 from hpclss.theory.loops import GRID
 from hpclss.theory.resummations.wiggle import split_wiggles
 

@@ -6,8 +6,16 @@ from dataclasses import dataclass, replace
 from hpclss.config.analysis import Analysis
 from hpclss.errors import error_context
 from hpclss.pipeline.file_tasks import CONTENTS, adopt_moved_files, runnable
-from hpclss.pipeline.inputs import TracerInputs, tracer_inputs
-from hpclss.pipeline.mock_sets import Mocks, MockSet, collect_mocks, mean_of, plan_suites, require_mock_memory, tasks_of
+from hpclss.pipeline.inputs.tracers import TracerInputs, tracer_inputs
+from hpclss.pipeline.suites.mock_sets import (
+    Mocks,
+    MockSet,
+    collect_mocks,
+    mean_of,
+    plan_suites,
+    require_mock_memory,
+    tasks_of,
+)
 from hpclss.runner.keys import key_of
 from hpclss.runner.runner import Runner
 
@@ -58,7 +66,7 @@ def measure(analysis: Analysis, runner: Runner, unused_too: bool = False) -> Mea
         described = [next(results)] if each.geometry_task else []
         records[name] = {number: next(results) for number in each.tasks}
         if described:
-            from hpclss.pipeline.surveys.geometry import Geometry  # brings in the survey's estimator
+            from hpclss.pipeline.suites.surveys.geometry import Geometry  # brings in the survey's estimator
 
             sets[name] = replace(each, geometry=Geometry(described[0]))
         if each.used:

@@ -17,7 +17,7 @@ from hpclss.formats.catalogues.columns import StoredColumns
 from hpclss.formats.expressions import evaluate, names_in
 from hpclss.formats.files import matching_files
 from hpclss.pipeline.file_tasks import file_status
-from hpclss.pipeline.surveys.base import Mock, Outline, distances_of
+from hpclss.pipeline.suites.surveys.base import Mock, Outline, distances_of
 from hpclss.runner.keys import key_of
 from hpclss.survey.points import Points, PointSource
 from hpclss.survey.sky import SkyCatalogue, check_degrees, to_points

@@ -12,7 +12,7 @@ from hpclss.formats.files import reading
 from hpclss.formats.rows import Rows, locate, total_size, with_indices
 from hpclss.formats.table import read_table
 from hpclss.formats.window import StoredWindow, read_window_matrix
-from hpclss.pipeline.sources import Cut, matrix_rows
+from hpclss.pipeline.inputs.sources import Cut, matrix_rows
 from hpclss.theory.geometry import Bands, through_matrix
 from hpclss.theory.model import K_LIMITS
 from hpclss.theory.window import LARGEST_SEPARATION, windowed_bins

@@ -14,7 +14,7 @@ from hpclss.formats.layout import HAVE_MULTIPOLES, value_name
 from hpclss.formats.rows import Rows
 from hpclss.formats.spectra import read_measurement
 from hpclss.observables import BUILDERS
-from hpclss.pipeline.mock_sets import Mocks, MockSet
+from hpclss.pipeline.suites.mock_sets import Mocks, MockSet
 
 
 @dataclass(frozen=True)

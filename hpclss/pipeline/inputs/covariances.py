@@ -25,11 +25,11 @@ from hpclss.covariance.sample import sample_covariance
 from hpclss.errors import InputError, error_context
 from hpclss.formats.exported import value_names
 from hpclss.formats.matrix import read_covariance
-from hpclss.pipeline.covariance_files import agreed_mocks, fitted_rows_of, order_of
-from hpclss.pipeline.gaussian import joint_gaussian_covariance
+from hpclss.pipeline.inputs.covariance_files import agreed_mocks, fitted_rows_of, order_of
+from hpclss.pipeline.inputs.gaussian import joint_gaussian_covariance
+from hpclss.pipeline.inputs.sources import Cut, Sources, cut_members
 from hpclss.pipeline.outputs import input_hash
-from hpclss.pipeline.sources import Cut, Sources, cut_members
-from hpclss.pipeline.surveys.tracers import survey_covariance
+from hpclss.pipeline.suites.surveys.tracers import survey_covariance
 
 _MOCKS_BEYOND_DATA = 4  # the Percival factor divides by N_mocks − N_data − 4
 

@@ -24,7 +24,7 @@ from hpclss.formats.spectra import lsstypes
 from hpclss.formats.supernovae import read_supernovae
 from hpclss.observables.compressed import Entry, Quantities, quantities
 from hpclss.observables.supernovae import supernovae
-from hpclss.pipeline.likelihood_files import check_fiducial, is_lsstypes
+from hpclss.pipeline.inputs.likelihood_files import check_fiducial, is_lsstypes
 from hpclss.pipeline.outputs import input_hash
 from hpclss.theory.quantities import AT_REDSHIFT
 

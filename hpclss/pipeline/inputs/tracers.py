@@ -13,18 +13,18 @@ from hpclss.config.tracers import TracerObservable
 from hpclss.core import Array, Measurement, Record
 from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.errors import error_context
-from hpclss.pipeline import independence
-from hpclss.pipeline.box_modes import box_side, checked_side
-from hpclss.pipeline.covariances import JointCovariance, unscaled_covariances
-from hpclss.pipeline.declared import distance_cosmology, same_volume, unscaled_volume
-from hpclss.pipeline.joint_review import review_together
-from hpclss.pipeline.likelihood_files import check_likelihood_files
-from hpclss.pipeline.mock_sets import Mocks, MockSet, mean_of, plan_suites, quickly_read
-from hpclss.pipeline.review import Review, Selection
-from hpclss.pipeline.sources import Cut, Sources, cut_members, cut_of
-from hpclss.pipeline.surveys.tracers import check_survey_tracers, compare_windows
-from hpclss.pipeline.synthetic import synthesise
-from hpclss.pipeline.windows import fitted_window
+from hpclss.pipeline.inputs.box_modes import box_side, checked_side
+from hpclss.pipeline.inputs.covariances import JointCovariance, unscaled_covariances
+from hpclss.pipeline.inputs.likelihood_files import check_likelihood_files
+from hpclss.pipeline.inputs.sources import Cut, Sources, cut_members, cut_of
+from hpclss.pipeline.inputs.synthetic import synthesise
+from hpclss.pipeline.inputs.windows import fitted_window
+from hpclss.pipeline.review import independence
+from hpclss.pipeline.review.declared import distance_cosmology, same_volume, unscaled_volume
+from hpclss.pipeline.review.joint import review_together
+from hpclss.pipeline.review.observable import Review, Selection
+from hpclss.pipeline.suites.mock_sets import Mocks, MockSet, mean_of, plan_suites, quickly_read
+from hpclss.pipeline.suites.surveys.tracers import check_survey_tracers, compare_windows
 from hpclss.theory.geometry import Bands
 
 

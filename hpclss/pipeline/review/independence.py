@@ -15,10 +15,10 @@ from hpclss.errors import InputError
 from hpclss.formats.binning import TOLERANCE
 from hpclss.observables.compressed import Entry
 from hpclss.observables.supernovae import Supernovae
-from hpclss.pipeline.covariances import JointCovariance
-from hpclss.pipeline.external import read_external
-from hpclss.pipeline.mock_sets import MockSet, mean_of
-from hpclss.pipeline.sources import Cut
+from hpclss.pipeline.inputs.covariances import JointCovariance
+from hpclss.pipeline.inputs.external import read_external
+from hpclss.pipeline.inputs.sources import Cut
+from hpclss.pipeline.suites.mock_sets import MockSet, mean_of
 from hpclss.theory.quantities import AT_REDSHIFT, DISTANCES
 
 _TWICE = "Their covariance does not correlate them, so they would count twice"

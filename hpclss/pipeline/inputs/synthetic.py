@@ -15,8 +15,8 @@ from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.formats.binning import from_columns, rows_inside
 from hpclss.numerics.triangles import in_triangle_bins
 from hpclss.parameters import full_name
-from hpclss.pipeline.box_modes import box_side
-from hpclss.pipeline.declared import distance_cosmology
+from hpclss.pipeline.inputs.box_modes import box_side
+from hpclss.pipeline.review.declared import distance_cosmology
 from hpclss.theory.basis import REAL_SPACE
 from hpclss.theory.bispectrum.model import OWN_PARAMETERS, BispectrumModel
 from hpclss.theory.lattice import contradiction, in_box, mean_wavenumbers

@@ -20,7 +20,7 @@ from hpclss.formats.binning import rows_of, take
 from hpclss.formats.files import reading
 from hpclss.observables.nuisance import is_of_bispectrum
 from hpclss.parameters import Prior
-from hpclss.pipeline.declared import box_cosmology
+from hpclss.pipeline.review.declared import box_cosmology
 from hpclss.theory.basis import Sample
 from hpclss.theory.priors import nuisance_rules
 from hpclss.theory.settings import SHAPEFIT_PRIORS

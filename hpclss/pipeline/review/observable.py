@@ -17,11 +17,11 @@ from hpclss.consistency.amplitudes import Observed
 from hpclss.core import Array, Measurement, TwoPoint
 from hpclss.errors import error_context
 from hpclss.formats.binning import take
-from hpclss.pipeline import declared, plausibility
-from hpclss.pipeline.covariances import JointCovariance
-from hpclss.pipeline.mock_sets import mean_of
-from hpclss.pipeline.plausibility import Expectation
-from hpclss.pipeline.sources import Cut
+from hpclss.pipeline.inputs.covariances import JointCovariance
+from hpclss.pipeline.inputs.sources import Cut
+from hpclss.pipeline.review import declared, plausibility
+from hpclss.pipeline.review.plausibility import Expectation
+from hpclss.pipeline.suites.mock_sets import mean_of
 from hpclss.theory.basis import REAL_SPACE
 
 # The largest factors between the monopoles of the data and of mocks.

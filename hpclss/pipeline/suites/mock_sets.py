@@ -20,14 +20,14 @@ from hpclss.formats.files import first_readable, matching_files
 from hpclss.formats.layout import Layout
 from hpclss.formats.spectra import read_measurement, read_mock_array, read_mock_columns
 from hpclss.pipeline.file_tasks import ALSO, FileTask
-from hpclss.pipeline.on_demand import LazyMapping
 from hpclss.pipeline.outputs import input_hash
+from hpclss.pipeline.suites.on_demand import LazyMapping
 from hpclss.runner.keys import key_of
 from hpclss.runner.memory import MemoryLimit, require_memory
 from hpclss.runner.tasks import Task
 
 if TYPE_CHECKING:
-    from hpclss.pipeline.surveys.geometry import Geometry
+    from hpclss.pipeline.suites.surveys.geometry import Geometry
 
 _FEWEST_POINTS = 0.8  # of the suite's median, below which a catalogue is taken to be incomplete
 _QUICK_FILES = 200  # of spectra, which `check` reads in a fraction of a second
@@ -160,10 +160,10 @@ def _plan(name: str, analysis: Analysis, threads: int) -> MockSet:
         ]
         example = first_readable(paths, lambda path: read_measurement(path, spectra))
     else:
-        from hpclss.pipeline import boxes  # brings in the estimators, which only these suites need
+        from hpclss.pipeline.suites import boxes  # brings in the estimators, which only these suites need
 
         if suite.on_sky:
-            from hpclss.pipeline.surveys.tasks import plan_survey
+            from hpclss.pipeline.suites.surveys.tasks import plan_survey
 
             tasks, geometry_task, memory = plan_survey(name, suite, threads)
         elif len(suite.parents) == 2:
@@ -183,7 +183,7 @@ def _plan(name: str, analysis: Analysis, threads: int) -> MockSet:
 
 def _following(name: str, suite: Suite, parent: MockSet) -> MockSet:
     """Return the plan of a suite that the tasks of its `parent` measure."""
-    from hpclss.pipeline import boxes
+    from hpclss.pipeline.suites import boxes
 
     return replace(parent, example=boxes.empty_measurement(suite), part=name)
 
@@ -269,7 +269,7 @@ def examine_catalogues(analysis: Analysis) -> None:
     """Raise InputError for a fault in the first catalogues of any suite, as far as a short read can show one."""
     for name, mock_set in plan_suites(analysis).items():
         if analysis.suites[name].catalogues and not analysis.suites[name].of:
-            from hpclss.pipeline.catalogues import examine_first_files
+            from hpclss.pipeline.suites.catalogues import examine_first_files
 
             with error_context(f"suites.{name}"):
                 examine_first_files(_filled_in(name, analysis), list(mock_set.origins))

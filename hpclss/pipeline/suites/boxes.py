@@ -21,9 +21,9 @@ from hpclss.measure.plan import plan_mesh
 from hpclss.measure.power import measure_power
 from hpclss.mocks import Recipe, generate, generate_matter
 from hpclss.mocks.bias import check_bias
-from hpclss.pipeline.catalogues import outline_files, read_box
 from hpclss.pipeline.file_tasks import ALSO, FileTask
-from hpclss.pipeline.on_demand import LazySequence
+from hpclss.pipeline.suites.catalogues import outline_files, read_box
+from hpclss.pipeline.suites.on_demand import LazySequence
 from hpclss.runner.keys import key_of
 from hpclss.runner.tasks import Task
 

@@ -9,12 +9,12 @@ import numpy as np
 from hpclss.config.suites import Suite
 from hpclss.core import Array, Record
 from hpclss.errors import error_context
-from hpclss.pipeline.boxes import empty_measurement
 from hpclss.pipeline.file_tasks import FileTask
-from hpclss.pipeline.on_demand import LazySequence
-from hpclss.pipeline.surveys.base import Mock, Outline, Survey, distances_of
-from hpclss.pipeline.surveys.catalogues import outline_files
-from hpclss.pipeline.surveys.cut_sky import outline_boxes
+from hpclss.pipeline.suites.boxes import empty_measurement
+from hpclss.pipeline.suites.on_demand import LazySequence
+from hpclss.pipeline.suites.surveys.base import Mock, Outline, Survey, distances_of
+from hpclss.pipeline.suites.surveys.catalogues import outline_files
+from hpclss.pipeline.suites.surveys.cut_sky import outline_boxes
 from hpclss.runner.keys import key_of
 from hpclss.runner.tasks import Task
 from hpclss.survey.close_pairs import check_theta_cut

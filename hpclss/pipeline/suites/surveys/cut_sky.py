@@ -15,11 +15,11 @@ from hpclss.errors import error_context
 from hpclss.formats.files import head_of, matching_files, reading
 from hpclss.formats.table import read_table
 from hpclss.mocks import Recipe, generate
-from hpclss.pipeline import boxes
-from hpclss.pipeline.catalogues import outline_files, read_box
 from hpclss.pipeline.file_tasks import file_status
-from hpclss.pipeline.on_demand import LazySequence
-from hpclss.pipeline.surveys.base import Mock, Outline, distances_of
+from hpclss.pipeline.suites import boxes
+from hpclss.pipeline.suites.catalogues import outline_files, read_box
+from hpclss.pipeline.suites.on_demand import LazySequence
+from hpclss.pipeline.suites.surveys.base import Mock, Outline, distances_of
 from hpclss.runner.keys import key_of
 from hpclss.survey import cut_sky
 from hpclss.survey.cut_sky import Footprint, Placement, Selection

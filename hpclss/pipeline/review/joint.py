@@ -10,7 +10,7 @@ from hpclss.consistency.linear import bias_from_monopole, distances, power_at
 from hpclss.core import BAO_QUANTITIES, Array, Measurement
 from hpclss.cosmology.linear import HUBBLE_DISTANCE
 from hpclss.covariance.gaussian import mode_counts
-from hpclss.pipeline.review import Review
+from hpclss.pipeline.review.observable import Review
 
 _LINEAR_SCALES = 0.1  # h/Mpc
 _SAME_VOLUME = 8.0  # the factor within which the variances of one tracer's statistics must imply one volume

@@ -12,7 +12,7 @@ from hpclss.errors import nearest
 from hpclss.formats.matrix import StoredCovariance
 from hpclss.formats.rows import Rows, locate, total_size
 from hpclss.parameters import full_name
-from hpclss.pipeline.sources import Cut, matrix_rows
+from hpclss.pipeline.inputs.sources import Cut, matrix_rows
 
 _SAME_REDSHIFT = 0.03  # in Δz / (1 + z)
 

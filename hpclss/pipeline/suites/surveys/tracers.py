@@ -13,7 +13,7 @@ from hpclss.core import Array
 from hpclss.errors import InputError
 from hpclss.formats.binning import rows_of
 from hpclss.formats.files import matching_files
-from hpclss.pipeline.sources import Cut, Sources
+from hpclss.pipeline.inputs.sources import Cut, Sources
 
 _SAME_WINDOW = 0.02  # of P0
 

@@ -1,0 +1,1 @@
+"""From an observable's settings to its data, covariance and window."""
