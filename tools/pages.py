@@ -1,7 +1,16 @@
-"""How a script writes what it measured into the manual's speed or validation page."""
+"""How a script writes what it measured into the manual's speed or validation page.
 
+A section lies between `<!-- measured: NAME -->` and `<!-- end -->`. Its heading and its method stand above it, and are
+written by hand. A script that has no `--record` of its own can have its printed output recorded:
+
+    python -m tools.pages speed farm mpirun -n 128 python -m tools.benchmarks.farm
+"""
+
+import argparse
 import os
 import re
+import shlex
+import subprocess
 from pathlib import Path
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
@@ -15,14 +24,32 @@ def table(header, rows):
 
 def machine():
     """Return the count and the model of this machine's processors."""
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[1]
-    return f"{os.cpu_count()} cores ({model})"
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return f"{os.cpu_count()} cores ({model[1] if model else os.uname().machine})"
 
 
 def record(page, section, text, command):
     """Replace one `section` of `docs/{page}.md` by `text` and the `command` that measured it. A new one goes last."""
     path = DOCS / f"{page}.md"
     opening, closing = f"<!-- measured: {section} -->", "<!-- end -->"
-    block = f"{opening}\n\n{text}\n\nFrom `{command}`, on {machine()}.\n\n{closing}"
+    block = f"{opening}\n\n{text}\n\nRecorded by `{command}`, on {machine()}.\n\n{closing}"
     before, found, rest = path.read_text().partition(opening)
     path.write_text(before + block + rest.partition(closing)[2] if found else f"{before}\n{block}\n")
+
+
+def main():
+    """Run a command, and record what it prints if it succeeds."""
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("page", choices=["speed", "validation"])
+    parser.add_argument("section")
+    parser.add_argument("command", nargs=argparse.REMAINDER)
+    arguments = parser.parse_args()
+    if not arguments.command:
+        parser.error("give the command whose output is to be recorded")
+    printed = subprocess.run(arguments.command, check=True, stdout=subprocess.PIPE, text=True).stdout.strip("\n")
+    print(printed)
+    record(arguments.page, arguments.section, f"```text\n{printed}\n```", shlex.join(arguments.command))
+
+
+if __name__ == "__main__":
+    main()
