@@ -119,6 +119,21 @@ def run(name, folder, *options, expected=ENDED, **how):
     return time.monotonic() - launched
 
 
+def tabulated_mocks(folder, mocks):
+    """One tracer whose data and covariance come from tables in `folder`, of `mocks` noisy copies of its model."""
+    analysis = synthetic_survey(1)
+    write(analysis, folder)
+    run("covariance", folder)
+    data, covariance = (np.loadtxt(folder / "tracers/T0" / name) for name in ("data.txt", "covariance.txt"))
+    draws = np.random.default_rng(0).multivariate_normal(data[:, -2:].T.ravel(), covariance, mocks, method="cholesky").T
+    tables = {}
+    for name, rows in zip(("k", "P0", "P2"), (data[:, 0], *np.split(draws, 2)), strict=True):
+        tables[name] = f"{name}_{mocks}.txt"
+        np.savetxt(folder / tables[name], rows)
+    analysis["tracers"]["T0"] |= {"data": {"suite": "boxes", "select": 1}, "covariance": {"suite": "boxes"}}
+    return analysis | {"suites": {"boxes": {"spectra": {"tables": tables, "bin_width": 0.005}}}}
+
+
 def arguments_of(description):
     """A parser whose help is a tool's docstring."""
     return argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)

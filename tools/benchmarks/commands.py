@@ -1,6 +1,6 @@
 """Time every feature through the command line, at its usual size and at ten times that, with peak memory.
 
-    tools/env python -m tools.benchmarks.commands [PART ...] [--ranks 1]
+    tools/env python -m tools.benchmarks.commands [PART ...] [--ranks 1] [--record]
 
 It needs no data files. Each row is one whole command, start-up included, and memory is that of the largest rank. The
 rows share one output folder, so after the first of them the CLASS runs of the grid are in place. Each fit's row ends
@@ -13,19 +13,19 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from tools import workloads
+from tools import pages, workloads
 from tools.workloads import synthetic_survey
 
 TIME_LIKELIHOOD = """
 import json, timeit, numpy, hpclss
 likelihood, found = hpclss.load_likelihood("analysis.yaml"), json.load(open("summary.json"))["parameters"]
 point = numpy.array([found[name]["mean"] for name in likelihood.names])
-print(f"{1e3 * min(timeit.repeat(lambda: likelihood(point), number=1000, repeat=3)):7.0f} µs a call", end="")
+print(f"{1e3 * min(timeit.repeat(lambda: likelihood(point), number=1000, repeat=3)):.0f} µs", end="")
 """
 
 
@@ -33,6 +33,7 @@ print(f"{1e3 * min(timeit.repeat(lambda: likelihood(point), number=1000, repeat=
 class Bench:
     folder: Path
     ranks: int
+    rows: list = field(default_factory=list)
 
     def time(self, label, analysis, name="fit", *options, ranks=None):
         """Run one command on `analysis`, and print its row."""
@@ -47,7 +48,9 @@ class Bench:
             call = subprocess.check_output(
                 timer, cwd=self.folder, env=os.environ | workloads.ONE_CORE_A_RANK, text=True
             )
-        print(f"{label:<58}{seconds:8.2f} s{usage.ru_maxrss / 1e6:7.2f} GB{call}", flush=True)
+        row = (label, f"{seconds:.1f} s", f"{usage.ru_maxrss / 1e6:.2f} GB", call)
+        print("{:<58}{:>10}{:>10}{:>10}".format(*row), flush=True)
+        self.rows.append(row)
 
     def table(self, name, rows):
         np.savetxt(self.folder / name, rows)
@@ -95,23 +98,10 @@ def cosmologies(bench):
         bench.time(f"With {', '.join(more)}", synthetic_survey(varied=[*workloads.LCDM, *more]))
 
 
-def _tabulated(bench, mocks):
-    """One tracer whose data and covariance come from tables of `mocks` noisy copies of its model."""
-    analysis = synthetic_survey(1)
-    workloads.write(analysis, bench.folder)
-    workloads.run("covariance", bench.folder)
-    data, covariance = (np.loadtxt(bench.folder / "tracers/T0" / name) for name in ("data.txt", "covariance.txt"))
-    draws = np.random.default_rng(0).multivariate_normal(data[:, -2:].T.ravel(), covariance, mocks, method="cholesky").T
-    tables = dict(zip(("k", "P0", "P2"), (data[:, 0], *np.split(draws, 2)), strict=True))
-    tables = {name: bench.table(f"{name}_{mocks}.txt", rows) for name, rows in tables.items()}
-    analysis["tracers"]["T0"] |= {"data": {"suite": "boxes", "select": 1}, "covariance": {"suite": "boxes"}}
-    return analysis | {"suites": {"boxes": {"spectra": {"tables": tables, "bin_width": 0.005}}}}
-
-
 def suites(bench):
     """Covariances and scans from tables of mocks, and a survey's window."""
     for mocks in (10_000, 1000):
-        analysis = _tabulated(bench, mocks)
+        analysis = workloads.tabulated_mocks(bench.folder, mocks)
         bench.time(f"covariance, from {mocks} tabulated mocks", analysis, "covariance")
     bench.time("scan of 16 mocks", analysis, "scan", "mock", "1-16")
     bench.time("scan of 4 cuts", analysis, "scan", "k_max", "0.14", "0.16", "0.18", "0.2")
@@ -138,8 +128,19 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}")
     parser.add_argument("--ranks", type=workloads.positive(int), default=2)
     parser.add_argument("--output", type=Path, help="keep the work here")
+    parser.add_argument("--record", action="store_true", help="write the table into docs/speed.md")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(arguments.output or Path(scratch), arguments.ranks)
         for name in arguments.parts or parts:
             print(f"\n{parts[name].__doc__}")
-            parts[name](Bench(arguments.output or Path(scratch), arguments.ranks))
+            parts[name](bench)
+    if arguments.record:
+        method = (
+            f"Synthetic tracers on {arguments.ranks} rank(s), start-up included. A fit has three tracers of 72 bins in "
+            "ΛCDM unless its row says otherwise. The rows share one output folder, so a row reuses the CLASS runs of "
+            "those above it where it can."
+        )
+        table = pages.table(["Command", "Wall time", "Memory a rank", "One likelihood, from Python"], bench.rows)
+        command = " ".join(["python -m tools.benchmarks.commands", *arguments.parts, f"--ranks {arguments.ranks}"])
+        pages.record("speed", "commands", f"{method}\n\n{table}", command)
