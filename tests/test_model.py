@@ -1,5 +1,6 @@
 import json
 import runpy
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -12,6 +13,8 @@ from hpclss import InputError, LinearSpectrum, Model
 from hpclss.numerics.polynomial import variable
 from hpclss.theory.correlation import in_separations
 from hpclss.theory.geometry import in_bins
+from hpclss.theory.profile import Profile, split_amplitude
+from hpclss.theory.resummations import RESUMMATIONS
 
 ROOT = Path(__file__).parents[1]
 K = np.linspace(0.02, 0.3, 15)
@@ -120,6 +123,28 @@ def test_tied_parameters_leave_the_model_unchanged():
     free = {name: value for name, value in GALAXY.items() if name in tied.parameters}
     assert len(tied.monomials) < len(Model(K).monomials)
     np.testing.assert_allclose(tied(linear, free), Model(K)(linear, GALAXY), rtol=1e-7)
+
+
+@pytest.mark.parametrize("resummation", [None, "lagrangian", "wiggle"])
+def test_spectra_that_differ_in_amplitude_share_their_integrals(resummation, monkeypatch):
+    linear, model = toy_spectrum(9), Model(K, resummation=resummation)
+    brighter = replace(linear, p=1.7 * linear.p)
+    model(linear, GALAXY)
+    with monkeypatch.context() as patch:
+        patch.delattr(Profile, "on_log_grid")  # where every integral starts
+        shared = model(brighter, GALAXY)
+    # Without an amplitude, the integrals are those of the spectrum itself.
+    whole = Profile(brighter.k.tobytes(), brighter.p.tobytes(), brighter.r_drag, None)
+    monkeypatch.setattr(f"{RESUMMATIONS[resummation].__module__}.split_amplitude", lambda _: (1.0, whole))
+    direct = model(brighter, GALAXY)
+    np.testing.assert_allclose(shared / direct[0], direct / direct[0], atol=2e-5)
+
+
+def test_a_small_change_of_shape_is_not_taken_for_one_of_amplitude():
+    linear = toy_spectrum(9)
+    changed = replace(linear, p=linear.p * (1 + 1e-9 * (linear.k > 1)))
+    for other in (changed, replace(linear, r_drag=99.0), replace(linear, no_wiggle=linear.p)):
+        assert split_amplitude(other)[1] != split_amplitude(linear)[1]
 
 
 def test_the_kernel_table_is_what_its_script_derives():

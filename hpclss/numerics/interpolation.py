@@ -28,16 +28,26 @@ def lagrange_stencil(nodes: Array, x: float, weights: Array) -> int:
     return first
 
 
-@kernel
 def interpolate(nodes: Array, values: Array, points: Array) -> Array:
     """Return `values`, which are tabulated at `nodes`, at each of `points`, by the cubic through the nearest four."""
-    result = np.zeros(len(points))
-    weights = np.empty(4)
-    for n in range(len(points)):
-        first = lagrange_stencil(nodes, points[n], weights)
-        for i in range(4):
-            result[n] += weights[i] * values[first + i]
+    result = np.empty(len(points))
+    _fill_cubics(nodes, values, points, nodes.searchsorted(points), result)
     return result
+
+
+@kernel
+def _fill_cubics(nodes: Array, values: Array, points: Array, next_nodes: Array, result: Array) -> None:
+    """Evaluate Newton's form of each point's cubic, given the index of the first node that is not below the point."""
+    for n in range(len(points)):
+        i = min(max(next_nodes[n] - 2, 0), len(nodes) - 4)
+        x0, x1, x2, x3 = nodes[i], nodes[i + 1], nodes[i + 2], nodes[i + 3]
+        slope0 = (values[i + 1] - values[i]) / (x1 - x0)
+        slope1 = (values[i + 2] - values[i + 1]) / (x2 - x1)
+        slope2 = (values[i + 3] - values[i + 2]) / (x3 - x2)
+        curvature = (slope1 - slope0) / (x2 - x0)
+        cubic = ((slope2 - slope1) / (x3 - x1) - curvature) / (x3 - x0)
+        x = points[n]
+        result[n] = values[i] + (x - x0) * (slope0 + (x - x1) * (curvature + (x - x2) * cubic))
 
 
 def log_interpolate(nodes: Array, values: Array, points: Array) -> Array:

@@ -45,11 +45,12 @@ class Polynomial:
 
     def substitute(self, values: Mapping[str, "Polynomial | float"]) -> "Polynomial":
         """Return the polynomial with the variables in `values` replaced, all at once, by numbers or polynomials."""
-        products = (
-            prod((values.get(name, variable(name)) for name in monomial), start=as_polynomial(coefficient))
-            for monomial, coefficient in self.terms.items()
-        )
-        return _collect(term for product in products for term in as_polynomial(product).terms.items())
+        terms: list[tuple[Monomial, float]] = []
+        for monomial, coefficient in self.terms.items():
+            kept = tuple(name for name in monomial if name not in values)
+            replaced = (values[name] for name in monomial if name in values)
+            terms += as_polynomial(prod(replaced, start=Polynomial({kept: coefficient}))).terms.items()
+        return _collect(terms)
 
 
 def _collect(terms: Iterable[tuple[Monomial, float]]) -> Polynomial:

@@ -44,7 +44,7 @@ def through_matrix(k: Array, matrix: Array) -> Bands:
 
     `matrix` maps P0, P2 and P4 at `k` to the outputs, and has shape (ells, outputs, 3, len(k)).
     """
-    return replace(at_points(k), matrix=matrix)
+    return replace(at_points(k), matrix=np.ascontiguousarray(matrix))
 
 
 def in_bins(bins: Array, mean_k: Array | None = None) -> Bands:
@@ -83,7 +83,7 @@ def combine_multipoles(bands: Bands, coefficients: ArrayLike) -> Bands:
         )
     coefficients = np.atleast_3d(coefficients)
     offset = None if bands.offset is None else np.einsum("clo,lo->co", coefficients, bands.offset)
-    return replace(bands, matrix=np.einsum("clo,lomb->comb", coefficients, matrix), offset=offset)
+    return replace(bands, matrix=np.einsum("clo,lomb->comb", coefficients, matrix, order="C"), offset=offset)
 
 
 @kernel
@@ -157,5 +157,9 @@ def observe(
     project = projector(3, _MU_NODES)[rows]
     distortion = float(q_par), float(q_perp), float(smearing)
     observed = _distorted(poles.T.copy(), k, bands.k, bands.weights, *distortion, mu, project).T.copy()
-    observed[:, np.equal(rows, 0)] += shot[:, None, None]
-    return observed if bands.matrix is None else np.tensordot(observed, bands.matrix, axes=((1, 2), (2, 3)))
+    if 0 in rows:
+        observed[:, rows.index(0)] += shot[:, None]
+    if bands.matrix is None:
+        return observed
+    mixed = observed.reshape(len(observed), -1) @ bands.matrix.reshape(-1, observed[0].size).T
+    return mixed.reshape(len(observed), *bands.matrix.shape[:2])

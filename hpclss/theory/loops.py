@@ -13,7 +13,7 @@ from functools import cache
 from importlib.resources import files
 
 import numpy as np
-from scipy import fft
+from ducc0 import fft
 from scipy.special import loggamma
 
 from hpclss.core import Array
@@ -25,6 +25,8 @@ from hpclss.numerics.polynomial import Polynomial
 GRID = LogGrid(start=1e-4, period=1e8, size=768)
 _BIAS = -1.6
 _PADDED = 3 * GRID.size // 2  # keeps products of modes from aliasing onto those that are kept
+_SCALE_22 = GRID.k ** (3 + 2 * _BIAS)
+_SCALE_13 = GRID.k ** (3 + _BIAS)
 
 _POWERS = np.array([(2, -2), (1, -1), (0, 0), (1, -2), (0, -1), (0, -2), (-1, -1), (-1, -2), (-2, -2)])
 _WITH_CONSTANT = slice(0, 3)  # m + n = 0
@@ -82,38 +84,55 @@ def _gamma_ratio(nu: Array) -> Array:
 def _mellin_factors() -> tuple[Array, Array, Array, Array]:
     """Return the weight that multiplies the input spectrum, and three sets of factors for its Fourier modes.
 
-    They are those of each leg of I(m,n), of the product of two legs, and of alpha and beta.
+    They are those of each leg of I(m,n), of the product of two legs, and of alpha and beta. The last two hold the
+    normalisations of the transforms.
     """
     nu = GRID.exponents(_BIAS)
-    weight = fade_out(GRID.ln_k, np.log(2e3), 0.5) * GRID.k**-_BIAS
+    weight = fade_out(GRID.ln_k, np.log(2e3), 0.5) * GRID.k**-_BIAS / GRID.size
     legs = _gamma_ratio(nu + 2 * np.arange(-2, 3)[:, None])
-    product = 1 / (8 * np.pi**1.5 * _gamma_ratio(3 + _BIAS + nu + 2 * _POWERS.sum(axis=1)[:, None]))
+    product = 1 / (8 * np.pi**1.5 * _PADDED * _gamma_ratio(3 + _BIAS + nu + 2 * _POWERS.sum(axis=1)[:, None]))
     # From ∫ dr r^(s−1) ln|(1+r)/(1−r)| = π tan(πs/2) / s; the polynomial parts of α and β integrate to zero.
     common = np.tan(np.pi * nu / 2) / (4 * np.pi * nu * (nu + 2) * (nu + 4) * (nu + 6))
     return weight, legs, product, np.array([-36 / 7 * common, 64 / 7 * common / (nu - 2)])
 
 
-def loop_integrals(power: Array, other: Array | None = None) -> Array:
-    """Return `INTEGRALS` on `GRID` in (Mpc/h)³, shape (11, GRID.size), from the linear `power` on it.
+def _sum_modes(modes: Array, size: int) -> Array:
+    """Return the real Fourier series with these `modes`, along the last axis, at `size` points."""
+    return fft.c2r(modes, axes=(modes.ndim - 1,), lastsize=size, forward=False)
 
-    Given an `other` spectrum, which may change sign, each integral takes one factor from each, symmetrically.
+
+def loop_integrals(power: Array, change: Array | None = None) -> Array:
+    """Return `INTEGRALS` on `GRID` in (Mpc/h)³, from the linear `power` on it; shape (1, 11, GRID.size).
+
+    Given a `change` to the spectrum, of either sign, a second row has the change in the integrals to first order.
     """
     weight, leg_factors, product_factors, propagator_factors = _mellin_factors()
-    spectra = np.array([power] if other is None else [power, other])  # reversed, each meets its partner
+    spectra = np.array([power] if change is None else [power, change])
     weighted = spectra * weight
-    modes = fft.rfft(weighted, norm="forward")[:, None]
+    modes = fft.r2c(weighted, axes=(1,))[:, None]
     modes[..., -1] = 0
+    count = modes.shape[-1]
 
     # A pair of power laws enters I(m,n) through a factor for each and one for the sum of their exponents, so the
     # double sum is a convolution of modes: a product of two legs on the grid.
-    legs = fft.irfft(modes * leg_factors, _PADDED, norm="forward")
-    pairs = np.mean(legs[:, _POWERS[:, 0] + 2] * legs[::-1, _POWERS[:, 1] + 2], axis=0)
-    scale_22 = GRID.k ** (3 + 2 * _BIAS)
-    loops_22 = scale_22 * fft.irfft(
-        fft.rfft(pairs, norm="forward")[:, : modes.shape[-1]] * product_factors, norm="forward"
-    )
-    squared = np.log(GRID.period) / (2 * np.pi**2) * np.mean(weighted[0] * weighted[-1] * scale_22)  # ∫ d³q/(2π)³ P²
-    loops_22[_WITH_CONSTANT] -= squared / (1 - GRID.period ** (3 + 2 * _BIAS))  # with its periodic images
+    padded = np.zeros((len(spectra), len(leg_factors), _PADDED // 2 + 1), complex)
+    np.multiply(modes, leg_factors, out=padded[..., :count])
+    legs = _sum_modes(padded, _PADDED)
+    pairs = _bilinear(legs.take(_POWERS[:, 0] + 2, axis=1), legs.take(_POWERS[:, 1] + 2, axis=1))
+    loops_22 = _sum_modes(fft.r2c(pairs, axes=(2,))[..., :count] * product_factors, GRID.size)
+    loops_22 *= _SCALE_22
 
-    loops_13 = np.mean(fft.irfft(modes * propagator_factors, norm="forward") * spectra[::-1, None], axis=0)
-    return np.concatenate([loops_22, loops_13 * GRID.k ** (3 + _BIAS)])
+    squared = _bilinear(weighted, weighted) @ _SCALE_22 * GRID.size * np.log(GRID.period) / (2 * np.pi**2)
+    images = 1 / (1 - GRID.period ** (3 + 2 * _BIAS))  # the grid is periodic
+    loops_22[:, _WITH_CONSTANT] -= images * squared[:, None, None]  # ∫ d³q/(2π)³ P²
+
+    loops_13 = _bilinear(_sum_modes(modes * propagator_factors, GRID.size), spectra[:, None] * _SCALE_13)
+    return np.concatenate([loops_22, loops_13], axis=1)
+
+
+def _bilinear(first: Array, second: Array) -> Array:
+    """Return the product of two arrays. A second row of each is a small change, and so is that of the result."""
+    product = first[0] * second
+    if len(first) > 1:
+        product[1] += first[1] * second[0]
+    return product

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
+from functools import lru_cache
 from math import prod
 from typing import Any, get_args
 
@@ -28,6 +29,12 @@ from hpclss.theory.shapes import CLUSTERING, IS_LOOP, MU_POWERS, SHAPES, STOCHAS
 DAMPING = "Sigma"  # the one parameter that is no factor of a term: it multiplies P by exp(−(k μ f Σ)²)
 
 
+@lru_cache(maxsize=32)
+def _spectrum_of(spectrum: Callable[[str, float, float], Polynomial], *settings: Any) -> Polynomial:
+    """Return a basis's `spectrum` with these settings, which is the same for every tracer."""
+    return spectrum(*settings)
+
+
 def _tabulate(spectrum: Polynomial) -> tuple[tuple[Monomial, ...], Array]:
     """Return the monomials of the parameters in `spectrum`, and their weights.
 
@@ -38,8 +45,9 @@ def _tabulate(spectrum: Polynomial) -> tuple[tuple[Monomial, ...], Array]:
     for factors, coefficient in spectrum.terms.items():
         (shape,) = (SHAPES.index(name) for name in factors if name in SHAPES)
         product = tuple(name for name in factors if name not in (*SHAPES, "f", "mu2"))
-        table = weights.setdefault(product, np.zeros((MU_POWERS, len(SHAPES), f_powers)))
-        table[factors.count("mu2"), shape, factors.count("f")] = coefficient
+        if product not in weights:
+            weights[product] = np.zeros((MU_POWERS, len(SHAPES), f_powers))
+        weights[product][factors.count("mu2"), shape, factors.count("f")] = coefficient
     monomials = tuple(sorted(weights))
     return monomials, np.array([weights[product] for product in monomials])
 
@@ -52,7 +60,7 @@ def _point_bands(points: Array, observable: str, ells: Sequence[int]) -> Bands:
 
 
 class Model:
-    """The one-loop EFT spectrum of one tracer, or the cross-spectrum of two. It keeps no state between calls.
+    """The one-loop EFT spectrum of one tracer, or the cross-spectrum of two. No call affects another's result.
 
     With `observable="bispectrum"` the result is a `BispectrumModel`: `k` then holds triangles, and that class's
     `shot_noise` and `poisson` may be given too.
@@ -126,7 +134,7 @@ class Model:
         check_wavenumbers(*self._k_span)
 
         names = BASES[basis].parameters
-        spectrum = BASES[basis].spectrum(observable, km, kr)
+        spectrum = _spectrum_of(BASES[basis].spectrum, observable, float(km), float(kr))
         if tracers is not None:
             names = cross_parameters(BASES[basis], tracers)
             spectrum = cross_spectrum(spectrum, BASES[basis], tracers)
@@ -214,7 +222,8 @@ class Model:
         if self.observable in REAL_SPACE:
             linear = replace(linear, f=0.0)
         k = nodes.k
-        weights = weights @ linear.f ** np.arange(weights.shape[-1])
+        f_powers = linear.f ** np.arange(weights.shape[-1])
+        weights = (weights.reshape(-1, len(f_powers)) @ f_powers).reshape(weights.shape[:-1])
         clustering = weights[..., : len(CLUSTERING)]
         stochastic = weights[..., len(CLUSTERING) : -1]
         if rescaling is None:

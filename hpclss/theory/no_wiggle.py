@@ -3,7 +3,7 @@
 from functools import cache
 
 import numpy as np
-from scipy import fft
+from ducc0 import fft
 from scipy.interpolate import CubicSpline
 
 from hpclss.core import Array
@@ -15,6 +15,9 @@ from hpclss.theory.loops import GRID
 
 _SAMPLES = 2048
 _REACH = 512.0  # the highest k r_drag sampled
+_PHASES = (np.arange(_SAMPLES) + 0.5) * _REACH / _SAMPLES  # k r_drag
+_LN_PHASES = np.log(_PHASES)
+_RAMP = (_LN_PHASES - _LN_PHASES[0]) / np.ptp(_LN_PHASES)
 _PEAK_START = 0.73  # in units of r_drag
 _NEUTRINO_SHARE = 7 / 8 * (4 / 11) ** (4 / 3)  # one species' density over the photons'
 _CMB_TEMPERATURE = 2.7255  # K
@@ -38,16 +41,18 @@ def by_sine_transform(power: Array, r_drag: float, peak_end: float = 1.45) -> Ar
     `power` is on `GRID` too. The cut runs from 0.73 to `peak_end` times `r_drag`, which is in Mpc/h, so the result is a
     smooth function of cosmology.
     """
-    k = (np.arange(_SAMPLES) + 0.5) * _REACH / (_SAMPLES * r_drag)
-    ln_k = np.log(k)
-    ln_power = interpolate(GRID.ln_k, np.log(power), ln_k)
+    ln_power = interpolate(GRID.ln_k, np.log(power), _LN_PHASES - np.log(r_drag))
     # Without the power law through the ends, the cut cannot depend on the amplitude or the tilt.
-    harmonics = fft.dst(ln_power - np.interp(ln_k, ln_k[[0, -1]], ln_power[[0, -1]])).reshape(-1, 2)
+    power_law = ln_power[0] + (ln_power[-1] - ln_power[0]) * _RAMP
+    harmonics = fft.dst(ln_power - power_law, type=2).reshape(-1, 2)
     inside, sides, bridge = _bridge(peak_end)
     peak = np.zeros_like(harmonics)
     peak[inside] = harmonics[inside] - bridge @ harmonics[sides]
-    wiggles = interpolate(k, fft.idst(peak.ravel()), GRID.k.clip(max=k[-1]))
-    return power * np.exp(-wiggles * fade_out(GRID.k * r_drag, 80.0, 15.0))  # Silk damping has left none beyond
+    wiggles = fft.dst(peak.ravel(), type=3, inorm=2)
+
+    phases = GRID.k * r_drag
+    wiggles = interpolate(_PHASES, wiggles, np.minimum(phases, _PHASES[-1]))
+    return power * np.exp(-wiggles * fade_out(phases, 80.0, 15.0))  # Silk damping has left none beyond
 
 
 def by_polynomial(power: Array, r_drag: float) -> Array:

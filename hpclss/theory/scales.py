@@ -1,11 +1,12 @@
 """The functions of cosmology by which priors are scaled, and the symbols that stand for them in a rule."""
 
 from fractions import Fraction
+from functools import lru_cache
 from typing import Literal, get_args
 
 import numpy as np
 
-from hpclss.core import LinearSpectrum
+from hpclss.core import Array, LinearSpectrum
 from hpclss.numerics.polynomial import Polynomial, variable
 from hpclss.parameters import own_name
 
@@ -29,6 +30,16 @@ def base_and_power(symbol: str) -> tuple[str, float]:
     return name, float(Fraction(power))
 
 
+@lru_cache(maxsize=128)
+def _mode_weights(wavenumbers: bytes, radius: float) -> Array:
+    """Return the trapezoid rule's weights for ∫ d³k/(2π)³ W², with W a top hat of `radius` in Mpc/h, which may be 0."""
+    k = np.frombuffer(wavenumbers)
+    if not radius:
+        return np.convolve(np.diff(np.log(k)), [0.5, 0.5]) * k**3 / (2 * np.pi**2)
+    x = radius * k
+    return _mode_weights(wavenumbers, 0.0) * (3 * (np.sin(x) - x * np.cos(x)) / (x * x * x)) ** 2
+
+
 def scale_values(linear: LinearSpectrum, q_par: float = 1.0, q_perp: float = 1.0) -> dict[str, float]:
     """Return each of `SCALES` for a tracer's linear spectrum and Alcock-Paczynski factors.
 
@@ -36,8 +47,8 @@ def scale_values(linear: LinearSpectrum, q_par: float = 1.0, q_perp: float = 1.0
     sigma8_AP that in spheres which the observer takes for 8 Mpc/h. P_squared is ∫ d³q/(2π)³ P², in (Mpc/h)³.
     """
     amplitude = 1 / (q_par * q_perp**2)
-    x = np.outer([8, 8 / np.cbrt(amplitude)], linear.k)
-    top_hats = 3 * (np.sin(x) - x * np.cos(x)) / x**3
-    variance = linear.k**3 * linear.p / (2 * np.pi**2)  # in each unit of ln k
-    true, observed, squared = np.trapezoid(variance * [*top_hats**2, linear.p], np.log(linear.k)).tolist()
+    wavenumbers = linear.k.tobytes()
+    true = float(_mode_weights(wavenumbers, 8.0) @ linear.p)
+    observed = float(_mode_weights(wavenumbers, 8 / amplitude ** (1 / 3)) @ linear.p)
+    squared = float(_mode_weights(wavenumbers, 0.0) @ linear.p**2)
     return {"sigma8": true**0.5, "sigma8_AP": observed**0.5, "A_AP": amplitude, "f": linear.f, "P_squared": squared}

@@ -9,7 +9,8 @@ from scipy.special import wrightomega
 from hpclss.core import Array
 from hpclss.numerics.interpolation import interpolation_matrix
 from hpclss.numerics.polynomial import variables
-from hpclss.theory.loops import GRID, INTEGRALS
+from hpclss.theory.loops import GRID, INTEGRALS, loop_integrals
+from hpclss.theory.profile import Profile, per_profile
 
 CLUSTERING = ("P", "k2P", "k4P", *INTEGRALS)  # these are resummed
 STOCHASTIC = ("k0", "k2", "shot")  # these are not; "shot" is a constant that is not even distorted
@@ -17,6 +18,7 @@ SHAPES = CLUSTERING + STOCHASTIC
 TREE = 0
 IS_LOOP = np.isin(CLUSTERING, INTEGRALS)
 MU_POWERS = 5  # μ⁰ to μ⁸
+_TREE_FACTORS = GRID.k ** np.array([[0], [2], [4]])
 
 P, k2P, k4P, k0, k2, shot, f, mu2 = variables("P k2P k4P k0 k2 shot f mu2")
 
@@ -27,7 +29,19 @@ _WAVENUMBERS = _STEP / _LN_STEP * wrightomega(_LN_STEP * np.arange(-21, 680))
 
 def clustering_shapes(power: Array, integrals: Array) -> Array:
     """Return the functions named in `CLUSTERING` on `GRID`, from a linear spectrum and its loop integrals."""
-    return np.concatenate([[power, GRID.k**2 * power, GRID.k**4 * power], integrals])
+    return np.concatenate([power * _TREE_FACTORS, integrals])
+
+
+@per_profile
+def shapes_of(profile: Profile) -> Array:
+    """Return the `clustering_shapes` of a profile. The result is shared, and must not be changed."""
+    power = profile.on_log_grid(profile.p)
+    return clustering_shapes(power, loop_integrals(power)[0])
+
+
+def growth_of_shapes(amplitude: float) -> Array:
+    """Return the factor by which each of `CLUSTERING` grows when the linear spectrum is multiplied by `amplitude`."""
+    return np.where(IS_LOOP, amplitude**2, amplitude)
 
 
 @dataclass(frozen=True)

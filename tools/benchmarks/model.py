@@ -1,7 +1,7 @@
 """Time the model and the likelihood beside PyBird, in turns on one core.
 
     python -m venv peer && peer/bin/pip install "pybird-lss[jax]==0.3.2" "numpy<2.4" h5py
-    tools/env python -m tools.benchmarks.model peer/bin/python
+    tools/env python -m tools.benchmarks.model peer/bin/python [--record]
 
 The likelihoods need HPCLSS_DATA. PyBird's first run writes 750 MB of loop matrices to the user's cache.
 """
@@ -10,6 +10,7 @@ import argparse
 import os
 import subprocess
 import tempfile
+from itertools import cycle
 from pathlib import Path
 from statistics import median
 
@@ -18,14 +19,17 @@ os.environ |= dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 import numpy as np
 
 import hpclss
+from tools import pages
 from tools.benchmarks.time_pybird import seconds_a_call
 
 TOOLS = Path(__file__).resolve().parent
 ROUNDS = 5
+SPECTRA = 500  # taken in turn; far more than the model remembers
+PEERS = {"model": "exact", "likelihood": "Taylor emulator under JAX"}
 
 
 def race(peer_python, case, argument, ours):
-    """Print the median time of PyBird's `case` and of each of `ours`, a mapping from label to (call, points a call)."""
+    """Return rows of the median times of PyBird's `case` and of `ours`, a map from label to (call, points a call)."""
     command = [peer_python, TOOLS / "time_pybird.py", case, argument]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as peer:
         if peer.stdout.readline() != "ready\n":
@@ -37,9 +41,11 @@ def race(peer_python, case, argument, ours):
             for label, (call, points) in ours.items():
                 call()
                 times[label].append(seconds_a_call(call) / points)
+    theirs = median(times.pop("PyBird"))
+    rows = [(f"PyBird 0.3.2, {PEERS[case]}", f"{1e6 * theirs:,.0f} µs", "")]
     for label, seconds in times.items():
-        ratio = median(times["PyBird"]) / median(seconds)
-        print(f"{case:<11}{label:<44}{1e6 * median(seconds):>10.1f} µs {ratio:>7.1f}×", flush=True)
+        rows.append((label, f"{1e6 * median(seconds):,.1f} µs", f"{theirs / median(seconds):.0f}×"))
+    return rows
 
 
 def race_models(peer_python, folder):
@@ -55,20 +61,23 @@ def race_models(peer_python, folder):
         )
     )
     np.savez(folder / "model.npz", k=k, p=p, f=linear.f, k_out=k_out, **distortion)
-    wide = hpclss.LinearSpectrum(k, p, f=linear.f, r_drag=linear.r_drag)
+    tilted = [hpclss.LinearSpectrum(k, p * k ** (1e-5 * n), linear.f, linear.r_drag) for n in range(SPECTRA)]
+    rescaled = [hpclss.LinearSpectrum(k, p * (1 + 1e-4 * n), linear.f, linear.r_drag) for n in range(SPECTRA)]
 
-    def call_of(**settings):
+    def call_of(spectra=tilted, **settings):
         model = hpclss.Model(k_out, **settings)
         bias = dict.fromkeys(model.parameters, 0.5) | {"b1": 2.0}
-        return lambda: model(wide, bias, **distortion), 1
+        in_turn = cycle(spectra)
+        return lambda: model(next(in_turn), bias, **distortion), 1
 
     ours = {
         "West-Coast, Lagrangian": call_of(),
         "West-Coast, wiggle": call_of(resummation="wiggle"),
         "East-Coast, Lagrangian": call_of(basis="eastcoast"),
         "East-Coast, wiggle": call_of(basis="eastcoast", resummation="wiggle"),
+        "West-Coast, Lagrangian, if only the amplitude is new": call_of(rescaled),
     }
-    race(peer_python, "model", folder / "model.npz", ours)
+    return race(peer_python, "model", folder / "model.npz", ours)
 
 
 def race_likelihoods(peer_python, folder):
@@ -83,15 +92,29 @@ def race_likelihoods(peer_python, folder):
         "72 bins a tracer, 256 points a call": (lambda: sharp(rows), len(rows)),
         "112 bins a tracer with TE, one point a call": (lambda: with_error(point), 1),
     }
-    race(peer_python, "likelihood", Path(os.environ["HPCLSS_DATA"]).resolve() / "desi_abacus" / "abacus.h5", ours)
+    data_file = Path(os.environ["HPCLSS_DATA"]).resolve() / "desi_abacus" / "abacus.h5"
+    return race(peer_python, "likelihood", data_file, ours)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("peer_python")
     parser.add_argument("--output", type=Path, help="keep the grid here between runs")
+    parser.add_argument("--record", action="store_true", help="write the tables into docs/speed.md")
     arguments = parser.parse_args()
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # the peer inherits the core
     with tempfile.TemporaryDirectory() as scratch:
-        race_models(arguments.peer_python, Path(scratch))
-        race_likelihoods(arguments.peer_python, arguments.output or Path(scratch))
+        models = race_models(arguments.peer_python, Path(scratch))
+        likelihoods = race_likelihoods(arguments.peer_python, arguments.output or Path(scratch))
+    text = "\n\n".join(
+        [
+            "The model takes a new linear spectrum to resummed, distorted P0, P2 and P4 at 59 wavenumbers. The "
+            "likelihood is of three tracers, with their linear parameters marginalised. Times are the processor's, on "
+            "one core.",
+            pages.table(("One-loop model", "Time", "Speed-up"), models),
+            pages.table(("Likelihood", "Time a point", "Speed-up"), likelihoods),
+        ]
+    )
+    print(text)
+    if arguments.record:
+        pages.record("speed", "model", text, "python -m tools.benchmarks.model PEER_PYTHON")

@@ -10,7 +10,9 @@ import os
 import tempfile
 import time
 import tracemalloc
+from dataclasses import replace
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 import h5py
@@ -58,10 +60,15 @@ def row(label, calls):
 def models():
     theory = hpclss.Cosmology(h=0.72, omega_b=0.0231, omega_cdm=0.104, ln10As=3.2, n_s=0.93, m_nu=0.2).solve([0.47])
     sizes, linear = (47, 470), theory.spectrum(0.47)
+    # Each call has a spectrum of a new shape, since the model remembers the integrals of the last few.
+    spectra = cycle([replace(linear, p=linear.p * linear.k ** (1e-5 * n)) for n in range(500)])
+
+    def on_new_spectra(function, *arguments):
+        return lambda: function(next(spectra), *arguments)
 
     def call_of(where, **settings):
         model = hpclss.Model(where, **settings)
-        return partial(model, linear, dict.fromkeys(set(model.parameters) - {"Sigma"}, 0.7), 1.04, 0.97)
+        return on_new_spectra(model, dict.fromkeys(set(model.parameters) - {"Sigma"}, 0.7), 1.04, 0.97)
 
     print(f"{'P0, P2 and P4 at':<44}", *(f"{size:>14} points" for size in sizes))
     for label, settings in MODELS.items():
@@ -72,7 +79,8 @@ def models():
     row("Through a window", map(call_of, windows))
     shape = {"alpha_par": 1.04, "alpha_perp": 0.97, "fsigma8": 0.45, "m": 0.05}
     plain = [hpclss.Model(np.linspace(0.013, 0.33, size)) for size in sizes]
-    row("Every term, as for a grid", [partial(model.terms, linear, 1.04, 0.97) for model in plain])
+    row("Every term, as for a grid", [on_new_spectra(model.terms, 1.04, 0.97) for model in plain])
+    row("The same, if only the amplitude is new", [partial(model.terms, linear, 1.04, 0.97) for model in plain])
     row("Every term of ShapeFit", [partial(template_terms, model, theory, 0.47, shape, False) for model in plain])
 
 

@@ -1,4 +1,4 @@
-"""The peer's side of benchmark_model.py, run by a Python that has `pybird-lss[jax]==0.3.2` and `numpy<2.4`.
+"""The peer's side of model.py, run by a Python that has `pybird-lss[jax]==0.3.2` and `numpy<2.4`.
 
 It sets up one case, prints `ready`, and then answers each line of input with the CPU seconds a call.
 """

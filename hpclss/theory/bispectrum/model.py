@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from hpclss.core import Array, LinearSpectrum
 from hpclss.errors import InputError, check_choice
 from hpclss.numerics.polynomial import Polynomial, as_polynomial, variables
-from hpclss.numerics.triangles import Triangles, at_triangles, line_of_sight_parts
+from hpclss.numerics.triangles import Triangles, at_triangles
 from hpclss.theory.bases import BASES
 from hpclss.theory.basis import Basis
 from hpclss.theory.bispectrum.shapes import observed_shapes
@@ -43,7 +43,7 @@ def _coefficients(basis: Basis, shot_noise: float, poisson: bool) -> list[Polyno
 
 
 class BispectrumModel:
-    """The tree-level bispectrum of one tracer, with μ taken on k₁. It keeps no state between calls.
+    """The tree-level bispectrum of one tracer, with μ taken on k₁. No call affects another's result.
 
     Args:
         triangles: Rows k₁ ≥ k₂ ≥ k₃ in h/Mpc for point values, or `Triangles` such as `in_triangle_bins(edges)`.
@@ -85,10 +85,9 @@ class BispectrumModel:
         # A bin may start at k = 0, where it has no weight.
         smallest = self.triangles.sides.min() if self.triangles.bins is None else K_LIMITS[0]
         check_wavenumbers(smallest, self.triangles.sides.max())
-        angles = _POINT_ANGLES if self.triangles.bins is None else _BIN_ANGLES
-        self._along = line_of_sight_parts(self.triangles.sides, angles, angles)
+        self._angles = _POINT_ANGLES if self.triangles.bins is None else _BIN_ANGLES
         self._resummed = resummation is not None
-        self._geometry = angles, self.triangles.sides.tobytes(), self.triangles.weights.tobytes()
+        self._geometry = self._angles, self.triangles.sides.tobytes(), self.triangles.weights.tobytes()
 
         tied = tied or {}
         self.fixed = {name: value for name, value in tied.items() if not isinstance(value, Polynomial)}
@@ -131,5 +130,6 @@ class BispectrumModel:
         shared = {} if shared is None else shared
         key = self._geometry, self._resummed, q_par, q_perp
         if key not in shared:
-            shared[key] = observed_shapes(linear, self._resummed, self.triangles, self._along, q_par, q_perp)
-        return np.tensordot(self._weights, shared[key][:, [ell // 2 for ell in self.ells]], axes=1)
+            shared[key] = observed_shapes(linear, self._resummed, self.triangles, self._angles, q_par, q_perp)
+        shapes = shared[key][:, [ell // 2 for ell in self.ells]]
+        return (self._weights @ shapes.reshape(len(shapes), -1)).reshape(-1, *shapes.shape[1:])

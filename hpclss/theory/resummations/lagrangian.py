@@ -12,51 +12,66 @@ from numpy.polynomial.legendre import leggauss
 from scipy.special import spherical_jn
 
 from hpclss.core import Array, LinearSpectrum
+from hpclss.numerics.exponential import decay
 from hpclss.numerics.fftlog import fade_out
 from hpclss.numerics.jit import kernel
 from hpclss.numerics.legendre import even_legendre, half_gauss, multipoles_of_powers, projector
-from hpclss.theory.loops import GRID, loop_integrals, on_log_grid
-from hpclss.theory.shapes import MU_POWERS, TREE, Nodes, clustering_shapes
+from hpclss.theory.loops import GRID
+from hpclss.theory.profile import Profile, per_profile, split_amplitude
+from hpclss.theory.shapes import MU_POWERS, TREE, Nodes, growth_of_shapes, shapes_of
 
 LAMBDA_IR = 0.2  # h/Mpc: displacements from longer modes are resummed
 _Q_MIN, _Q_MAX = 1.0, 300.0  # Mpc/h; the smooth tail of ξ beyond adds nothing where the weights differ from 1
 _MU_NODES = 8
 _SIGNS = np.array([1.0, -1.0, 1.0, -1.0])  # iⁿ for n = 0, 2, 4, 6
 _USED = slice(*np.searchsorted(GRID.k, [1e-4, 200.0]))
+_LONG_MODES = (np.exp(-((GRID.k / LAMBDA_IR) ** 2)) / GRID.k**2)[_USED]
 
 
 @cache
 def _separations(count: int) -> tuple[Array, Array, Array]:
     """Return `count` separations q, their weights in ∫ d³q, and the Bessel transforms of orders 0, 2 and 4.
 
-    The transforms go from `GRID` to _Q_MIN and then to each q, and have shape (3, k, 1 + count).
+    The transforms go from `GRID` to _Q_MIN and then to each q, and have shape (3, 1 + count, k).
     """
     nodes, weights = leggauss(count)
     half_length = (_Q_MAX - _Q_MIN) / 2
     q = _Q_MIN + half_length * (nodes + 1)
     window = fade_out(GRID.ln_k, np.log(20.0), 0.5) * fade_out(-GRID.ln_k, -np.log(4e-4), 0.4)
-    transforms = [(GRID.bessel_matrix(ell, np.append(_Q_MIN, q)) * window)[:, _USED].T for ell in (0, 2, 4)]
+    transforms = [(GRID.bessel_matrix(ell, np.append(_Q_MIN, q)) * window)[:, _USED] for ell in (0, 2, 4)]
     return q, 4 * np.pi * q**2 * half_length * weights * fade_out(q, 230.0, 30.0), np.array(transforms)
 
 
 @cache
-def _plane_waves(nodes: Nodes) -> tuple[Array, Array]:
-    """Return the transforms of `_separations`, and (−i)ⁿ jₙ(kq) d³q for even n up to 6, shape (k, 4, q)."""
-    q, volume, transforms = _separations(8 * ceil(_Q_MAX * (nodes.k[-1] + 0.6) / 32 + 1))
+def _plane_waves(nodes: Nodes) -> Array:
+    """Return (−i)ⁿ jₙ(kq) d³q for even n up to 6, at enough separations to resolve them; shape (k, 4, q)."""
+    q, volume, _ = _separations(8 * ceil(_Q_MAX * (nodes.k[-1] + 0.6) / 32 + 1))
     bessels = spherical_jn(2 * np.arange(4)[:, None], nodes.k[:, None, None] * q)
-    return transforms, bessels * _SIGNS[:, None] * volume
+    return np.ascontiguousarray(bessels * _SIGNS[:, None] * volume)
+
+
+@per_profile
+def _in_separations(profile: Profile, count: int) -> tuple[Array, Array]:
+    """Return a profile's X and Y at `count` separations, shape (2, q), and its shapes' ξ_ℓ, shape (3, shapes, q)."""
+    shapes = shapes_of(profile)[:, _USED]
+    transforms = _separations(count)[2]
+    functions = np.concatenate([shapes, [shapes[TREE] * _LONG_MODES]])
+    transformed = (transforms.reshape(3 * (1 + count), -1) @ functions.T).reshape(3, 1 + count, -1)
+    j0, j2, _ = transformed[..., -1]
+    displacements = np.array([2 / 3 * (j0[0] - j0[1:] - j2[1:]), 2 * j2[1:]])
+    return displacements, np.ascontiguousarray(transformed[:, 1:, :-1].swapaxes(1, 2)) * _SIGNS[:3, None, None]
 
 
 @cache
 def _angular_means() -> Array:
-    """Return (2n+1) ⟨Lₙ(k̂·q̂) (k̂·q̂ + f μ μ_q)² L_ℓ(μ_q)⟩ over q̂, with axes (μ node, ℓ/2, n/2, power of f)."""
+    """Return (2n+1) ⟨Lₙ(k̂·q̂) (k̂·q̂ + f μ μ_q)² L_ℓ(μ_q)⟩ over q̂, with axes (ℓ/2, n/2, μ node, power of f)."""
     mu = half_gauss(_MU_NODES)[0][:, None, None]
     along, weights = leggauss(8)
     azimuth = np.pi * (np.arange(8) + 0.5) / 8
     mu_q = mu * along + np.sqrt((1 - mu**2) * (1 - along**2)) * np.cos(azimuth)[:, None]
     square = np.array(np.broadcast_arrays(along**2, 2 * along * mu * mu_q, (mu * mu_q) ** 2))
     waves = (4 * np.arange(4) + 1)[:, None] * even_legendre(along, 4) * weights / (2 * len(azimuth))
-    return np.einsum("nc,pmac,lmac->mlnp", waves, square, even_legendre(mu_q, 3))
+    return np.einsum("nc,pmac,lmac->lnmp", waves, square, even_legendre(mu_q, 3))
 
 
 @cache
@@ -67,71 +82,77 @@ def _mu_tables() -> tuple[Array, Array, Array]:
 
 
 @kernel
-def _decay(a: float) -> float:
-    """Return e⁻ᵃ to 1e-9, in arithmetic that vectorises, which the library's exp does not."""
-    x = min(a, 64.0) / 256
-    value = 1 - x * (1 - x / 2 * (1 - x / 3 * (1 - x / 4 * (1 - x / 5))))
-    for _ in range(8):
-        value *= value
-    return value
+def _resummed_waves(
+    half_k2: Array,
+    waves: Array,
+    displacements: Array,
+    tree_xi: Array,
+    stretch: Array,
+    angular: Array,
+    legendre: Array,
+    project: Array,
+    scratch: Array,
+    loop_map: Array,
+    tree_change: Array,
+) -> None:
+    """Fill in what resummation adds to the spectrum, from each multipole ℓ' of ξ.
 
-
-@kernel
-def _correction_kernel(
-    k: Array, waves: Array, x: Array, y: Array, f: float, angular: Array, mu: Array, legendre: Array, project: Array
-) -> Array:
-    """Return the map from ξ_ℓ'(q) to ΔP_ℓ(k), with axes (ℓ, k, linear or loop, ℓ', q)."""
-    result = np.zeros((3, len(k), 2, 3, len(x)))
-    a = np.empty(len(x))
-    damping = np.empty(len(x))
-    weighted = np.empty((2, len(x)))
-    for i in range(len(k)):
-        half_k2 = k[i] ** 2 / 2
-        for m in range(len(mu)):
-            stretch = half_k2 * (1 + f * (2 + f) * mu[m] ** 2)
-            for q in range(len(x)):
-                a[q] = stretch * x[q]
-                damping[q] = _decay(a[q])
-            for source in range(3):
-                n = max(source - 1, 0)  # only Bessel orders within 2 of ℓ' contribute
-                low, middle, high = angular[m, source, n], angular[m, source, n + 1], angular[m, source, n + 2]
+    `loop_map` takes any one-loop ξ to the change in the multipoles ℓ, and has axes (ℓ', ℓ, k, q). `tree_change` is the
+    change that `tree_xi` brings, with axes (ℓ', μ node, k). `scratch` has shape (2, μ nodes, q).
+    """
+    separations = waves.shape[2]
+    for i in range(len(half_k2)):
+        for m in range(_MU_NODES):
+            rate = half_k2[i] * stretch[m]
+            for q in range(separations):
+                scratch[0, m, q] = decay(rate * displacements[0, q])
+        for source in range(3):
+            n = source // 2  # only Bessel orders within 2 of ℓ' contribute
+            for m in range(_MU_NODES):
+                rate = half_k2[i] * stretch[m]
                 direct = legendre[source, m]
-                for q in range(len(x)):
+                low = half_k2[i] * angular[source, n, m]
+                middle = half_k2[i] * angular[source, n + 1, m]
+                high = half_k2[i] * angular[source, n + 2, m]
+                tree = 0.0
+                for q in range(separations):
+                    damping = scratch[0, m, q]
                     plain = direct * waves[i, source, q]
-                    with_y = (
-                        half_k2
-                        * y[q]
-                        * (low * waves[i, n, q] + middle * waves[i, n + 1, q] + high * waves[i, n + 2, q])
-                    )
-                    damped = damping[q] * (plain - with_y)
-                    weighted[0, q] = (damping[q] - 1) * plain + a[q] * damped
-                    weighted[1, q] = damped - plain
-                for target in range(3):
-                    weight = project[target, m]
-                    for order in range(2):
-                        for q in range(len(x)):
-                            result[target, i, order, source, q] += weight * weighted[order, q]
-    return result
+                    with_y = low * waves[i, n, q] + middle * waves[i, n + 1, q] + high * waves[i, n + 2, q]
+                    damped = damping * (plain - displacements[1, q] * with_y)
+                    tree += (damping * plain - plain + rate * displacements[0, q] * damped) * tree_xi[source, q]
+                    scratch[1, m, q] = damped - plain
+                tree_change[source, m, i] = tree
+            for target in range(3):
+                for q in range(separations):
+                    total = 0.0
+                    for m in range(_MU_NODES):
+                        total += project[target, m] * scratch[1, m, q]
+                    loop_map[source, target, i, q] = total
 
 
 def resum(linear: LinearSpectrum, weights: Array, nodes: Nodes, displacement: Array) -> Array:
     """Return each term's resummed multipoles ℓ = 0, 2, 4, shape (terms, 3, len(nodes.k)). Higher ones are dropped."""
-    power = on_log_grid(linear.k, linear.p)
-    shapes = clustering_shapes(power, loop_integrals(power))
-    weights = multipoles_of_powers(MU_POWERS)[:3] @ weights
-    transforms, waves = _plane_waves(nodes)
+    amplitude, profile = split_amplitude(linear)
+    waves = _plane_waves(nodes)
+    wavenumbers, _, separations = waves.shape
+    displacements, shape_xi = _in_separations(profile, separations)
 
-    long_modes = power * np.exp(-((GRID.k / LAMBDA_IR) ** 2)) / GRID.k**2
-    j0, j2 = long_modes[_USED] @ transforms[:2]
-    x = 2 / 3 * (j0[0] - j0[1:] - j2[1:])
-    y = 2 * j2[1:]
-    angular = _angular_means() @ linear.f ** np.arange(3)
-    k = nodes.k * np.sqrt(displacement)  # X and Y enter only times k²
-    correction = _correction_kernel(k, waves, x, y, float(linear.f), angular, *_mu_tables())
+    mu, legendre, project = _mu_tables()
+    half_k2 = amplitude / 2 * displacement * nodes.k**2  # X and Y enter only times k²
+    stretch = 1 + linear.f * (2 + linear.f) * mu**2
+    angular = _angular_means() @ np.array([1, linear.f, linear.f**2])
+    scratch = np.empty((2, _MU_NODES, separations))
+    loop_map = np.empty((3, 3, wavenumbers, separations))
+    tree_change = np.empty((3, _MU_NODES, wavenumbers))
+    tree_xi = shape_xi[:, TREE].copy()
+    _resummed_waves(
+        half_k2, waves, displacements, tree_xi, stretch, angular, legendre, project, scratch, loop_map, tree_change
+    )
 
-    shape_xi = (shapes[:, _USED] @ transforms)[..., 1:] * _SIGNS[:3, None, None]  # (ℓ', shape, q)
-    linear_xi = weights[..., TREE, None] * shape_xi[:, TREE]
-    loop_xi = (weights[..., 1:].swapaxes(0, 1) @ shape_xi[:, 1:]).swapaxes(0, 1)
-    xi = np.concatenate([linear_xi, loop_xi], axis=1).reshape(len(weights), -1)
-    change = xi @ correction.reshape(3 * len(nodes.k), -1).T
-    return weights @ nodes.from_log_grid(shapes) + change.reshape(len(weights), 3, -1)
+    # The axes are the multipole ℓ' of a shape, the shape, and the resummed multipole ℓ with k.
+    change = shape_xi @ loop_map.reshape(3, -1, separations).swapaxes(1, 2)
+    change[:, TREE] = (project @ tree_change).reshape(3, -1)
+    weights = multipoles_of_powers(MU_POWERS)[:3] @ weights * growth_of_shapes(amplitude)
+    poles = weights.reshape(len(weights), -1) @ change.reshape(-1, 3 * wavenumbers)
+    return poles.reshape(len(weights), 3, -1) + weights @ nodes.from_log_grid(shapes_of(profile))

@@ -5,7 +5,7 @@ With P = P_nw + P_w, E = exp(−k²Σ²(μ)) and the loops as a bilinear form B:
     tree = P_nw + (1 + k²Σ²) E P_w      counterterms ∝ P_nw + E P_w      loops = B[nw, nw] + 2 E B[nw, w]
 """
 
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from numpy.polynomial.legendre import leggauss
@@ -15,9 +15,10 @@ from hpclss.core import Array, LinearSpectrum
 from hpclss.errors import InputError
 from hpclss.numerics.interpolation import interpolate
 from hpclss.numerics.legendre import half_gauss, projector
-from hpclss.theory.loops import GRID, loop_integrals, on_log_grid
+from hpclss.theory.loops import GRID, loop_integrals
 from hpclss.theory.no_wiggle import by_sine_transform
-from hpclss.theory.shapes import MU_POWERS, TREE, Nodes, clustering_shapes
+from hpclss.theory.profile import Profile, per_profile, split_amplitude
+from hpclss.theory.shapes import MU_POWERS, TREE, Nodes, clustering_shapes, growth_of_shapes
 
 K_SEPARATION = 0.2  # h/Mpc: displacements from longer modes are resummed
 _MU_NODES = 12
@@ -32,37 +33,75 @@ def _long_modes() -> tuple[Array, Array]:
     return K_SEPARATION * t**2, K_SEPARATION * t * weights
 
 
-def split_wiggles(linear: LinearSpectrum) -> tuple[Array, Array]:
-    """Return P_nw and P_w on `GRID`, in (Mpc/h)³."""
-    if linear.r_drag is None:
+@per_profile
+def _split(profile: Profile) -> tuple[Array, Array]:
+    """Return the smooth part of a profile and its wiggles, on `GRID`."""
+    if profile.r_drag is None:
         raise InputError("the wiggle resummation needs the linear spectrum's r_drag")
-    power = on_log_grid(linear.k, linear.p)
-    if linear.no_wiggle is None:
-        smooth = by_sine_transform(power, linear.r_drag)
+    power = profile.on_log_grid(profile.p)
+    if profile.no_wiggle is None:
+        smooth = by_sine_transform(power, profile.r_drag)
     else:
-        smooth = on_log_grid(linear.k, linear.no_wiggle)
+        smooth = profile.on_log_grid(profile.no_wiggle)
     return smooth, power - smooth
 
 
-def damping_scale(smooth: Array, linear: LinearSpectrum, mu2: Array) -> Array:
-    """Return Σ²(μ) in (Mpc/h)² at each of `mu2`, in which it is quadratic. `smooth` is P_nw on `GRID`."""
-    r_drag, f = linear.r_drag, linear.f
-    assert r_drag
+def split_wiggles(linear: LinearSpectrum) -> tuple[Array, Array]:
+    """Return P_nw and P_w on `GRID`, in (Mpc/h)³."""
+    amplitude, profile = split_amplitude(linear)
+    smooth, wiggles = _split(profile)
+    return amplitude * smooth, amplitude * wiggles
+
+
+@lru_cache(maxsize=4)
+def _displacement_weights(r_drag: float) -> Array:
+    """Return what turns P_nw at `_long_modes` into the two variances Σ² and δΣ², shape (2, nodes)."""
     q, weights = _long_modes()
-    power = weights * np.exp(interpolate(GRID.ln_k, np.log(smooth), np.log(q).clip(min=GRID.ln_k[0])))
     j2 = spherical_jn(2, q * r_drag)
-    isotropic = power @ (1 - np.sinc(q * r_drag / np.pi) + 2 * j2) / (6 * np.pi**2)
-    return (1 + f * (2 + f) * mu2) * isotropic + f**2 * mu2 * (mu2 - 1) * (power @ j2) / (2 * np.pi**2)
+    return weights / (2 * np.pi**2) * np.array([(1 - np.sinc(q * r_drag / np.pi) + 2 * j2) / 3, j2])
+
+
+@per_profile
+def _variances(profile: Profile) -> list[float]:
+    """Return Σ² and δΣ² of a profile (Ivanov & Sibiryakov 2018)."""
+    smooth, _ = _split(profile)
+    ln_q = np.log(_long_modes()[0]).clip(min=GRID.ln_k[0])
+    return list(_displacement_weights(profile.r_drag) @ np.exp(interpolate(GRID.ln_k, np.log(smooth), ln_q)))
+
+
+def damping_coefficients(amplitude: float, profile: Profile, f: float) -> Array:
+    """Return the coefficients of μ⁰, μ² and μ⁴ in Σ²(μ), in (Mpc/h)², for the growth rate `f`."""
+    isotropic, along = _variances(profile)
+    return amplitude * np.array([isotropic, f * (2 + f) * isotropic - f**2 * along, f**2 * along])
+
+
+@per_profile
+def _shapes(profile: Profile) -> Array:
+    """Return the smooth shapes of a profile and their wiggles, shape (2, len(CLUSTERING), GRID.size)."""
+    parts = _split(profile)
+    return np.array(list(map(clustering_shapes, parts, loop_integrals(*parts))))
+
+
+@cache
+def _mu_tables() -> tuple[Array, Array]:
+    """Return the powers of μ² at each node in μ, and each node's share of each multipole of those powers.
+
+    Their shapes are (nodes, MU_POWERS) and (MU_POWERS, multipoles, nodes).
+    """
+    powers = half_gauss(_MU_NODES)[0][:, None] ** (2 * np.arange(MU_POWERS))
+    return powers, powers.T[:, None] * projector(_MULTIPOLES, _MU_NODES)
 
 
 def resum(linear: LinearSpectrum, weights: Array, nodes: Nodes, displacement: Array) -> Array:
     """Return each term's resummed multipoles ℓ = 0 to 10, shape (terms, 6, len(nodes.k))."""
-    smooth, wiggles = split_wiggles(linear)
-    smooth_shapes = nodes.from_log_grid(clustering_shapes(smooth, loop_integrals(smooth)))
-    wiggly_shapes = nodes.from_log_grid(clustering_shapes(wiggles, 2 * loop_integrals(smooth, wiggles)))
+    amplitude, profile = split_amplitude(linear)
+    smooth, wiggles = growth_of_shapes(amplitude)[:, None] * nodes.from_log_grid(_shapes(profile))
+    powers, shares = _mu_tables()
+    exponent = np.outer(powers[:, :3] @ damping_coefficients(amplitude, profile, linear.f), displacement * nodes.k**2)
+    damping = np.exp(-exponent)
 
-    mu2 = half_gauss(_MU_NODES)[0] ** 2
-    exponent = np.outer(damping_scale(smooth, linear, mu2), displacement * nodes.k**2)
-    at_mu = mu2[:, None] ** np.arange(MU_POWERS) @ weights
-    wiggly = at_mu @ wiggly_shapes + at_mu[..., TREE, None] * exponent * wiggly_shapes[TREE]
-    return projector(_MULTIPOLES, _MU_NODES) @ (at_mu @ smooth_shapes + np.exp(-exponent) * wiggly)
+    # The axes are the power of μ², the shape, the multipole and k.
+    by_shape = (shares @ damping)[:, None] * wiggles[:, None] + shares.sum(axis=2)[:, None, :, None] * smooth[:, None]
+    by_shape[:, TREE] += shares @ (exponent * damping) * wiggles[TREE]
+    poles = weights.reshape(len(weights), -1) @ by_shape.reshape(weights[0].size, -1)
+    return poles.reshape(len(weights), _MULTIPOLES, -1)
