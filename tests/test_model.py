@@ -137,7 +137,7 @@ def test_spectra_that_differ_in_amplitude_share_their_integrals(resummation, mon
     whole = Profile(brighter.k.tobytes(), brighter.p.tobytes(), brighter.r_drag, None)
     monkeypatch.setattr(f"{RESUMMATIONS[resummation].__module__}.split_amplitude", lambda _: (1.0, whole))
     direct = model(brighter, GALAXY)
-    np.testing.assert_allclose(shared / direct[0], direct / direct[0], atol=2e-5)
+    np.testing.assert_allclose(shared / direct[0], direct / direct[0], atol=2e-6)
 
 
 def test_a_small_change_of_shape_is_not_taken_for_one_of_amplitude():

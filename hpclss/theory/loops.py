@@ -29,6 +29,8 @@ _SCALE_22 = GRID.k ** (3 + 2 * _BIAS)
 _SCALE_13 = GRID.k ** (3 + _BIAS)
 
 _POWERS = np.array([(2, -2), (1, -1), (0, 0), (1, -2), (0, -1), (0, -2), (-1, -1), (-1, -2), (-2, -2)])
+# The two legs of each integral, and then L L″ and L′², where L is the leg of I(-2,-2) and ′ is d/d ln k.
+_FIRST_LEG, _SECOND_LEG = np.array([*(_POWERS + 2), (0, 6), (5, 5)]).T
 _WITH_CONSTANT = slice(0, 3)  # m + n = 0
 INTEGRALS = (*(f"I({m},{n})" for m, n in _POWERS), "alpha", "beta")
 
@@ -90,7 +92,9 @@ def _mellin_factors() -> tuple[Array, Array, Array, Array]:
     nu = GRID.exponents(_BIAS)
     weight = fade_out(GRID.ln_k, np.log(2e3), 0.5) * GRID.k**-_BIAS / GRID.size
     legs = _gamma_ratio(nu + 2 * np.arange(-2, 3)[:, None])
+    legs = np.array([*legs, 1j * nu.imag * legs[0], -(nu.imag**2) * legs[0]])
     product = 1 / (8 * np.pi**1.5 * _PADDED * _gamma_ratio(3 + _BIAS + nu + 2 * _POWERS.sum(axis=1)[:, None]))
+    product[-1] /= 1 + nu.imag**2
     # From ∫ dr r^(s−1) ln|(1+r)/(1−r)| = π tan(πs/2) / s; the polynomial parts of α and β integrate to zero.
     common = np.tan(np.pi * nu / 2) / (4 * np.pi * nu * (nu + 2) * (nu + 4) * (nu + 6))
     return weight, legs, product, np.array([-36 / 7 * common, 64 / 7 * common / (nu - 2)])
@@ -118,8 +122,10 @@ def loop_integrals(power: Array, change: Array | None = None) -> Array:
     padded = np.zeros((len(spectra), len(leg_factors), _PADDED // 2 + 1), complex)
     np.multiply(modes, leg_factors, out=padded[..., :count])
     legs = _sum_modes(padded, _PADDED)
-    pairs = _bilinear(legs.take(_POWERS[:, 0] + 2, axis=1), legs.take(_POWERS[:, 1] + 2, axis=1))
-    loops_22 = _sum_modes(fft.r2c(pairs, axes=(2,))[..., :count] * product_factors, GRID.size)
+    pairs = _bilinear(legs.take(_FIRST_LEG, axis=1), legs.take(_SECOND_LEG, axis=1))
+    # The factors of I(-2,-2) magnify rounding errors by 10¹². So L² − (L²)″ is transformed, and they undo that.
+    pairs[:, -3] -= 2 * (pairs[:, -2] + pairs[:, -1])
+    loops_22 = _sum_modes(fft.r2c(pairs[:, :-2], axes=(2,))[..., :count] * product_factors, GRID.size)
     loops_22 *= _SCALE_22
 
     squared = _bilinear(weighted, weighted) @ _SCALE_22 * GRID.size * np.log(GRID.period) / (2 * np.pi**2)
