@@ -50,6 +50,8 @@ def test_the_default_design_reproduces_any_cubic_from_few_class_runs(names, clas
     np.testing.assert_allclose(emulate(training, cubic)(samples), cubic(samples), atol=1e-7)
     assert len({tuple(row) for row in training.points[:, ~np.isin(names, ["ln10As", "n_s"])]}) == class_runs
     assert training.fit_matrix.covers(samples)
+    interpolated = regression_set(model_without_observables(names), samples, degree=3, interpolated=True)
+    np.testing.assert_allclose(emulate(interpolated, cubic)(samples), cubic(samples), atol=1e-7)
     assert not training.fit_matrix.covers(samples + 5 * samples.std(axis=0))
 
 

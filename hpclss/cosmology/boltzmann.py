@@ -1,6 +1,7 @@
 """The one place that calls CLASS."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -23,6 +24,30 @@ PRECISION = {
     "thermo_Nz_log": 500,
     "tol_perturbations_integration": 1e-2,
 }
+_BACKGROUND_PRECISION = {"background_Nloga": 500}  # distances and growth stay good to 1e-7
+_ROUGH_LAST_SCATTERING = 1090.0
+_RADIATION_ERA = 3e4  # a redshift at which dark energy and curvature do not yet matter
+
+
+@dataclass(frozen=True, eq=False)
+class Background:
+    """The expansion and growth of one cosmology, with the fields of `LinearTheory` that they settle.
+
+    Attributes:
+        growth_since_radiation: The growth factor today over that deep in the radiation era.
+        early_ln_a: Increasing values of ln a about recombination.
+        sound_horizon, early_distance: The comoving sound horizon, and D_M, at each of those, Mpc/h.
+    """
+
+    growth_factor: Array
+    growth_rate: Array
+    expansion_rate: Array
+    distance: Array
+    Omega_m: float
+    growth_since_radiation: float
+    early_ln_a: Array
+    sound_horizon: Array
+    early_distance: Array
 
 
 def class_settings(cosmology: CosmologyParameters, z_max: float | None) -> dict[str, Any]:
@@ -43,15 +68,15 @@ def class_settings(cosmology: CosmologyParameters, z_max: float | None) -> dict[
     return settings
 
 
-def _computed(cosmology: CosmologyParameters, z_max: float | None) -> Any:
+def _computed(cosmology: CosmologyParameters, z_max: float | None, background_only: bool = False) -> Any:
     """Return a `classy.Class` that has run with `class_settings`. The caller must free it."""
     import classy
 
     solver = classy.Class()
-    solver.set(class_settings(cosmology, z_max))
+    solver.set(class_settings(cosmology, z_max) | (_BACKGROUND_PRECISION if background_only else {}))
     try:
         if z_max is None:
-            solver.compute(["thermodynamics"])
+            solver.compute(["background" if background_only else "thermodynamics"])
         else:
             solver.compute()
     except classy.CosmoError as error:
@@ -87,6 +112,39 @@ def acoustic_angle(cosmology: CosmologyParameters) -> float:
     return 100 * horizon / distance
 
 
+def _late_history(solver: Any, h: float, redshifts: Sequence[float]) -> dict[str, Any]:
+    return {
+        "growth_factor": np.array([solver.scale_independent_growth_factor(z) for z in redshifts]),
+        "growth_rate": np.array([solver.scale_independent_growth_factor_f(z) for z in redshifts]),
+        "expansion_rate": np.array([solver.Hubble(z) * HUBBLE_DISTANCE / h for z in redshifts]),
+        "distance": np.array([solver.angular_distance(z) * (1 + z) * h for z in redshifts]),
+        "Omega_m": solver.Omega_m(),
+    }
+
+
+def solve_background(cosmology: CosmologyParameters, redshifts: Sequence[float]) -> Background:
+    """Return the expansion and growth at `redshifts`, in a hundredth of the time of `solve`."""
+    solver = _computed(cosmology, None, background_only=True)
+    table = solver.get_background()
+    early = (table["z"] > 500) & (table["z"] < 2000)
+    background = Background(
+        **_late_history(solver, cosmology.h, redshifts),
+        growth_since_radiation=1 / solver.scale_independent_growth_factor(_RADIATION_ERA),
+        early_ln_a=-np.log1p(table["z"][early]),
+        sound_horizon=table["comov.snd.hrz."][early] * cosmology.h,
+        early_distance=(table["ang.diam.dist."] * (1 + table["z"]))[early] * cosmology.h,
+    )
+    solver.struct_cleanup()
+    return background
+
+
+def rough_acoustic_angle(cosmology: CosmologyParameters) -> float:
+    """Return 100 θ* to about 0.5%, from the background alone."""
+    background = solve_background(cosmology, ())
+    angles = 100 * background.sound_horizon / background.early_distance
+    return float(np.interp(-np.log1p(_ROUGH_LAST_SCATTERING), background.early_ln_a, angles))
+
+
 def solve(cosmology: CosmologyParameters, redshifts: Sequence[float], spectra: bool = True) -> LinearTheory:
     """Run CLASS once, and return the linear theory at all `redshifts`.
 
@@ -113,14 +171,10 @@ def solve(cosmology: CosmologyParameters, redshifts: Sequence[float], spectra: b
         k=k,
         power=np.array([power(z, cdm_and_baryons=True) for z in redshifts]),
         matter_power=power(0.0, cdm_and_baryons=False),
-        growth_factor=np.array([solver.scale_independent_growth_factor(z) for z in redshifts]),
-        growth_rate=np.array([solver.scale_independent_growth_factor_f(z) for z in redshifts]),
-        expansion_rate=np.array([solver.Hubble(z) * HUBBLE_DISTANCE / h for z in redshifts]),
-        distance=np.array([solver.angular_distance(z) * (1 + z) * h for z in redshifts]),
         r_drag=solver.rs_drag() * h,
         r_star=r_star * h,
         distance_star=distance_star * h,
-        Omega_m=solver.Omega_m(),
+        **_late_history(solver, h, redshifts),
     )
     solver.struct_cleanup()
     return theory

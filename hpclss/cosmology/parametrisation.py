@@ -1,6 +1,6 @@
 """Cosmologies in the parameters that users think in, such as H0, Omega_m and sigma8, and CLASS's inputs for them."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from math import exp, isnan, log, nan
@@ -13,6 +13,7 @@ from hpclss.cosmology.parameters import ALTERNATIVES, TABLE, CosmologyParameters
 from hpclss.errors import InputError
 
 Coordinates = tuple[tuple[str, float], ...]  # values by name that settle one cosmology, in a form that can be a key
+AcousticAngle = Callable[[CosmologyParameters], float]  # gives 100 θ*
 
 # So many parameters of each group settle it.
 _GROUPS: dict[tuple[str, ...], int] = {
@@ -22,6 +23,7 @@ _GROUPS: dict[tuple[str, ...], int] = {
 }
 _BARYONS = ("omega_b", "Omega_b")  # either settles ω_b alone
 _FIRST_H, _FIRST_LN10AS = 0.68, 3.0
+_ANY_SPECTRUM = {"ln10As": 3.0, "n_s": 1.0}
 _FIRST_SLOPE = 0.3  # d ln θ* / d ln h, which is 0.2 at fixed ω_m and 0.55 at fixed Ω_m
 _ANGLE_TOLERANCE = 2e-6  # relative; Planck's error is 2.5e-4
 _MOST_SHOTS = 20
@@ -73,12 +75,12 @@ def _at_hubble_constant(values: Mapping[str, Any], h: float) -> CosmologyParamet
     return checked_cosmology({"ln10As": _FIRST_LN10AS} | inputs | {"h": h, "omega_b": omega_b, "omega_cdm": omega_cdm})
 
 
-def _shoot_for_angle(values: Mapping[str, Any]) -> CosmologyParameters:
+def _shoot_for_angle(values: Mapping[str, Any], angle: AcousticAngle) -> CosmologyParameters:
     """Find the h that gives `values` their theta_star, by the secant method in logarithms."""
     ln_h, slope, last = log(_FIRST_H), _FIRST_SLOPE, None
     for _ in range(_MOST_SHOTS):
         cosmology = _at_hubble_constant(values, exp(ln_h))
-        miss = log(acoustic_angle(cosmology) / values["theta_star"])
+        miss = log(angle(cosmology) / values["theta_star"])
         if abs(miss) < _ANGLE_TOLERANCE:
             return cosmology
         if last:
@@ -88,9 +90,9 @@ def _shoot_for_angle(values: Mapping[str, Any]) -> CosmologyParameters:
     raise InputError(f"no h gives theta_star = {values['theta_star']:g} with {dict(values)}")
 
 
-def _but_for_amplitude(values: Mapping[str, Any]) -> CosmologyParameters:
+def _but_for_amplitude(values: Mapping[str, Any], angle: AcousticAngle = acoustic_angle) -> CosmologyParameters:
     if "theta_star" in values:
-        return _shoot_for_angle(values)
+        return _shoot_for_angle(values, angle)
     return _at_hubble_constant(values, values["H0"] / 100 if "H0" in values else float(values["h"]))
 
 
@@ -173,9 +175,17 @@ def needs_class(name: str) -> bool:
     return TABLE[name].traits.role == "boltzmann"
 
 
-def coordinates_of(cosmology: CosmologyParameters) -> Coordinates:
+def coordinates_of(cosmology: CosmologyParameters, spectra: bool = True) -> Coordinates:
     """Return the CLASS run of `cosmology` itself, in the form of `Parametrisation.class_run`."""
-    return tuple(sorted(cosmology.model_dump().items()))
+    return tuple(sorted((name, value) for name, value in cosmology if spectra or needs_class(name)))
+
+
+def cosmology_of_run(run: Coordinates, angle: AcousticAngle) -> CosmologyParameters:
+    """Return CLASS's inputs for a `run`, with `angle` to turn any theta_star into h. It may raise a ValueError."""
+    values = _ANY_SPECTRUM | dict(run)
+    for name in ALTERNATIVES.keys() & values.keys():
+        check_alternative(name, values[name])
+    return _but_for_amplitude(values, angle)
 
 
 def still_free(names: Iterable[str], varied: Collection[str]) -> list[str]:

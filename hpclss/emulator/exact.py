@@ -60,6 +60,11 @@ class ExactModel:
         return np.array([each.traits.role == "boltzmann" for each in self.inputs], bool)
 
     @property
+    def needs_spectrum(self) -> bool:
+        """Whether CLASS must solve the perturbations, and not just the background and recombination."""
+        return any(observable.needs_spectrum for observable in self.observables.values())
+
+    @property
     def references(self) -> list[CosmologyParameters]:
         """The fixed cosmologies that the observables need."""
         return list(dict.fromkeys(each for observable in self.observables.values() for each in observable.references))
@@ -85,7 +90,7 @@ class ExactModel:
         for row, values in enumerate(points[:, self.needs_class].tolist()):
             rows[tuple(values)].append(row)
         names = np.array(self.names)[self.needs_class].tolist()
-        spectra = any(observable.needs_spectrum for observable in self.observables.values())
+        spectra = self.needs_spectrum
         return {self.cosmology.class_run(dict(zip(names, key, strict=True)), spectra): rows[key] for key in rows}
 
     def theory(self, point: Array, run: LinearTheory, references: References) -> Theory:

@@ -17,7 +17,8 @@ from hpclss.parameters import Parameter
 
 _SAMPLE_COUNT = 2000
 _OVERDRAW = 50  # where most draws are thrown away
-_PASSES = 2  # CLASS runs for each coefficient that depends on them alone
+_PASSES = 2  # points, or else CLASS runs, for each coefficient that depends on them
+_CHECKS = 4  # CLASS runs that test an interpolation
 _RIDGE = 5e-4  # a history's features are nearly dependent, so their coefficients need holding down
 
 
@@ -117,10 +118,25 @@ def _repeated_runs(runs: Array, samples: Array, cheap: Array, copies: int) -> Ar
     return points
 
 
-def _training_points(exact: ExactModel, samples: Array, frame: Emulator) -> Array:
+def check_points(exact: ExactModel, samples: Array) -> Array:
+    """Choose a few samples far from the middle and from each other, though within the nearest nine tenths."""
+    costly = samples[:, exact.needs_class]
+    coordinates = _whitening_frame(costly, 1).coordinates(costly)
+    distances = np.linalg.norm(coordinates, axis=1)
+    distances[distances > np.quantile(distances, 0.9)] = 0
+    early = exact.early_equation_of_state(samples)
+    chosen = [np.argsort(early)[int(0.95 * len(early))]] if np.ptp(early) else []  # where dark energy starts soonest
+    while len(chosen) < _CHECKS:
+        if chosen:
+            distances = np.minimum(distances, np.linalg.norm(coordinates - coordinates[chosen[-1]], axis=1))
+        chosen.append(np.argmax(distances))
+    return samples[chosen]
+
+
+def _training_points(exact: ExactModel, samples: Array, frame: Emulator, interpolated: bool) -> Array:
     cheap, degree = ~exact.needs_class, frame.degree
     coefficients = comb(len(cheap) + degree, degree)
-    if cheap.all() or not cheap.any():
+    if interpolated or cheap.all() or not cheap.any():
         return samples[_most_informative(samples, frame, coefficients)]
     costly_coefficients = comb(int(np.sum(~cheap)) + degree, degree)
     if exact.history:
@@ -131,8 +147,11 @@ def _training_points(exact: ExactModel, samples: Array, frame: Emulator) -> Arra
     return _repeated_runs(samples[runs], samples, cheap, max(degree + 1, 4 * coefficients // len(runs)))
 
 
-def regression_set(exact: ExactModel, samples: Array, degree: int) -> TrainingSet:
-    """Return a training set for a polynomial of this `degree` over the region that `samples` of the inputs fill."""
+def regression_set(exact: ExactModel, samples: Array, degree: int, interpolated: bool = False) -> TrainingSet:
+    """Return a training set for a polynomial of this `degree` over the region that `samples` of the inputs fill.
+
+    Unless their linear theory will be `interpolated`, the points share as few CLASS runs as they can.
+    """
     if not exact.inputs:
         return TrainingSet(samples[:1], constant_emulator(np.ones(1)))
     samples = np.unique(samples, axis=0)
@@ -140,10 +159,11 @@ def regression_set(exact: ExactModel, samples: Array, degree: int) -> TrainingSe
         frame = _history_frame(samples, degree, exact.inputs, exact.history)
     else:
         frame = _whitening_frame(samples, degree, amplitude_of(exact.names))
-    points = _training_points(exact, samples, frame)
+    points = _training_points(exact, samples, frame, interpolated)
 
     # The middle, where most of the posterior lies, counts for more than the rim.
     emphasis = np.exp(-2 * np.sum(frame.coordinates(points) ** 2, axis=1).clip(max=1))
     ridge = (_RIDGE if exact.history else 0.0) * np.eye(len(frame.factors))[1:]
     system = np.vstack([frame.monomials(points) * emphasis[:, None], ridge])
-    return TrainingSet(points, frame.with_coefficients(np.linalg.pinv(system)[:, : len(points)] * emphasis))
+    fit_matrix = frame.with_coefficients(np.linalg.pinv(system)[:, : len(points)] * emphasis)
+    return TrainingSet(points, fit_matrix)

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from hpclss.core import Array, Record
-from hpclss.emulator.evaluation import exact_batches
+from hpclss.emulator.anchors import Anchors
+from hpclss.emulator.evaluation import anchor_tasks, class_tasks, exact_batches
 from hpclss.emulator.exact import ExactModel
 from hpclss.emulator.polynomial import Emulator
 from hpclss.runner.keys import key_of
 from hpclss.runner.runner import Runner
+from hpclss.runner.tasks import Task
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,10 +23,14 @@ class TrainingSet:
         points: Parameter values, shape (points, parameters).
         fit_matrix: The emulator's coordinates and monomials, with coefficients of shape (monomials, points). The
             emulator's own coefficients are these times the training values.
+        anchors: The CLASS runs between which the points' linear theory is interpolated. None runs CLASS at each.
+        checks: Points near the edge of the region at which CLASS runs too, to test that interpolation.
     """
 
     points: Array
     fit_matrix: Emulator
+    anchors: Anchors | None = None
+    checks: Array | None = None
 
     def fit(self, batches: Iterable[tuple[Array, Array]]) -> Emulator:
         """Return the emulator from batches of (rows of `points`, their values), holding only one at a time."""
@@ -38,10 +44,18 @@ def emulator_key(exact: ExactModel, training: TrainingSet) -> str:
     return key_of(exact.identity, training)
 
 
+def class_tasks_of(exact: ExactModel, training: TrainingSet) -> list[Task]:
+    """Return the CLASS runs that the training set needs."""
+    if training.anchors is None or training.checks is None:
+        return class_tasks(exact, exact.class_runs(training.points))
+    return class_tasks(exact, exact.class_runs(training.checks)) + anchor_tasks(exact, training.anchors)
+
+
 def train(exact: ExactModel, runner: Runner, training: TrainingSet) -> Emulator:
     """Compute the exact model on the training set, and return the polynomial that stands in for its vector."""
 
     def compute() -> Record:
-        return vars(training.fit(exact_batches(exact, runner, training.points)))
+        runner.map("linear", class_tasks_of(exact, training))
+        return vars(training.fit(exact_batches(exact, runner, training.points, training.anchors)))
 
     return Emulator(**runner.compute("emulator", emulator_key(exact, training), compute))

@@ -1,11 +1,16 @@
 """The test of an emulator against the exact model, on the posterior that it gave."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
+
 import numpy as np
 
 from hpclss.core import Array
+from hpclss.emulator.anchors import Anchors
 from hpclss.emulator.evaluation import exact_terms
 from hpclss.emulator.exact import ExactModel
 from hpclss.emulator.polynomial import Emulator
+from hpclss.emulator.training import TrainingSet
 from hpclss.inference.chain import resample
 from hpclss.likelihood.block import sum_of_terms
 from hpclss.likelihood.gaussian import Likelihood
@@ -13,6 +18,16 @@ from hpclss.problem import DERIVED, Problem
 from hpclss.runner.runner import Runner
 
 TEST_SAMPLES = 24
+
+Terms = Mapping[str, Array]  # by observable, shape (samples, monomials, size)
+
+
+@dataclass(frozen=True)
+class EmulatorError:
+    """The 95th percentile over a posterior of the χ² of exact model less emulator, and of one part of that."""
+
+    chi2: float = 0.0
+    of_interpolation: float = 0.0
 
 
 def choose_test_points(exact: ExactModel, points: Array, weights: Array, random: np.random.Generator) -> Array:
@@ -31,25 +46,52 @@ def choose_test_points(exact: ExactModel, points: Array, weights: Array, random:
     return np.where(exact.early_equation_of_state(moved)[:, None] < 0, moved, chosen)
 
 
-def emulator_chi2(
-    problem: Problem, runner: Runner, emulator: Emulator, likelihood: Likelihood, points: Array, weights: Array
-) -> float:
-    """Return the 95th percentile, over weighted samples of `likelihood.names`, of the χ² of exact model less emulator.
+def _chi2_between(
+    problem: Problem, likelihood: Likelihood, samples: Mapping[str, Array], differences: Terms, exact: Terms
+) -> Array:
+    """Return the χ² of each of `samples` from the `differences` between two versions of its terms.
 
-    The derived parameters count too, in units of their spread over the samples.
+    The derived parameters count too, in units of their spread in the `exact` terms.
     """
-    random = np.random.default_rng(0)
-    tested = choose_test_points(problem.exact, points, weights, random)
-    samples = likelihood.complete(tested, random)
-    terms = exact_terms(problem.exact, runner, tested[:, : emulator.inputs])
-    chi2 = np.zeros(len(tested))
-    if DERIVED in terms:
-        emulated = problem.exact.split(emulator(tested[:, : emulator.inputs]))[DERIVED][:, 0]
-        exact = terms[DERIVED][:, 0]
-        chi2 += np.sum(((emulated - exact) / np.maximum(exact.std(axis=0), 1e-4 * exact[0])) ** 2, axis=1)
+    chi2 = np.zeros(TEST_SAMPLES)
+    if DERIVED in exact:
+        derived = exact[DERIVED][:, 0]
+        chi2 += np.sum((differences[DERIVED][:, 0] / np.maximum(derived.std(axis=0), 1e-4 * derived[0])) ** 2, axis=1)
     for block in likelihood.blocks:
-        for row, exact_here in enumerate(problem.joint_terms(block.data.names, terms)):
+        for row, terms in enumerate(problem.joint_terms(block.data.names, differences)):
             values = {name: column[row] for name, column in samples.items()}
-            difference = sum_of_terms(block.monomials, values, exact_here) - block.model(values)
-            chi2[row] += block.data.at_sizes(values).chi2(difference)
-    return float(np.percentile(chi2, 95))
+            chi2[row] += block.data.at_sizes(values).chi2(sum_of_terms(block.monomials, values, terms))
+    return chi2
+
+
+def _interpolation_errors(exact: ExactModel, runner: Runner, checks: Array, anchors: Anchors) -> Terms:
+    """Return the terms with CLASS less those with interpolated linear theory, at the `checks` in turn."""
+    solved, interpolated = exact_terms(exact, runner, checks), exact_terms(exact, runner, checks, anchors)
+    turns = np.arange(TEST_SAMPLES) % len(checks)
+    return {name: (solved[name] - interpolated[name])[turns] for name in solved}
+
+
+def emulator_error(
+    problem: Problem,
+    runner: Runner,
+    training: TrainingSet,
+    emulator: Emulator,
+    likelihood: Likelihood,
+    points: Array,
+    weights: Array,
+) -> EmulatorError:
+    """Return the error of the `emulator` made from `training`, over weighted samples of `likelihood.names`.
+
+    Where the linear theory is interpolated, each sample adds that error, as CLASS shows it near the region's edge.
+    """
+    exact, random = problem.exact, np.random.default_rng(0)
+    tested = choose_test_points(exact, points, weights, random)
+    samples, inputs = likelihood.complete(tested, random), tested[:, : emulator.inputs]
+    terms, emulated = exact_terms(exact, runner, inputs, training.anchors), exact.split(emulator(inputs))
+    differences = {name: terms[name] - emulated[name] for name in terms}
+    of_polynomial = _chi2_between(problem, likelihood, samples, differences, terms)
+    of_interpolation = np.zeros(TEST_SAMPLES)
+    if training.anchors and training.checks is not None:
+        errors = _interpolation_errors(exact, runner, training.checks, training.anchors)
+        of_interpolation = _chi2_between(problem, likelihood, samples, errors, terms)
+    return EmulatorError(*np.percentile([of_polynomial + of_interpolation, of_interpolation], 95, axis=1).tolist())

@@ -6,14 +6,15 @@ from functools import cached_property
 
 import numpy as np
 
-from hpclss.core import Array
+from hpclss.core import Array, Record
 from hpclss.data import DataVector
+from hpclss.emulator.anchors import Anchors
 from hpclss.emulator.choice import training_set_around, training_set_towards
 from hpclss.emulator.evaluation import linear_theories
 from hpclss.emulator.polynomial import Emulator
-from hpclss.emulator.training import train
+from hpclss.emulator.training import TrainingSet, train
 from hpclss.errors import InputError
-from hpclss.inference.accuracy import emulator_chi2
+from hpclss.inference.accuracy import EmulatorError, emulator_error
 from hpclss.inference.chain import Chain, resample
 from hpclss.inference.exact_likelihood import ExactLikelihood, ExactTerms, GuardedLikelihood
 from hpclss.inference.region import REACH, restrict_to_emulator
@@ -34,6 +35,7 @@ from hpclss.theory_error.estimate import starting_errors
 EMULATOR_TOLERANCE = 0.1  # on the 95th percentile of the χ² between emulator and exact model
 _MOST_ROUNDS = 12
 _PRESSED = 0.95  # of the samplers' reach, where samples are held by the penalty and not by the data
+_UNTESTED = EmulatorError()
 _OPTIMISER_STARTS = 8
 _TYPICAL_SAMPLES = 4000
 _CLASS_COST, _LOOPS_COST = 50_000, 400  # in emulated likelihoods of one tracer
@@ -48,11 +50,12 @@ class Fit:
         posterior: The `likelihood` with its priors, restricted to the emulator's reach.
         key: Identifies that posterior.
         chain: The sampler's, or until that has run the pilot's.
-        emulator_chi2: The emulator's error on the chain, once it is tested.
+        emulator_error: The emulator's error on the chain, once it is tested.
         evidence_check: ln Z and its error by importance sampling, once the sampler has run.
     """
 
     problem: Problem
+    training: TrainingSet
     emulator: Emulator
     errors: Errors
     data: Sequence[DataVector]
@@ -60,7 +63,7 @@ class Fit:
     posterior: Posterior
     key: str
     chain: Chain
-    emulator_chi2: float = 0.0
+    emulator_error: EmulatorError = _UNTESTED
     evidence_check: tuple[float, float] | None = None
 
     @cached_property
@@ -100,6 +103,10 @@ class Fit:
         return {**self.errors, **{name: error.given_samples(samples, self.chain.weights) for name, error in inferred}}
 
     @property
+    def emulator_chi2(self) -> float:
+        return self.emulator_error.chi2
+
+    @property
     def is_accurate(self) -> bool:
         return self.emulator_chi2 <= EMULATOR_TOLERANCE
 
@@ -123,9 +130,10 @@ def _pilot(posterior: Posterior, runner: Runner, seed: int) -> Chain:
         return run_smc(replace(posterior, structure=replace(posterior.blocks, by_block=by_block)), seed)
 
 
-def _pilot_fit(problem: Problem, runner: Runner, emulator: Emulator, seed: int, step: object) -> Fit:
-    """Take a first look at the posterior under `emulator`. `step` tells this round from the problem's others."""
-    errors = errors_under(problem, runner, emulator)
+def _pilot_fit(problem: Problem, runner: Runner, training: TrainingSet, seed: int, step: object) -> Fit:
+    """Take a first look at the posterior under the emulator of `training`. `step` tells this round from the others."""
+    emulator = train(problem.exact, runner, training)
+    errors = errors_under(problem, runner, emulator, training.anchors)
     data = with_theory_errors(problem, errors)
     likelihood = problem.emulated_likelihood(data, emulator)
     posterior = restrict_to_emulator(likelihood, problem.exact, emulator)
@@ -135,12 +143,13 @@ def _pilot_fit(problem: Problem, runner: Runner, emulator: Emulator, seed: int, 
     if problem.key:
         key = runner.first_value("key", key_of(problem.key, step), key)
     pilot = Chain(**runner.compute("pilot", key, lambda: vars(_pilot(posterior, runner, seed))))
-    return Fit(problem, emulator, errors, data, likelihood, posterior, key, pilot)
+    return Fit(problem, training, emulator, errors, data, likelihood, posterior, key, pilot)
 
 
 def _tested(fit: Fit, runner: Runner) -> Fit:
-    error = emulator_chi2(fit.problem, runner, fit.emulator, fit.likelihood, fit.points, fit.chain.weights)
-    return replace(fit, emulator_chi2=error)
+    weights = fit.chain.weights
+    error = emulator_error(fit.problem, runner, fit.training, fit.emulator, fit.likelihood, fit.points, weights)
+    return replace(fit, emulator_error=error)
 
 
 def _exact_posterior(fit: Fit, runner: Runner) -> Posterior:
@@ -183,8 +192,9 @@ def fit(problem: Problem, runner: Runner, sampler: SamplerSettings, pilot_only: 
     exact, training = problem.exact, problem.first_training_set
     is_tailored = False  # whether the training set was made for this posterior, so that its degree is to blame
     failures = 0
+    interpolated = True
     for number in range(_MOST_ROUNDS):
-        candidate = _pilot_fit(problem, runner, train(exact, runner, training), sampler.seed, (pilot_only, number))
+        candidate = _pilot_fit(problem, runner, training, sampler.seed, (pilot_only, number))
         if candidate.is_pressed:
             runner.say("The posterior lies far beyond the grid; moving towards it")
             training = training_set_towards(exact, training, candidate.typical_inputs)
@@ -200,15 +210,18 @@ def fit(problem: Problem, runner: Runner, sampler: SamplerSettings, pilot_only: 
 
         if not candidate.is_accurate:
             runner.say(f"The emulator is off by chi2 = {candidate.emulator_chi2:.3g} on the posterior; improving it")
-            if is_tailored:
+            if is_tailored and candidate.emulator_error.of_interpolation > EMULATOR_TOLERANCE / 2:
+                interpolated = False
+            elif is_tailored:
                 failures += 1
         elif not candidate.is_covered:
             runner.say("The posterior reaches beyond the grid; recentring it")
         else:
-            proven = {"emulator": vars(candidate.emulator), "samples": candidate.typical_inputs}
+            proven: Record = {"emulator": vars(candidate.emulator), "samples": candidate.typical_inputs}
+            proven["anchors"] = training.anchors and training.anchors.to_record()
             runner.store("proven", _proven_key(problem, pilot_only), proven)
             return candidate
-        training = training_set_around(exact, candidate.typical_inputs, failures)
+        training = training_set_around(exact, candidate.typical_inputs, failures, interpolated)
         is_tailored = True
     raise InputError(
         f"cosmology.vary: after {_MOST_ROUNDS} rounds no emulator is within chi2 = {EMULATOR_TOLERANCE} of the exact "
@@ -239,6 +252,7 @@ def proven_likelihood(problems: Sequence[Problem], runner: Runner, sampler: Samp
             fit(problem, runner, sampler, pilot_only=True)
         proven = runner.cache.read("proven", key)
         emulator = Emulator(**proven["emulator"])
-        data = with_theory_errors(problem, errors_under(problem, runner, emulator))
+        anchors = proven["anchors"] and Anchors.from_record(proven["anchors"])
+        data = with_theory_errors(problem, errors_under(problem, runner, emulator, anchors))
         parts.append((_exact_terms(problem, runner, data), emulator, proven["samples"]))
     return GuardedLikelihood(parts)

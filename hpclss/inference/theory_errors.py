@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from hpclss.core import Record
+from hpclss.emulator.anchors import Anchors
 from hpclss.emulator.polynomial import Emulator
 from hpclss.inference.region import restrict_to_emulator
 from hpclss.likelihood.optimiser import best_fit
@@ -34,10 +35,11 @@ def _best_inputs(problem: Problem, emulator: Emulator, errors: Errors) -> Record
     return {"point": best[: emulator.inputs]}
 
 
-def errors_under(problem: Problem, runner: Runner, emulator: Emulator) -> Errors:
+def errors_under(problem: Problem, runner: Runner, emulator: Emulator, anchors: Anchors | None) -> Errors:
     """Return each observable's theoretical error.
 
-    The shapes of the inferred ones are moved to the best fit, since the resummation's has the phase of the BAO.
+    The shapes of the inferred ones are moved to the best fit, since the resummation's has the phase of the BAO. The
+    `anchors` are those of the emulator's training set.
     """
     errors = self_calibrate(problem, runner, emulator, starting_errors(problem, runner))
     if not problem.inferred or not emulator.inputs:
@@ -50,4 +52,4 @@ def errors_under(problem: Problem, runner: Runner, emulator: Emulator) -> Errors
         [problem.nuisance(each) for each in problem.blocks()],
     )
     best = runner.compute("error_point", key, partial(_best_inputs, problem, emulator, errors))
-    return {**errors, **inferred_errors(problem, runner, best["point"])}
+    return {**errors, **inferred_errors(problem, runner, best["point"], anchors)}

@@ -6,8 +6,8 @@ from functools import partial
 from hpclss.cautions import Caution
 from hpclss.config.analysis import Analysis
 from hpclss.cosmology.parametrisation import coordinates_of
-from hpclss.emulator.evaluation import class_task, class_tasks, linear_theories
-from hpclss.emulator.training import emulator_key
+from hpclss.emulator.evaluation import class_task, linear_theories
+from hpclss.emulator.training import class_tasks_of, emulator_key
 from hpclss.inference.accuracy import TEST_SAMPLES
 from hpclss.inference.samplers import choose_sampler
 from hpclss.inference.sampling import run_count
@@ -39,8 +39,7 @@ def _suites_to_measure(analysis: Analysis) -> list[MockSet]:
 
 
 def _class_keys(problems: Sequence[Problem]) -> list[str]:
-    tasks = [class_tasks(p.exact, p.exact.class_runs(p.first_training_set.points)) for p in problems]
-    return sorted({task.key for of_problem in tasks for task in of_problem})
+    return sorted({task.key for each in problems for task in class_tasks_of(each.exact, each.first_training_set)})
 
 
 def grid_keys(problems: Sequence[Problem]) -> TaskKeys:

@@ -27,6 +27,7 @@ CODE_OF: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "linear": (_LINEAR, ("classy",)),
     "mocks": (_MOCKS, ("classy",)),
     "covariance": (_MOCKS, ("classy",)),
+    "interpolator": (_MODEL, ("classy",)),
     "loops": (_MODEL, ("classy",)),
     "emulator": (_MODEL, ("classy",)),
     "fit": (_FIT, ("classy", "emcee", "pymultinest")),

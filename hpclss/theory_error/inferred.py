@@ -11,6 +11,7 @@ import numpy as np
 
 from hpclss.core import Array, Record
 from hpclss.data import DataVector
+from hpclss.emulator.anchors import Anchors
 from hpclss.emulator.evaluation import theory_at
 from hpclss.observables.base import Theory
 from hpclss.parameters import full_name
@@ -119,11 +120,16 @@ def inference_keys(problem: Problem, point: Array) -> dict[tuple[str, ...], str]
     }
 
 
-def inferred_errors(problem: Problem, runner: Runner, point: Array) -> dict[str, InferredError]:
-    """Return the error of each observable whose recipe is to infer it, with its shapes worked out at `point`."""
+def inferred_errors(
+    problem: Problem, runner: Runner, point: Array, anchors: Anchors | None = None
+) -> dict[str, InferredError]:
+    """Return the error of each observable whose recipe is to infer it, with its shapes worked out at `point`.
+
+    Any `anchors` give the linear theory there, in place of a CLASS run.
+    """
     if not (keys := inference_keys(problem, point)):
         return {}
-    theory, marginalised = theory_at(problem.exact, runner, point), replace(problem, marginalise=True)
+    theory, marginalised = theory_at(problem.exact, runner, point, anchors), replace(problem, marginalise=True)
     tasks = [
         Task(key, f"theoretical error of {', '.join(names)}", partial(_errors_of_block, marginalised, names, theory))
         for names, key in keys.items()

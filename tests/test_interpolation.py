@@ -1,0 +1,73 @@
+"""Linear theory that is interpolated between a few CLASS runs, against CLASS itself."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+
+from hpclss.cosmology import solve
+from hpclss.cosmology.boltzmann import acoustic_angle, rough_acoustic_angle
+from hpclss.cosmology.parameters import CosmologyParameters
+from hpclss.emulator.anchors import anchors_around
+from hpclss.emulator.interpolation import anchor_redshifts, interpolator_of
+
+FIDUCIAL = CosmologyParameters(h=0.69, omega_b=0.0221, omega_cdm=0.116, ln10As=3.1, n_s=0.95, m_nu=0.12)
+REDSHIFTS = (0.0, 0.6, 1.7)
+
+
+@cache
+def interpolator(*changes, spectra=True):
+    anchors = anchors_around(FIDUCIAL, [FIDUCIAL.replacing(dict([change])) for change in changes])
+    return interpolator_of(anchors, [solve(each, anchor_redshifts(REDSHIFTS), spectra) for each in anchors.cosmologies])
+
+
+def assert_same_theory(found, expected, tolerance):
+    fitted = (expected.k > 0.02) & (expected.k < 1)
+    np.testing.assert_allclose(found.power[:, fitted], expected.power[:, fitted], rtol=tolerance)
+    np.testing.assert_allclose(found.sigma8, expected.sigma8, rtol=tolerance / 2)
+    for name in ("growth_factor", "growth_rate", "expansion_rate", "distance", "Omega_m"):
+        np.testing.assert_allclose(getattr(found, name), getattr(expected, name), rtol=1e-6, err_msg=name)
+    for name in ("r_drag", "r_star", "distance_star"):
+        np.testing.assert_allclose(getattr(found, name), getattr(expected, name), rtol=5e-5, err_msg=name)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"omega_cdm": 0.097, "omega_b": 0.0231, "h": 0.62, "n_s": 1.0},
+        {"omega_cdm": 0.14, "omega_b": 0.0212, "h": 0.78, "ln10As": 2.7},
+        {"omega_cdm": 0.125, "w0": -0.6, "wa": -1.2, "Omega_k": 0.03},
+    ],
+)
+def test_it_follows_class_in_matter_dark_energy_and_curvature(changes):
+    cosmology = FIDUCIAL.replacing(changes)
+    found = interpolator(("omega_cdm", 0.14), ("omega_b", 0.023)).solve(cosmology, REDSHIFTS)
+    assert_same_theory(found, solve(cosmology, REDSHIFTS), 3e-4)
+
+
+@pytest.mark.parametrize(("name", "far", "value"), [("m_nu", 0.3, 0.22), ("N_eff", 4.0, 2.5)])
+def test_it_follows_class_in_neutrinos(name, far, value):
+    cosmology = FIDUCIAL.replacing({name: value, "h": 0.65})
+    assert_same_theory(interpolator((name, far)).solve(cosmology, REDSHIFTS), solve(cosmology, REDSHIFTS), 3e-4)
+
+
+def test_the_acoustic_angle_needs_no_spectra():
+    cosmology = FIDUCIAL.replacing({"omega_cdm": 0.131, "omega_b": 0.0228, "h": 0.6})
+    background = interpolator(("omega_cdm", 0.14), ("omega_b", 0.023), spectra=False)
+    assert background.acoustic_angle(cosmology) == pytest.approx(acoustic_angle(cosmology), rel=2e-5)
+    assert rough_acoustic_angle(cosmology) == pytest.approx(acoustic_angle(cosmology), rel=5e-3)
+
+
+def test_similar_fits_share_their_anchors_and_wide_ones_have_more():
+    def anchors(*values):
+        return anchors_around(FIDUCIAL, [FIDUCIAL.replacing({"omega_cdm": each}) for each in values]).cosmologies
+
+    assert anchors(0.11, 0.12) == anchors(0.12, 0.15)
+    assert len(anchors(0.05, 0.25)) > len(anchors(0.11, 0.12))
+
+
+def test_anchors_stay_where_class_can_run():
+    extremes = [FIDUCIAL.replacing(each) for each in ({"m_nu": 0.0}, {"omega_b": 0.0389}, {"N_eff": 1.03})]
+    anchors = anchors_around(FIDUCIAL, extremes).cosmologies
+    assert min(each.m_nu for each in anchors) == pytest.approx(0, abs=1e-5)
+    assert max(each.omega_b for each in anchors) == pytest.approx(0.039, abs=1e-5)
