@@ -112,6 +112,18 @@ def test_a_gaussian_covariance_of_a_real_space_spectrum(inputs, tmp_path):
     np.testing.assert_allclose(tracer.covariance, np.diag(2 * (power[2:6] + 1000) ** 2 / modes), rtol=0.05)
 
 
+def test_a_kaiser_covariance_takes_its_bias_from_the_data_unless_the_model_fixes_it(inputs, tmp_path):
+    np.savetxt(tmp_path / "mean.txt", np.c_[K, MONOPOLE, QUADRUPOLE])
+    data = {"file": "mean.txt", "columns": ["k", "P0", "P2"], "bin_width": 0.01}
+
+    def variances(nuisance, **given):
+        covariance = {"gaussian": {"volume": 1e9, "kaiser": True, **given}}
+        return inputs(data=data, nbar=1e-3, nuisance=nuisance, covariance=covariance).covariance.diagonal()
+
+    np.testing.assert_allclose(variances({}), variances({}, b1=2), rtol=0.15)
+    np.testing.assert_allclose(variances({"b1": 1.8}), variances({}, b1=1.8))
+
+
 @pytest.mark.parametrize(
     ("sections", "message"),
     [

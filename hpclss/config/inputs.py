@@ -122,9 +122,10 @@ class GaussianCovariance(Section):
     volume: PositiveFloat
     """The volume of the data, (Mpc/h)³."""
     b1: PositiveFloat | None = None
-    """The linear bias, which ξ and P_gm need. Left out: fitted to the data's monopole on large scales."""
+    """The linear bias, which ξ, P_gm and `kaiser` need. Left out: fitted to the data's monopole on large scales, unless
+    `kaiser` is set and the model fixes b1, as it does for matter."""
     kaiser: bool = False
-    """Take the multipoles from linear theory with `b1` (or 1), not from the data, as the TE paper's eq. 3.4 does."""
+    """Take the multipoles from linear theory with `b1`, and not from the data."""
 
 
 class CovarianceSource(Section):

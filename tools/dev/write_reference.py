@@ -1,6 +1,7 @@
 """Write docs/parameters.md from the schema: `python tools/dev/write_reference.py`."""
 
 import json
+from inspect import cleandoc
 from pathlib import Path
 from typing import get_args
 
@@ -11,14 +12,16 @@ from hpclss.config.analysis import Analysis
 PAGE = Path(__file__).parents[2] / "docs" / "parameters.md"
 INTRODUCTION = """# The parameter file
 
-Generated from the schema by `tools/dev/write_reference.py`.
+This page lists every key, and is generated from the schema by `tools/dev/write_reference.py`. For whole examples, see
+[the first guide](guide-boxes.md) and the files in `params/`.
 
-The file is YAML 1.2, so `010` is ten; a switch takes `true` or `false`, and `yes` or `no` too. A key that is unknown,
-repeated or left empty is an error. Input paths are relative to the file and may use `${VARIABLES}`; `output` is
-relative to the working directory.
+The top level of a file is an [Analysis](#analysis), and each heading below is a kind of section that can stand in it. A
+key with an empty default may be left out.
 
-`--set a.b.c=VALUE` changes any setting: `*` stands for every key at its level, a number indexes a list
-(`tracers.*.range.1=0.2`), and `null` removes a tracer, an external data set or a varied parameter.
+- The file is YAML 1.2, so `010` is ten. A switch takes `true` or `false`, or `yes` or `no`.
+- A key that is unknown, repeated or left empty is an error.
+- Input paths are relative to the file, and may use `${VARIABLES}`. `output` is relative to the working directory.
+- [`--set a.b.c=VALUE`](commands.md#options) changes any setting from the command line.
 
 ## Cosmologies
 
@@ -45,12 +48,14 @@ def default_of(field):
 def render():
     lines, sections = [INTRODUCTION], [Analysis]
     for section in sections:  # grows as nested sections are met
-        lines += [f"## {section.__name__}\n\n{section.__doc__}\n", "| Key | Default | Meaning |", "|---|---|---|"]
+        lines += [f"## {section.__name__}\n", f"{cleandoc(section.__doc__)}\n"]
+        lines += ["| Key | Default | Meaning |", "|---|---|---|"]
         for name, field in section.model_fields.items():
             nested = sections_in(field.annotation)
             sections += [each for each in nested if each not in sections]
-            links = "".join(f" See [{each.__name__}](#{each.__name__.lower()})." for each in nested)
-            lines.append(f"| `{name}` | {default_of(field)} | {' '.join(field.description.split())}{links} |")
+            links = " and ".join(f"[{each.__name__}](#{each.__name__.lower()})" for each in nested)
+            meaning = " ".join(field.description.split()) + (f" See {links}." if links else "")
+            lines.append(f"| `{name}` | {default_of(field)} | {meaning} |")
         lines.append("")
     return "\n".join(lines)
 

@@ -24,7 +24,9 @@ from hpclss.numerics.interpolation import log_interpolate
 from hpclss.numerics.triangles import in_triangle_bins
 from hpclss.pipeline.inputs.sources import Cut, Sources
 from hpclss.pipeline.inputs.synthetic import linear_theory
+from hpclss.theory.basis import Sample
 from hpclss.theory.loops import GRID
+from hpclss.theory.priors import nuisance_rules
 from hpclss.theory.resummations.wiggle import split_wiggles
 
 _LINEAR_SCALES = 0.1  # h/Mpc, below which the monopole gives b1
@@ -107,7 +109,7 @@ class _Volume:
                 linear = self.linear(each)
                 f = 0.0 if self.statistic(each) == "Pgg" else linear.f
                 shape = log_interpolate(linear.k, linear.p, self.bins.mean(axis=1))
-                power = kaiser_multipoles(shape, _settings(each).b1 or 1.0, f)
+                power = kaiser_multipoles(shape, self.kaiser_b1(each), f)
                 power[0] += self.shot_noise(each)
                 return power
         for each in reversed(self.measured(pair)):
@@ -148,7 +150,18 @@ class _Volume:
         k, boost = self.boost(observable) or (np.zeros(0), np.zeros(0))
         if not (large := k < _LINEAR_SCALES).any():
             raise ValueError(f"give 'b1': the tracer has no power spectrum below {_LINEAR_SCALES} h/Mpc to fit it to")
-        return bias_from_monopole(float(np.average(boost[large], weights=k[large] ** 2)), self.linear(observable).f)
+        f = 0.0 if self.statistic(observable) == "Pgg" else self.linear(observable).f
+        return bias_from_monopole(float(np.average(boost[large], weights=k[large] ** 2)), f)
+
+    def kaiser_b1(self, observable: TracerObservable) -> float:
+        """Return the bias of a Kaiser spectrum: as given, or as the model fixes it for matter, or else the data's."""
+        if b1 := _settings(observable).b1:
+            return b1
+        model, tracer = self.analysis.model, self.analysis.tracers[observable.tracer]
+        sample = Sample("Pgg" if self.statistic(observable) == "Pgg" else "multipoles", (0, 2), observable.nbar)
+        named_set = nuisance_rules(model.model_copy(update={"nuisance": {}}), sample, {})
+        rule = {**named_set, **model.nuisance, **tracer.nuisance}["b1"]
+        return rule if isinstance(rule, float) else self.b1(observable)
 
     def of_bispectrum(self, observable: TracerObservable) -> Array:
         """Return its covariance for the Kaiser spectrum, rescaled to the trend of the data's own monopole."""
@@ -188,6 +201,7 @@ class _Volume:
         """Return the covariance of a two-point function that is correlated with nothing else."""
         cut, settings = self.cuts[observable.name], _settings(observable)
         multipoles, needed, weights = cut.ingredients()
+        is_kaiser = settings.kaiser and self.statistic(observable) in _SPECTRA
         matrix = gaussian_covariance(
             cut.whole,
             rows_of(cut.whole.bins, cut.like.bins),
@@ -195,7 +209,7 @@ class _Volume:
             settings.volume,
             self.shot_noise(observable),
             lambda: self.linear(observable),
-            settings.b1,
+            self.kaiser_b1(observable) if is_kaiser else settings.b1,
             settings.kaiser,
         )
         return weights @ matrix[np.ix_(needed.ravel(), needed.ravel())] @ weights.T
