@@ -37,7 +37,7 @@ def prepare(validation):
 
 
 def hold(validation, values, expected):
-    print(f"{len(values)} points, over which ln L spans {np.ptp(expected):.1f}")
+    validation.row(validation.part, {"points": len(values), "range of ln L": f"{np.ptp(expected):.1f}"})
     validation.hold("largest error of a difference of ln L between two points", np.ptp(values - expected), upper=0.1)
     validation.hold("largest error of ln L itself", np.abs(values - expected).max(), upper=0.1)
 

@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 import hpclss
-from tools.harness import ROOT, largest_shift, main, shift, width
+from tools.harness import ROOT, estimate, largest_shift, main, shift, width
 
 TRACERS = ("LRG", "ELG", "QSO")
 CUTS = ("0.14", "0.20", "0.28")
@@ -82,27 +82,45 @@ def only(tracer):
 
 
 def against_table(v, label, fit, names, printed):
+    """Hold a fit against a row of the paper. Return each centre's difference in σ, with the ratio of the widths."""
+    entries = []
     for name, (centre, error) in zip(names, printed, strict=True):
         unit = 0.01 * (1 if name.endswith(".m") else fit["fiducial"][name])
         ours, our_error = shift(fit, name) * width(fit, name) / unit, width(fit, name) / unit
         v.hold(f"{label} {name}: {ours:+.2f} against {centre:+.2f}, in σ", (ours - centre) / error, -0.5, 0.5)
         v.hold(f"{label} {name}: ± {our_error:.2f} against {error:.2f}, ratio", our_error / error, 0.85, 1.15)
+        entries.append(((ours - centre) / error, our_error / error))
+    return entries
+
+
+def summarise(v, label, entries):
+    differences, ratios = np.transpose(entries)
+    cells = {
+        "entries": len(entries),
+        "largest difference of a centre": f"{np.abs(differences).max():.2f}σ",
+        "widths over the paper's": f"{ratios.min():.2f} to {ratios.max():.2f}",
+    }
+    v.row(label, cells)
 
 
 def table_5(v):
     """Table 5: ShapeFit for each tracer."""
     fits, _ = v.scan("desi_lcdm", "k_max", CUTS, *SHAPEFIT_ALONE)
+    entries = []
     for tracer, rows in TABLE_5.items():
         for cut, printed in zip(CUTS, rows, strict=True):
-            against_table(v, cut, fits[cut], [f"{tracer}.{name}" for name in SHAPE], printed)
+            entries += against_table(v, cut, fits[cut], [f"{tracer}.{name}" for name in SHAPE], printed)
+    summarise(v, "Table 5: ShapeFit", entries)
 
 
 def table_6(v):
     """Table 6: full modelling of each tracer."""
+    entries = []
     for tracer, rows in TABLE_6.items():
         fits, _ = v.scan("desi_lcdm", "k_max", CUTS, *only(tracer))
         for cut, printed in zip(CUTS, rows, strict=True):
-            against_table(v, f"{cut} {tracer}", fits[cut], LCDM, printed)
+            entries += against_table(v, f"{cut} {tracer}", fits[cut], LCDM, printed)
+    summarise(v, "Table 6: full modelling", entries)
 
 
 def joint(v):
@@ -110,9 +128,11 @@ def joint(v):
     for file, printed in JOINT.items():
         fits = [v.fit(file, f"method={method}") for method in ("full", "shapefit")]
         for name, errors in printed.items():
-            for method, fit, error in zip(("full", "ShapeFit"), fits, errors, strict=True):
-                found = f"{fit['parameters'][name]['mean']:.4g} ± {width(fit, name):.3g} against {error:.3g}"
-                v.hold(f"{file} {method} {name}: {found}, ratio", width(fit, name) / error, 0.8, 1.2)
+            cells = {}
+            for method, fit, error in zip(("full modelling", "ShapeFit"), fits, errors, strict=True):
+                cells[method] = f"{estimate(fit, name)} ({error:g})"
+                v.hold(f"{file} {method} {name}: width over the paper's", width(fit, name) / error, 0.8, 1.2)
+            v.row(f"{file}, {name}", cells)
             gap = fits[0]["parameters"][name]["best_fit"] - fits[1]["parameters"][name]["best_fit"]
             v.hold(
                 f"{file} {name}: between the methods' best fits, in σ",
@@ -135,7 +155,7 @@ def hexadecapole(v):
             v.fit("desi_hexadecapole", *overrides, f"tracers.*.ells={ells}") for ells in ([0, 2, 4], [0, 2])
         )
         for name in names:
-            v.hold(name, width(with_p4, name) / width(without, name), *limits)
+            v.hold(f"{name}: width with P4 over that without", width(with_p4, name) / width(without, name), *limits)
 
 
 def minimal_freedom(v):
@@ -143,14 +163,16 @@ def minimal_freedom(v):
     for overrides, names in [(SHAPEFIT_ALONE, [f"{tracer}.m" for tracer in TRACERS]), ((), ["omega_cdm"])]:
         least, most = (v.fit("desi_lcdm", *overrides, f"model.priors={name}") for name in ("boss_minf", "boss_maxf"))
         for name in names:
-            v.hold(name, width(least, name) / width(most, name), upper=0.97)
+            v.hold(f"{name}: width under MinF over that under MaxF", width(least, name) / width(most, name), upper=0.97)
 
 
 def correlation(v):
     """Table 10 at s_min = 30, and ξ against P(k)."""
     fit = v.fit("desi_xi")
-    against_table(v, "ξ", fit, LCDM, TABLE_10)
-    against_table(v, "ξ, no mock factors", v.fit("desi_xi", "tracers.LRG.covariance.mocks=null"), LCDM, TABLE_10)
+    summarise(v, "Table 10: ξ from s = 30", against_table(v, "ξ", fit, LCDM, TABLE_10))
+    uncorrected = v.fit("desi_xi", "tracers.LRG.covariance.mocks=null")
+    entries = against_table(v, "ξ, no mock factors", uncorrected, LCDM, TABLE_10)
+    summarise(v, "The same without the Hartlap and Percival factors", entries)
     v.hold("largest shift from the P(k) fit / σ", largest_shift(fit, v.fit("desi_lcdm", *only("LRG")), LCDM), upper=0.7)
 
 
@@ -195,10 +217,12 @@ def variations(v):
             "cosmology.vary.n_s={uniform: [0.8, 1.15]}",
             "cosmology.vary.m_nu={uniform: [0, 1]}",
         )
-        print(
-            f"{method}: m_nu < {fit['parameters']['m_nu']['interval_95'][1]:.2f} eV",
-            f"emulator χ² {fit['emulator_chi2']:.3f}",
-        )
+        cells = {
+            "n_s": estimate(fit, "n_s"),
+            "end of the 95% interval of m_nu": f"{fit['parameters']['m_nu']['interval_95'][1]:.2f} eV",
+            "emulator χ²": f"{fit['emulator_chi2']:.3f}",
+        }
+        v.row(f"{method}, with n_s and m_nu free", cells)
         v.hold(f"{method}: n_s ± {width(fit, 'n_s'):.3f}: shift / σ", shift(fit, "n_s"), -2, 2)
     fit = v.fit("desi_w0wacdm", "method=shapefit")
     v.hold(f"w0wa by ShapeFit: w0 ± {width(fit, 'w0'):.2f}: shift / σ", shift(fit, "w0"), -2, 2)
@@ -207,8 +231,7 @@ def variations(v):
 def dr1(v):
     """DESI DR1's published ShapeFit and BAO results."""
     fit = v.fit("desi_dr1")
-    for name, found in fit["parameters"].items():
-        print(f"{name:<10} {found['mean']:.4f} ± {found['std']:.4f}")
+    v.row("DESI DR1", {name: estimate(fit, name) for name in fit["parameters"]})
     v.hold(f"best χ², for {fit['dof']} degrees of freedom", fit["chi2"], upper=2 * fit["dof"])
 
 
@@ -216,16 +239,23 @@ def speed(v):
     """From nothing, each in a folder of its own. Remove those to time them again."""
     for file, minutes in [("desi_wcdm", 10), ("desi_w0wacdm", 10), ("desi_shapefit", 5)]:
         fit = v.fit(file, folder=file, command="run")
-        v.hold(f"{file}: minutes", fit["seconds"] / 60, upper=minutes)
+        v.hold_time(f"{file}: minutes", fit["seconds"] / 60, upper=minutes)
         v.hold(f"{file}: emulator χ²", fit["emulator_chi2"], upper=0.1)
     likelihood = hpclss.load_likelihood(ROOT / "params/desi_shapefit.yaml", [f"output={v.output / 'desi_shapefit'}"])
     point, start = np.array([fit["parameters"][name]["mean"] for name in likelihood.names]), time.perf_counter()
     for _ in range(10_000):
         likelihood(point)
-    v.hold("ShapeFit likelihood of three tracers, µs a call", 100 * (time.perf_counter() - start), upper=450)
+    v.hold_time("ShapeFit likelihood of three tracers, µs a call", 100 * (time.perf_counter() - start), upper=450)
 
 
 if __name__ == "__main__":
     main(
-        __doc__, [table_5, table_6, joint, hexadecapole, minimal_freedom, correlation, options, variations, dr1, speed]
+        __doc__,
+        [table_5, table_6, joint, hexadecapole, minimal_freedom, correlation, options, variations, dr1, speed],
+        sections={
+            "tables": [table_5, table_6, correlation],
+            "joint": [joint],
+            "choices": [hexadecapole, minimal_freedom, options, variations],
+            "dr1": [dr1],
+        },
     )

@@ -4,7 +4,7 @@ import os
 
 from hpclss.cosmology.derived import today
 from hpclss.cosmology.parameters import CosmologyParameters
-from tools.harness import main, shift
+from tools.harness import estimate, main, shift
 from tools.validation.desi_dr1_files import SAMPLES, write_cmb, write_desi, write_supernovae
 
 TRUTH = {"omega_b": 0.02218, "omega_cdm": 0.118, "ln10As": 3.06, "n_s": 0.9649, "m_nu": 0.06, "N_eff": 3.044}
@@ -21,9 +21,8 @@ def write_samples(v, name, **cosmology):
 def hold_truth(v, fit, truth, names):
     for name in names:
         figures, value = fit["parameters"][name], today(truth)[name]
-        print(
-            f"{name} = {figures['mean']:.5g} ± {figures['std']:.2g}, best {figures['best_fit']:.5g}, true {value:.5g}"
-        )
+        cells = {"input": f"{value:.5g}", "posterior": estimate(fit, name), "best fit": f"{figures['best_fit']:.5g}"}
+        v.row(f"{v.part}, {name}", cells)
         v.hold(f"{name}: (mean − truth) / σ", shift(fit, name, value), -1, 1)
         v.hold(f"{name}: (best fit − truth) / σ", (figures["best_fit"] - value) / figures["std"], -0.2, 0.2)
     v.hold(f"χ² of {fit['n_data']} noiseless values", fit["chi2"], upper=0.2)

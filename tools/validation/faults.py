@@ -18,7 +18,7 @@ from pathlib import Path
 from hpclss.runner.journal import stored_state
 from tools import workloads
 from tools.cluster import ENDED, running_cluster, why_unavailable
-from tools.harness import ROOT
+from tools.harness import ROOT, Validation, add_record_option, command_line
 from tools.validation.slurm import ANALYSIS, answer, one_rank_answer
 
 _LIFETIME = 1500  # seconds of one trial
@@ -98,16 +98,22 @@ def main():
     parser.add_argument("--timeout", type=int, default=90, help="HPCLSS_TIMEOUT; Slurm's own 300 s scales with it")
     parser.add_argument("--at-once", type=workloads.positive(int), default=6, help="trials, which mostly wait")
     parser.add_argument("--output", type=lambda text: Path(text).absolute(), default="runs/faults")
+    add_record_option(parser)
     arguments = parser.parse_args()
     if reason := why_unavailable():
         sys.exit(reason)
     attempt = partial(trial, arguments, one_rank_answer(arguments.output / "one-rank"))
     print(f"{'stage':<10}{'fault':<13}{'ending':<11}requeues  idle, s  taken, s   posterior")
     with ThreadPoolExecutor(arguments.at_once) as pool:
-        trials = [pool.submit(attempt, *case) for case in product(arguments.stages, arguments.faults)]
-    passed, idle = zip(*(each.result() for each in trials), strict=True)
-    print(f"{sum(passed)} of {len(passed)} gave the one-rank answer. The longest idle time was {max(idle):.0f} s")
-    sys.exit(not all(passed))
+        trials = {case: pool.submit(attempt, *case) for case in product(arguments.stages, arguments.faults)}
+    validation = Validation(arguments.output)
+    for fault in arguments.faults:
+        passed, idle = zip(*(trials[stage, fault].result() for stage in arguments.stages), strict=True)
+        cells = {"stages with the one-rank answer": f"{sum(passed)} of {len(passed)}", "idle": f"{max(idle):.0f} s"}
+        validation.row(fault, cells)
+    if arguments.record:
+        validation.record("faults", command_line(parser, arguments))
+    sys.exit(not all(each.result()[0] for each in trials.values()))
 
 
 if __name__ == "__main__":

@@ -31,11 +31,12 @@ def fitted(v, file, label, *overrides):
     offsets = np.array([result.samples[name] - summary["fiducial"][name] for name in names])
     mean = offsets @ result.weights
     level = 100 * chi2(len(names)).cdf(mean @ np.linalg.solve(np.cov(offsets, aweights=result.weights), mean))
-    cells = [f"{name} {shift(summary, name):+.1f} ({width(summary, name):.3g})" for name in (*names, "sigma8")]
-    for error in (summary["theory_error"] or {}).values():
-        cells += [f"{name} {size['median']:.2g}" for name, size in error["sizes"].items()]
-        cells.append(f"overtakes at {error['overtakes_at']}")
-    print(f"{label:<18}", *cells, f"truth at {level:.0f}%", sep="  ", flush=True)
+    cells = {name: f"{shift(summary, name):+.1f} ({width(summary, name):.2g})" for name in (*names, "sigma8")}
+    errors = (summary["theory_error"] or {}).values()
+    cells["sizes λ"] = ", ".join(f"{size['median']:.2g}" for error in errors for size in error["sizes"].values())
+    overtakes = (k for error in errors for k in error["overtakes_at"].values())
+    cells["overtakes at"] = ", ".join("never" if k is None else f"{k:.2f}" for k in overtakes)
+    v.row(f"{v.part}, {label}", cells | {"region": f"{level:.0f}%"})
     return summary | {"level": level, "names": [*names, "sigma8"]}
 
 
@@ -131,4 +132,6 @@ def coverage(v):
 
 
 if __name__ == "__main__":
-    main(__doc__, [hexadecapole, lrg, elg, qso, quijote, nseries, coverage])
+    n_body = [lrg, elg, qso, quijote, nseries]
+    sections = {"hexadecapole": [hexadecapole], "n_body": n_body, "coverage": [coverage]}
+    main(__doc__, [hexadecapole, *n_body, coverage], sections)

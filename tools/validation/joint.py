@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tools.harness import main, shift, width
+from tools.harness import estimate, main, shift, width
 
 NAMES = ("h", "Omega_m", "sigma8")
 PATCHES = ("NGC_z1", "SGC_z1", "NGC_z3", "SGC_z3")
@@ -50,22 +50,28 @@ def _saved(v, name, contents):
     return str(path)
 
 
-def _print(label, fit, names=NAMES):
-    means = (f"{name} {fit['parameters'][name]['mean']:.4f} ± {width(fit, name):.4f}" for name in names)
-    print(f"{label:<18}", *means, f"χ² {fit['chi2']:.0f}/{fit['n_data']}", sep="  ", flush=True)
+def _show(v, label, fit, names=NAMES):
+    v.row(
+        label, {name: estimate(fit, name) for name in names} | {"χ² / values": f"{fit['chi2']:.0f} / {fit['n_data']}"}
+    )
+
+
+def _show_reference(v, label, row):
+    cells = {name: f"{mean:g} ± {error:g}" for name, (mean, error) in zip(NAMES, row, strict=True)}
+    v.row(label, cells | {"χ² / values": ""})
 
 
 def _boss_row(v, label, *overrides, limits=None):
     fit = v.fit("boss_dr12_bispectrum", *overrides, folder="boss")
-    _print(label, fit, (*NAMES, "n_s") if "n_s" in fit["parameters"] else NAMES)
+    _show(v, f"{label}: {estimate(fit, 'n_s')}" if "n_s" in fit["parameters"] else label, fit)
     for source, row in BOSS[label].items():
+        _show_reference(v, f"The {source} result", row)
         for name, (mean, error) in zip(NAMES, row, strict=True):
             most = limits[source] if limits else np.inf
-            v.hold(
-                f"  {name} less the {source} one / σ", shift(fit, name, mean) * width(fit, name) / error, -most, most
-            )
+            difference = shift(fit, name, mean) * width(fit, name) / error
+            v.hold(f"{label}: {name} less the {source} one / σ", difference, -most, most)
             if limits:
-                v.hold("    its width over that one's", width(fit, name) / error, 0.9, 1.1)
+                v.hold(f"{label}: width of {name} over the {source} one", width(fit, name) / error, 0.9, 1.1)
 
 
 def boss(v):
@@ -103,7 +109,8 @@ def boss_rows(v):
 def eboss(v):
     """eBOSS's LRGs, ELGs and their cross-spectrum: the data, and the mean of the EZmocks with the data's errors."""
     fit = v.fit("eboss_lrg_elg", folder="eboss")
-    _print("data", fit)
+    _show(v, "The data", fit)
+    _show_reference(v, "The published result", EBOSS)
     for name, (mean, error) in zip(NAMES, EBOSS, strict=True):
         v.hold(f"  {name} less the published one / σ", shift(fit, name, mean) * width(fit, name) / error, -0.7, 0.7)
     overrides = []
@@ -115,7 +122,7 @@ def eboss(v):
     truth = "cosmology.vary.omega_b={normal: [0.02214, 0.00038]}", "cosmology.fiducial.n_s=0.9611"
     massless = "cosmology.fiducial.m_nu=0", "cosmology.fiducial.omega_cdm=0.11891"
     fit = v.fit("eboss_lrg_elg", *overrides, *truth, *massless, folder="eboss")
-    _print("EZmocks", fit)
+    _show(v, "The EZmocks' mean", fit)
     for name, value in zip(NAMES, EZMOCK, strict=True):
         v.hold(f"  {name} less the truth / σ", shift(fit, name, value), -1, 1)
 
@@ -153,8 +160,8 @@ def nseries(v):
     file = _saved(v, "nseries.yaml", settings)
     both = v.fit(file, folder="nseries")
     alone = v.fit(file, "tracers.CMASS.observables.B=null", "tracers.CMASS.covariance.suites={}", folder="nseries")
-    _print("P", alone)
-    _print("P + B0", both)
+    _show(v, "P", alone)
+    _show(v, "P + B0", both)
     for name, truth in zip(NAMES, NSERIES_TRUTH, strict=True):
         v.hold(f"  {name} less the truth / σ", shift(both, name, truth), -1.5, 1.5)
     v.hold("  the width of σ8 with B0, over that without", width(both, "sigma8") / width(alone, "sigma8"), upper=1)
@@ -181,9 +188,9 @@ def box(v):
     file = _saved(v, "box.yaml", settings)
     for label, error in (("sharp", "theory_error=null"), ("TE", "theory_error={}")):
         fits, _ = v.scan(file, "tracers.CMASS.range.1", (0.06, 0.08, 0.1, 0.12), error, folder="box")
-        for cut, fit in fits.items():
-            _print(f"{label}, to {cut}", fit, ["CMASS.b1"])
+        v.row(label, {f"b1 to k = {cut}": estimate(fit, "CMASS.b1") for cut, fit in fits.items()})
 
 
 if __name__ == "__main__":
-    main(__doc__, [boss, boss_rows, eboss, nseries, box])
+    sections = {"boss": [boss, boss_rows], "eboss": [eboss], "nseries": [nseries], "box": [box]}
+    main(__doc__, [boss, boss_rows, eboss, nseries, box], sections)

@@ -22,7 +22,7 @@ from hpclss.runner.folder import is_running, stored_results
 from hpclss.runner.keys import key_of
 from hpclss.storage import read_record
 from tools import workloads
-from tools.harness import Validation, largest_shift
+from tools.harness import Validation, add_record_option, command_line, largest_shift
 
 GRID_AND_MOCKS = ("mocks", "linear", "loops", "emulator")
 LATEST_KILL = 0.4  # of the undisturbed run's processor time
@@ -142,6 +142,7 @@ def main():
     parser.add_argument("--mocks", type=int, default=100)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--output", type=Path, default=Path("runs/kill_campaign"))
+    add_record_option(parser)
     arguments = parser.parse_args()
     output, chance = arguments.output.resolve(), random.Random(arguments.seed)
     analysis, reference = workloads.smallest(arguments.mocks), output / "undisturbed"
@@ -157,11 +158,14 @@ def main():
         stages += killed_in
         outcomes.append(differences(folder, reference))
 
-    print(f"\n{len(stages)} kills in {len(outcomes)} runs:", ", ".join(f"{s} {n}" for s, n in Counter(stages).items()))
-    validation, (unequal, means, evidence) = Validation(output, 1, None), map(max, zip(*outcomes, strict=True))
+    validation = Validation(output)
+    validation.row(f"Kills in {len(outcomes)} runs", {"all": len(stages), **Counter(stages)})
+    unequal, means, evidence = map(max, zip(*outcomes, strict=True))
     validation.hold("Mocks, grid results and covariances that differ in any bit", unequal, upper=0)
     validation.hold("Largest shift of a posterior mean, in σ", means, upper=0.15)
     validation.hold("Largest shift of ln Z, in combined errors", evidence, upper=3)
+    if arguments.record:
+        validation.record("kill_campaign", command_line(parser, arguments))
     raise SystemExit(bool(validation.misses))
 
 

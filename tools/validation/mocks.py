@@ -1,6 +1,6 @@
 """Compare generated mocks with linear theory, with DESI's EZmocks, and with a one-loop fit.
 
-    python -m tools.validation.mocks [--mocks 200] [--tracer LRG]
+    python -m tools.validation.mocks [--mocks 200] [--tracer LRG] [--record]
 
 The EZmock spectra are read from HPCLSS_DATA. The exit status is 1 if a comparison is out of tolerance.
 """
@@ -22,6 +22,7 @@ from hpclss.mocks import Recipe, generate
 from hpclss.theory.bases.westcoast import boss_maxf
 from hpclss.theory.basis import Sample
 from hpclss.theory.geometry import in_bins
+from tools.harness import Validation, add_record_option, command_line
 
 TRUTH = {"h": 0.6736, "omega_b": 0.02237, "omega_cdm": 0.12, "ln10As": 3.0364, "n_s": 0.9649, "m_nu": 0.06}
 TRACERS = {"LRG": (0.8, 2.0, 1.002e-3), "ELG": (1.1, 1.25, 1e-3), "QSO": (1.4, 2.15, 1.27e-4)}  # z, b1, nbar
@@ -42,10 +43,8 @@ def measure_mocks(tracer: str, count: int) -> list[Measurement]:
     return spectra
 
 
-def report(what: str, value: float, target: float, tolerance: float, error: float) -> bool:
-    passed = abs(value - target) < tolerance
-    print(f"{what:58} {value:6.3f} ± {error:.3f}  ({target:g} ± {tolerance:g}) {'ok' if passed else 'FAILED'}")
-    return passed
+def report(v: Validation, what: str, value: float, target: float, tolerance: float, error: float) -> None:
+    v.hold(f"{what}, known to ±{error:.2g}", value, target - tolerance, target + tolerance)
 
 
 def discreteness(linear: LinearSpectrum, b1: float) -> Array:
@@ -62,32 +61,28 @@ def discreteness(linear: LinearSpectrum, b1: float) -> Array:
     return sums / np.maximum(np.histogram(k, EDGES)[0], 1) - kaiser_multipoles(smooth, b1, linear.f)[:2]
 
 
-def compare_with_kaiser(spectra: list[Measurement], tracer: str) -> list[bool]:
+def compare_with_kaiser(v: Validation, spectra: list[Measurement], tracer: str) -> None:
     z, b1, _ = TRACERS[tracer]
     linear, k = Cosmology(**TRUTH).linear(z), spectra[0].k
     weights = spectra[0].modes * ((k > 0.02) & (k < 0.05))
     kaiser = kaiser_multipoles(np.interp(k, linear.k, linear.p), b1, linear.f)[:2]
     ratios = np.array([np.average(spectrum.poles / kaiser, axis=1, weights=weights) for spectrum in spectra])
     means, errors = ratios.mean(axis=0), ratios.std(axis=0) / len(spectra) ** 0.5
-    return [
-        report(f"P{2 * row} / Kaiser, 0.02 < k < 0.05", means[row], 1, tolerance, errors[row])
-        for row, tolerance in enumerate((0.05, 0.15))
-    ]
+    for row, tolerance in enumerate((0.05, 0.15)):
+        report(v, f"P{2 * row} / Kaiser, 0.02 < k < 0.05", means[row], 1, tolerance, errors[row])
 
 
-def compare_with_ezmocks(spectra: list[Measurement], folder: Path) -> list[bool]:
+def compare_with_ezmocks(v: Validation, spectra: list[Measurement], folder: Path) -> None:
     variances = np.var([spectrum.poles for spectrum in spectra], axis=0, ddof=1) * (BOX_SIZE / EZMOCK_BOX_SIZE) ** 3
-    results = []
     for variance, ell in zip(variances, (0, 2), strict=True):
         ratios = variance / np.loadtxt(folder / f"Pk_{ell}.txt")[: len(variance)].var(axis=1, ddof=1)
         for band in range(4):
             inside = ratios[max(10 * band, 2) : 10 * band + 10]  # below k = 0.01 the smaller box has too few modes
             what = f"variance of P{ell} / EZmocks', {0.05 * band:.2f} < k < {0.05 * (band + 1):.2f}"
-            results.append(report(what, inside.mean(), 1, 0.2, inside.std(ddof=1) / len(inside) ** 0.5))
-    return results
+            report(v, what, inside.mean(), 1, 0.2, inside.std(ddof=1) / len(inside) ** 0.5)
 
 
-def fit_cosmology(spectra: list[Measurement], tracer: str, k_max: float) -> list[bool]:
+def fit_cosmology(v: Validation, spectra: list[Measurement], tracer: str, k_max: float) -> None:
     """Fit the mean spectrum with one mock's variance, and report each parameter's offset in units of its error."""
     z, b1, nbar = TRACERS[tracer]
     fitted = (spectra[0].k > 0.02) & (spectra[0].k < k_max)
@@ -118,33 +113,30 @@ def fit_cosmology(spectra: list[Measurement], tracer: str, k_max: float) -> list
 
     best = least_squares(residuals, np.array([0, 0, 0, b1, 0.5, *np.zeros(len(widths))]), jacobian)
     errors = np.sqrt(np.diag(np.linalg.inv(best.jac.T @ best.jac)))
-    return [
-        report(
-            f"{name}: offset / σ to k = {k_max:.2f} (σ = {error * step:.2g})",
-            offset / error,
-            0,
-            0.5,
-            len(poles) ** -0.5,
-        )
-        for (name, step), offset, error in zip(STEPS.items(), best.x, errors, strict=False)
-    ]
+    for (name, step), offset, error in zip(STEPS.items(), best.x, errors, strict=False):
+        what = f"{name}: offset / σ to k = {k_max:.2f} (σ = {error * step:.2g})"
+        report(v, what, offset / error, 0, 0.5, len(poles) ** -0.5)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--mocks", type=int, default=200)
     parser.add_argument("--tracer", choices=list(TRACERS), default="LRG")
+    add_record_option(parser)
     options = parser.parse_args()
     ezmocks = Path(os.environ.get("HPCLSS_DATA", "")) / "desi_abacus_lrg_pk/ezmock1000"
     if options.tracer == "LRG" and not ezmocks.is_dir():
         parser.error(f"no EZmock spectra in {ezmocks}: set HPCLSS_DATA")
     spectra = measure_mocks(options.tracer, options.mocks)
-    results = compare_with_kaiser(spectra, options.tracer)
+    validation = Validation(Path())
+    compare_with_kaiser(validation, spectra, options.tracer)
     if options.tracer == "LRG":
-        results += compare_with_ezmocks(spectra, ezmocks)
+        compare_with_ezmocks(validation, spectra, ezmocks)
     for k_max in (0.15, 0.20, 0.25):
-        results += fit_cosmology(spectra, options.tracer, k_max)
-    return 0 if all(results) else 1
+        fit_cosmology(validation, spectra, options.tracer, k_max)
+    if options.record:
+        validation.record(f"mocks.{options.tracer}", command_line(parser, options))
+    return 1 if validation.misses else 0
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from hpclss.theory.quantities import at_redshift
 from hpclss.theory.scales import scale_values
 from hpclss.theory.settings import ModelSettings
 from hpclss.theory.ties import evaluate
-from tools.harness import largest_shift, main, width
+from tools.harness import estimate, largest_shift, main, width
 
 FIDUCIAL = CosmologyParameters(h=0.6736, omega_b=0.02237, omega_cdm=0.12, ln10As=3.0364, n_s=0.9649, m_nu=0.06)
 TRACERS = {"LRG": (0.8, 5e-4, 2.0), "ELG": (1.1, 1e-3, 1.25), "QSO": (1.4, 1.3e-4, 2.15)}  # z, n̄ and b1
@@ -115,12 +115,18 @@ def widths(v):
         hold_projection(v, f"{model}, at the centres", default, 0.3)
         for name in NAMES:
             if name in default["parameters"]:
-                v.hold(f"{model}: {name}", width(default, name) / width(other, name), upper=1.3)
+                v.hold(
+                    f"{model}: width of {name} over that under boss_maxf",
+                    width(default, name) / width(other, name),
+                    upper=1.3,
+                )
 
 
 def surveys(v):
     """BOSS in both bases, and the correlation function of the Abacus LRGs in the East-Coast one."""
     west, east = (v.fit("boss_dr12", f"model.basis={basis}") for basis in ("westcoast", "eastcoast"))
+    for basis, fit in (("westcoast", west), ("eastcoast", east)):
+        v.row(f"BOSS DR12, {basis}", {name: estimate(fit, name) for name in ("h", "Omega_m", "sigma8")})
     v.hold("BOSS: largest shift between the bases / σ", largest_shift(west, east, NAMES[:5]), upper=0.3)
     hold_projection(v, "BOSS, eastcoast", east, 0.5)
     hold_projection(v, "ξ, eastcoast", v.fit("desi_xi", "model={basis: eastcoast}"), 0.5)
@@ -138,8 +144,8 @@ def speed(v):
         start = time.process_time()
         likelihood(points)
         seconds.append(time.process_time() - start)
-    v.hold("ratio", seconds[0] / seconds[1], upper=2)
+    v.hold_time("ratio", seconds[0] / seconds[1], upper=2)
 
 
 if __name__ == "__main__":
-    main(__doc__, [projection, widths, surveys, speed])
+    main(__doc__, [projection, widths, surveys, speed], sections={"projection": [projection, widths, surveys]})

@@ -14,7 +14,7 @@ from pathlib import Path
 from hpclss.runner.folder import stored_results
 from tools import workloads
 from tools.cluster import ENDED, running_cluster, until, why_unavailable
-from tools.harness import ROOT
+from tools.harness import ROOT, Validation, add_record_option, command_line
 
 AWKWARD = "a b; $(touch injected) 'c'"  # an output folder's name, which must stay text
 ANALYSIS = workloads.smallest(mocks=70) | {"sampler": {"live_points": 200, "runs": 4}}
@@ -142,17 +142,22 @@ def main():
     parser = workloads.arguments_of(__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--output", type=Path, default=Path("runs/slurm"))
+    add_record_option(parser)
     arguments = parser.parse_args()
     if reason := why_unavailable():
         sys.exit(reason)
     arguments.output.mkdir(parents=True, exist_ok=True)
+    validation = Validation(arguments.output)
     with chdir(arguments.output), running_cluster(ranks_a_host=2) as cluster:
         for old_log in Path().glob("slurm-*.out"):
             old_log.unlink()
         print(cluster.ask("sinfo", "--version"))
         for name in arguments.parts:
             print(parts[name].__doc__, flush=True)
-            parts[name](cluster)
+            parts[name](cluster)  # which exits at its first failure
+            validation.row(name, {"what is tried": parts[name].__doc__, "result": "passed"})
+    if arguments.record:
+        validation.record("slurm", command_line(parser, arguments))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import json
 
 from scipy.stats import chi2
 
-from tools.harness import largest_shift, main, shift, width
+from tools.harness import estimate, largest_shift, main
 
 NAMES = ("ln10As", "h", "omega_cdm")
 PUBLISHED = {"h": (0.679, 0.011), "Omega_m": (0.295, 0.010), "sigma8": (0.721, 0.043)}  # arXiv:1909.05277
@@ -12,19 +12,19 @@ PUBLISHED = {"h": (0.679, 0.011), "Omega_m": (0.295, 0.010), "sigma8": (0.721, 0
 
 def boss(v):
     """BOSS DR12 in both bases, with a sharp cut at 0.25 and with theoretical error."""
-    print(f"{'published':<24}", *(f"{name} {mean:.3f} ± {error:.3f}" for name, (mean, error) in PUBLISHED.items()))
-    for label, setting in (("sharp", "theory_error=null"), ("TE", "theory_error={}")):
+    published = {name: f"{mean:.3f} ± {error:.3f}" for name, (mean, error) in PUBLISHED.items()}
+    v.row("Published", published | {"best sigma8": "", "χ² / dof": ""})
+    for label, setting in (("sharp cut", "theory_error=null"), ("inferred error", "theory_error={}")):
         fits = {
             basis: v.fit("boss_dr12", setting, f"model.basis={basis}", f"model.priors={priors}")
             for basis, priors in (("westcoast", "boss_maxf"), ("eastcoast", "boss"))
         }
         for basis, fit in fits.items():
-            found = (f"{name} {fit['parameters'][name]['mean']:.3f} ± {width(fit, name):.3f}" for name in PUBLISHED)
-            print(f"{basis + ', ' + label:<24}", *found)
-            print(f"{'':<24}", f"best σ8 {fit['parameters']['sigma8']['best_fit']:.3f}")
-            v.hold(
-                f"χ² = {fit['chi2']:.0f} for {fit['dof']} dof: chance of more", chi2(fit["dof"]).sf(fit["chi2"]), 0.01
-            )
+            cells = {name: estimate(fit, name) for name in PUBLISHED}
+            cells["best sigma8"] = f"{fit['parameters']['sigma8']['best_fit']:.3f}"
+            cells["χ² / dof"] = f"{fit['chi2']:.0f} / {fit['dof']}"
+            v.row(f"{basis}, {label}", cells)
+            v.hold(f"{basis}, {label}: chance of a higher χ²", chi2(fit["dof"]).sf(fit["chi2"]), 0.01)
         v.hold(
             f"{label}: largest shift between the bases / σ",
             largest_shift(*fits.values(), (*NAMES, *PUBLISHED)),
@@ -58,25 +58,30 @@ def coverage(v):
             minutes += seconds / 60
             for name, found in json.loads((v.output / "coverage/scans/mock/scan.json").read_text())["coverage"].items():
                 if name in NAMES:
-                    text = f"{suite} {label} {name}: bias {found['bias']:+.2f}, scatter {found['scatter']:.2f},"
-                    text += f" 95%: {found['covered_95']:.2f}, 68%:"
-                    v.hold(text, found["covered_68"], *((0.58, 0.78) if suite == "ezmock" else (0, 1)))
-    v.hold("minutes", minutes, upper=30)
+                    cells = {"bias": f"{found['bias']:+.2f}", "scatter": f"{found['scatter']:.2f}"}
+                    cells |= {f"in {level}%": f"{found[f'covered_{level}']:.1%}" for level in (68, 95)}
+                    v.row(f"{suite}, {label}, {name}", cells)
+                    if suite == "ezmock":
+                        v.hold(f"{label}: 68% intervals of {name} that hold the truth", found["covered_68"], 0.58, 0.78)
+    v.hold_time("minutes", minutes, upper=30)
 
 
 def projection(v):
     """wCDM on the Abacus means: the posterior, the profile likelihood and the Jeffreys prior."""
     plain, jeffreys = v.fit("desi_wcdm", "profile=[w0, h, ln10As]"), v.fit("desi_wcdm", "model.jeffreys=true")
     for name, profile in plain["profiles"].items():
-        for label, fit in (("posterior", plain), ("Jeffreys", jeffreys)):
-            found = fit["parameters"][name]
-            print(
-                f"{name:<7}{label:<10} {found['mean']:.3f} ± {found['std']:.3f}",
-                f"({shift(fit, name):+.2f}σ), best {found['best_fit']:.3f}",
-            )
         lower, upper = profile["interval_68"]
-        v.hold(f"{name:<7}profile    {lower:.3f} to {upper:.3f}; the truth", plain["fiducial"][name], lower, upper)
+        cells = {
+            "truth": f"{plain['fiducial'][name]:.3f}",
+            "posterior": estimate(plain, name),
+            "with the Jeffreys prior": estimate(jeffreys, name),
+            "best fit": f"{plain['parameters'][name]['best_fit']:.3f}",
+            "profile, 68%": f"{lower:.3f} to {upper:.3f}",
+        }
+        v.row(name, cells)
+        v.hold(f"{name}: the truth, within the profile's interval", plain["fiducial"][name], lower, upper)
 
 
 if __name__ == "__main__":
-    main(__doc__, [boss, coverage, projection])
+    parts = [boss, coverage, projection]
+    main(__doc__, parts, sections={part.__name__: [part] for part in parts})

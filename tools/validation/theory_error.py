@@ -34,10 +34,10 @@ def widths(v):
     """Sharp-cut widths on noiseless LasDamas-like data, over the paper's."""
     for label, file, overrides, printed, tolerance in TABLES:
         fit = v.fit(file, *overrides)
-        for name, expected in zip(COSMOLOGY, printed, strict=True):
-            v.hold(
-                f"{label}: {name} ± {width(fit, name):.3g}", width(fit, name) / expected, 1 - tolerance, 1 + tolerance
-            )
+        ratios = {name: width(fit, name) / expected for name, expected in zip(COSMOLOGY, printed, strict=True)}
+        v.row(label, {name: f"{ratio:.2f}" for name, ratio in ratios.items()})
+        for name, ratio in ratios.items():
+            v.hold(f"{label}: {name} ± {width(fit, name):.3g}", ratio, 1 - tolerance, 1 + tolerance)
 
 
 def level_of_truth(folder):
@@ -60,12 +60,11 @@ def matter(v, file, cuts):
     levels = {label: level_of_truth(v.output / file / "scans/k_max" / f"={label}") for label in fits}
     from_above = v.fit(file, started_off(fits["TE"], 2), folder=file)
     fits["TE"], levels["TE"] = from_above, level_of_truth(v.output / file)
+    k_fid = from_above["theory_error"]["matter"]["k_fid"]
     for label, fit in fits.items():
-        cells = "  ".join(
-            f"{name} {shift(fit, name):+6.2f}σ ± {width(fit, name):.2g}" for name in (*COSMOLOGY, "sigma8")
-        )
-        print(f"{label:<5} {cells}  truth at {levels[label]:.1f}%  chi2/dof {fit['chi2']:.0f}/{fit['dof']}")
-    print("k_fid", from_above["theory_error"]["matter"]["k_fid"])
+        cells = {name: f"{shift(fit, name):+.1f} ({width(fit, name):.2g})" for name in (*COSMOLOGY, "sigma8")}
+        cells |= {"region": f"{levels[label]:.0f}%", "χ² / dof": f"{fit['chi2']:.0f} / {fit['dof']}"}
+        v.row(f"Theoretical error, k_fid = {k_fid:.2f}" if label == "TE" else f"Cut at {label}", cells)
     unbiased = next((a for a, b in pairwise(cuts) if levels[b] > 95), cuts[-1])
     v.hold("TE: credible level of the truth, percent", levels["TE"], upper=95)
     v.hold(
@@ -92,17 +91,17 @@ def abacus(v):
 
 def show_fog(v, label, file, *overrides):
     fits, _ = v.scan(file, "priors", FOG_MODELS, *overrides)
-    cells = (
-        f"{model} {shift(fit, 'sigma8'):+.1f}σ ± {100 * width(fit, 'sigma8') / fit['fiducial']['sigma8']:.2f}%"
+    cells = {
+        model: f"{shift(fit, 'sigma8'):+.1f} ({width(fit, 'sigma8') / fit['fiducial']['sigma8']:.2%})"
         for model, fit in fits.items()
-    )
-    print(f"{label:<28}", "  ".join(cells), flush=True)
+    }
+    v.row(label, cells)
 
 
 def fog_synthetic(v):
     """The bias in σ8 of each model of the fingers of God, on the EFT at Table 7's values."""
     for k_max in (0.10, 0.14):
-        show_fog(v, f"k_max = {k_max}", "te_fingers_of_god", f"tracers.matter.range.1={k_max}")
+        show_fog(v, f"synthetic, k_max = {k_max}", "te_fingers_of_god", f"tracers.matter.range.1={k_max}")
 
 
 def fog_quijote(v):
@@ -124,18 +123,20 @@ def out_of_sample(v):
     for name in names:
         v.hold(f"{name}: shift from the truth / σ", shift(fit, name), -1, 1)
     above, below = (v.fit("abacus_out_of_sample", "tracers.LRG.calibration=null", started_off(fit, s)) for s in (2, -2))
-    print(
-        "on the data:", *(f"{name} {shift(above, name):+.2f}σ" for name in names), above["theory_error"]["LRG"]["k_fid"]
-    )
+    for label, each in (("On the other 12 boxes", fit), ("On the data alone", above)):
+        cells = {name: f"{shift(each, name):+.2f}" for name in names}
+        v.row(label, cells | {"k_fid": f"{each['theory_error']['LRG']['k_fid']:.2f}"})
     v.hold("started 2σ below against 2σ above, in σ", largest_shift(above, below, names), upper=0.2)
 
 
 def desi_scan(v):
     """Eight sharp cuts and the theoretical error, for the three DESI tracers, from nothing."""
     fits, seconds = v.scan("desi_abacus", "k_max", [f"{k / 100:.2f}" for k in range(16, 31, 2)], folder="scan")
-    print(*(f"{label}: {shift(fit, 'ln10As'):+.2f}σ" for label, fit in fits.items()), "in ln10As", sep="  ")
-    v.hold("minutes", seconds / 60, upper=5)
+    v.row("Shift of ln10As", {label: f"{shift(fit, 'ln10As'):+.2f}" for label, fit in fits.items()})
+    v.hold_time("minutes", seconds / 60, upper=5)
 
 
 if __name__ == "__main__":
-    main(__doc__, [widths, quijote, abacus, fog_synthetic, fog_quijote, out_of_sample, desi_scan])
+    sections = {part.__name__: [part] for part in (widths, quijote, abacus, out_of_sample)}
+    sections["fingers_of_god"] = [fog_synthetic, fog_quijote]
+    main(__doc__, [widths, quijote, abacus, fog_synthetic, fog_quijote, out_of_sample, desi_scan], sections)
