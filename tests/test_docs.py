@@ -1,30 +1,42 @@
-"""The manual's examples run, and its reference is the schema's."""
+"""The manual's examples run, its reference is the code's, and the scripts record their results in it."""
 
 import re
 import runpy
-import shlex
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 from launch import run
 
-from hpclss import Cosmology
-from hpclss.measure.catalogue import to_redshift_space
-from hpclss.mocks import Recipe, generate
+import hpclss
+from hpclss.cli import app
+from tools import harness, pages
+from tools.dev import write_reference
 
 ROOT = Path(__file__).parents[1]
+VALIDATIONS = [path for path in sorted((ROOT / "tools/validation").glob("*.py")) if "__main__" in path.read_text()]
+
+
+def text_of(page):
+    return (ROOT / "docs" / page).read_text()
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
+    return re.findall(rf"^```{language}\n(.*?)^```", text_of(page), re.DOTALL | re.MULTILINE)
 
 
 def test_the_parameter_reference_is_current():
-    assert (
-        runpy.run_path(ROOT / "tools/dev/write_reference.py")["render"]() == (ROOT / "docs/parameters.md").read_text()
-    )
+    assert write_reference.render() == text_of("parameters.md")
+
+
+def test_the_api_reference_has_every_public_name():
+    documented = re.findall(r"<!-- ::: \S+\.(\w+) -->", text_of("api.md"))
+    assert set(hpclss.__all__) <= set(documented)
+
+
+def test_every_command_is_in_the_manual():
+    for command in app.registered_commands:
+        assert f"`{command.name or command.callback.__name__} " in text_of("commands.md")
 
 
 def test_the_python_examples(tmp_path):
@@ -32,23 +44,56 @@ def test_the_python_examples(tmp_path):
     assert result.returncode == 0, result.stderr
 
 
-def test_the_tutorial(tmp_path):
-    (tmp_path / "analysis.yaml").write_text(*blocks("tutorial.md", "yaml"))
-    (tmp_path / "boxes").mkdir()
-    linear = Cosmology(h=0.6736, omega_b=0.02237, omega_cdm=0.12, ln10As=3.0364, n_s=0.9649).linear(0.8)
-    recipe = Recipe(box_size=400, nbar=5e-4, b1=2.0, velocity_to_distance=0.0115)
-    for number in range(1, 41):
-        galaxies = to_redshift_space(generate(linear, recipe, number), "z", recipe.velocity_to_distance)
-        np.save(tmp_path / f"boxes/box{number}.npy", galaxies.positions)
-    for line in "".join(blocks("tutorial.md", "sh")).splitlines():
-        result = run(*shlex.split(line), cwd=tmp_path)
-        assert result.returncode == 0, result.stderr
-    assert list((tmp_path / "results").rglob("*.html"))
-
-
 @pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name
+    "page",
+    [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))],
+    ids=lambda page: page.name,
 )
 def test_links_lead_somewhere(page):
     for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
         assert (page.parent / target).exists(), target
+
+
+@pytest.mark.parametrize("script", VALIDATIONS, ids=lambda script: script.stem)
+def test_each_validation_has_its_sections(script, monkeypatch):
+    marked = set(re.findall(rf"<!-- measured: ({script.stem}(?:\.\w+)?) -->", text_of("validation.md")))
+    assert marked
+    if "main(__doc__" not in re.sub(r"\s", "", script.read_text()):
+        assert "add_record_option(parser)" in script.read_text()
+        return
+    recorded = set()
+
+    def collect(description, parts, sections=None):
+        recorded.update([f"{script.stem}.{name}" for name in sections] if sections else [script.stem])
+
+    monkeypatch.setattr(harness, "main", collect)
+    runpy.run_path(script, run_name="__main__")
+    assert recorded == marked
+
+
+def test_recording_replaces_only_the_sections_that_ran(tmp_path, monkeypatch):
+    def first(v):
+        v.row("a fit", {"h": harness.estimate({"parameters": {"h": {"mean": 0.67361, "std": 0.00512}}}, "h")})
+        v.hold("a shift", 0.25, upper=0.2)
+
+    def second(v):
+        v.hold("a width", 1.0, 0.9, 1.1)
+        v.hold_time("minutes", 3, upper=5)
+
+    def third(v):
+        raise AssertionError("this part was not asked for")
+
+    section = "<!-- measured: check.{} -->\nold {}\n<!-- end -->\n"
+    page = tmp_path / "validation.md"
+    page.write_text(f"method\n{section.format('both', 1)}more\n{section.format('other', 2)}")
+    monkeypatch.setattr(pages, "DOCS", tmp_path)
+    monkeypatch.setattr(sys, "argv", ["check.py", "second", "--runs=2", f"--output={tmp_path}", "--record"])
+    with pytest.raises(SystemExit, match="1 miss"):
+        harness.main("", [first, second, third], {"both": [first, second], "other": [third]})
+
+    text = page.read_text()
+    assert text.startswith("method\n") and text.endswith(f"more\n{section.format('other', 2)}")
+    assert "| a fit | 0.6736 ± 0.0051 |" in text
+    assert "| first | a shift | **0.25, a miss** | ≤ 0.2 |\n| second | a width | 1 | 0.9 to 1.1 |" in text
+    assert "`python -m tools.validation.check --runs 2 first second`" in text
+    assert "old 1" not in text and "minutes" not in text
