@@ -52,15 +52,20 @@ plugins:
           paths: [.]
           options:
             allow_inspection: false
-            docstring_options: {warn_missing_types: false, warn_unknown_params: false}  # one entry may name two arguments
+            docstring_options:
+              returns_multiple_items: false
+              returns_named_value: false
+              warn_missing_types: false  # these two let one entry describe two arguments
+              warn_unknown_params: false
             docstring_section_style: list
-            filters: ["!^_", "!^(identity|from_record|to_record)$"]
+            filters: ["!^_", "^__call__$", "!^(identity|from_record|to_record|run_shifts|with_other_resummation)$"]
             heading_level: 3
             inherited_members: true
             members_order: source
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
+            show_labels: false
             show_root_full_path: false
             show_root_heading: true
             show_source: false

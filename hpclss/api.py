@@ -99,7 +99,11 @@ def run(analysis: Source, overrides: Sequence[str] = (), comm: Any = None) -> Re
 
 
 def load(folder: str | os.PathLike[str]) -> Result:
-    """Return the result in an output folder, which any released version of hpclss may have written."""
+    """Return the result in an output folder, which any released version of hpclss may have written.
+
+    Raises:
+        InputError: If the folder holds no finished fit.
+    """
     return load_result(Path(folder).expanduser(), with_samples=True)
 
 

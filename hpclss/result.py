@@ -89,7 +89,7 @@ class Result:
 
     @property
     def effective_samples(self) -> float:
-        """The fewest of any fit, the conversion included."""
+        """The number of effective samples. For ShapeFit it is the fewest of any of the fits, or of the conversion."""
         return min(fit["effective_samples"] for fit in (self.summary, self.summary["conversion"]) if fit)
 
     @cached_property
@@ -99,12 +99,12 @@ class Result:
 
     @cached_property
     def priors(self) -> dict[str, Prior]:
-        """Those of the sampled and the marginalised parameters. The others are derived."""
+        """The prior of each sampled or marginalised parameter. The other parameters are derived."""
         return {name: Prior(**prior) for name, prior in json.loads(self.posterior["priors"]).items()}
 
     @cached_property
     def bounds(self) -> dict[str, tuple[float, float]]:
-        """Those of the uniform priors."""
+        """The lower and upper bound of each uniform prior."""
         return {name: prior.uniform for name, prior in self.priors.items() if prior.uniform}
 
     @property
@@ -114,12 +114,12 @@ class Result:
 
     @cached_property
     def varying(self) -> list[str]:
-        """All parameters but the derived ones that nothing sampled moves."""
+        """The parameters whose samples are not constant."""
         return [name for name, figures in self.parameters.items() if figures["std"] > CONSTANT]
 
     @cached_property
     def main(self) -> list[str]:
-        """What the analysis is for: cosmology and ShapeFit's parameters or, with neither, whatever was sampled."""
+        """The cosmological and ShapeFit parameters or, if there are none, all that were sampled."""
         shape = (*SHAPEFIT_PRIORS, "n")
         names = [name for name in self.varying if not tracer_of(name) or own_name(name) in shape]
         return names or self.sampled

@@ -90,7 +90,7 @@ class Validation:
 
 def _allowed(lower, upper):
     if lower == -float("inf"):
-        return "any" if upper == float("inf") else f"≤ {upper:.4g}"
+        return "" if upper == float("inf") else f"≤ {upper:.4g}"
     return f"≥ {lower:.4g}" if upper == float("inf") else f"{lower:.4g} to {upper:.4g}"
 
 
@@ -100,7 +100,8 @@ def _table_of_checks(checks, folded):
     table = pages.table(["Part", "Check", "Value", "Tolerance"][first:], [check[first:-1] for check in checks])
     if not folded:
         return table
-    summary = f"{sum(check[-1] for check in checks)} of {len(checks)} checks are within their tolerances"
+    passed = [inside for *_, allowed, inside in checks if allowed]
+    summary = f"{sum(passed)} of {len(passed)} checks are within their tolerances"
     return f'<details markdown="1">\n<summary>{summary}</summary>\n\n{table}\n\n</details>'
 
 

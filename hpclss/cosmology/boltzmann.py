@@ -187,7 +187,11 @@ def solve_once(cosmology: CosmologyParameters, redshifts: tuple[float, ...]) -> 
 
 
 class Cosmology(CosmologyParameters):
-    """A cosmology that can compute its own linear theory. Each call runs CLASS, for about half a second."""
+    """A cosmology that can compute its own linear theory. Each call of `linear` or `solve` runs CLASS.
+
+    Give the parameters by keyword. `H0` or `theta_star` can stand in for `h`, `Omega_m` or `f_b` for `omega_cdm`,
+    `Omega_b` for `omega_b`, and `sigma8` for `ln10As`. `dict(cosmology)` has CLASS's own inputs.
+    """
 
     def __init__(self, **values: float) -> None:
         try:

@@ -21,12 +21,14 @@ class LinearTheory:
         k: Log-spaced wavenumbers, shape (n_k,).
         power: The cdm+baryon spectrum, shape (n_z, n_k).
         matter_power: The spectrum of all matter, neutrinos included, at z = 0, shape (n_k,).
-        growth_factor, growth_rate: The scale-independent D, which is 1 today, and f, shape (n_z,).
+        growth_factor: The scale-independent D, which is 1 today, shape (n_z,).
+        growth_rate: The scale-independent f = d ln D / d ln a, shape (n_z,).
         expansion_rate: H(z)/H0, shape (n_z,).
         distance: The comoving angular-diameter distance D_M, shape (n_z,).
         r_drag: The sound horizon at the drag epoch.
-        r_star, distance_star: The sound horizon at last scattering, and D_M to there.
-        Omega_m: Neutrinos included.
+        r_star: The sound horizon at last scattering.
+        distance_star: D_M to last scattering.
+        Omega_m: The density of all matter today, neutrinos included.
     """
 
     cosmology: CosmologyParameters

@@ -97,7 +97,9 @@ def _range_of(emulator: Emulator, inputs: Sequence[str], samples: Array, names: 
 class GuardedLikelihood(Likelihood):
     """A likelihood that is right everywhere. Far from the posterior it takes the exact model, which is much slower.
 
-    It is −∞ at an impossible cosmology, such as one of negative density.
+    `hpclss.load_likelihood` makes it. Call it with one point, as a dict or in the order of `names`, or with an array
+    that has a point in each row. It returns ln L with the linear parameters marginalised, and without the `priors` of
+    `names`. It is −∞ at an impossible cosmology, such as one of negative density.
 
     Args:
         parts: The independent problems that it joins, each with its emulator and equally weighted posterior samples

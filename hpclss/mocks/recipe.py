@@ -18,7 +18,8 @@ class Recipe:
         nbar: Mean number density, (h/Mpc)³.
         b1: Linear Eulerian bias.
         sigma_v: Finger-of-God dispersion along each axis, km/s.
-        velocity_to_distance: (1 + z) / (100 E(z)) in Mpc/h per km/s. The default is its value at z = 0.
+        velocity_to_distance: (1 + z) / (100 E(z)) in Mpc/h per km/s. The default is its value at z = 0; give that
+            of the mock's redshift to get true velocities.
         cell_size: Largest spacing of the Lagrangian lattice, Mpc/h. Initial modes reach k = π / spacing.
     """
 

@@ -16,12 +16,12 @@ SAMPLES = ("NGC_LRG", "NGC_ELG", "NGC_X", "SGC_LRG", "SGC_ELG", "SGC_X")
 BOSS = {
     "P": {"independent": ((0.6904, 0.0126), (0.316, 0.012), (0.730, 0.043))},
     "P + Q0 + BAO": {"independent": ((0.6838, 0.0086), (0.314, 0.010), (0.729, 0.040))},
-    "+ B0": {
+    "P + Q0 + BAO + B0": {
         "independent": ((0.6855, 0.0090), (0.320, 0.009), (0.718, 0.034)),
         "published": ((0.6831, 0.0085), (0.320, 0.010), (0.722, 0.034)),  # arXiv:2112.04515
     },
-    "+ B0, n_s free": {"published": ((0.696, 0.012), (0.338, 0.017), (0.692, 0.038))},
-    "+ B0, B2, B4": {
+    "All, with n_s free": {"published": ((0.696, 0.012), (0.338, 0.017), (0.692, 0.038))},
+    "All, with B2 and B4": {
         "independent": ((0.6910, 0.0090), (0.325, 0.010), (0.733, 0.035)),
         "published": ((0.682, 0.008), (0.33, 0.01), (0.736, 0.033)),  # arXiv:2302.04414
     },
@@ -63,7 +63,7 @@ def _show_reference(v, label, row):
 
 def _boss_row(v, label, *overrides, limits=None):
     fit = v.fit("boss_dr12_bispectrum", *overrides, folder="boss")
-    _show(v, f"{label}: {estimate(fit, 'n_s')}" if "n_s" in fit["parameters"] else label, fit)
+    _show(v, f"{label} ({estimate(fit, 'n_s')})" if "n_s" in fit["parameters"] else label, fit)
     for source, row in BOSS[label].items():
         _show_reference(v, f"The {source} result", row)
         for name, (mean, error) in zip(NAMES, row, strict=True):
@@ -76,7 +76,7 @@ def _boss_row(v, label, *overrides, limits=None):
 
 def boss(v):
     """BOSS DR12: the multipoles, Q0, B0 and BAO of four patches."""
-    _boss_row(v, "+ B0", limits={"independent": 0.3, "published": 0.5})
+    _boss_row(v, "P + Q0 + BAO + B0", limits={"independent": 0.3, "published": 0.5})
 
 
 def _with_multipoles(v, patch):
@@ -102,8 +102,8 @@ def boss_rows(v):
     without = [f"tracers.*.observables.{name}=null" for name in ("B", "Q0", "BAO")]
     _boss_row(v, "P", *without, "tracers.*.covariance.order=[P, 142]")
     _boss_row(v, "P + Q0 + BAO", without[0], "tracers.*.covariance.order=[P, Q0, 62, BAO]")
-    _boss_row(v, "+ B0, n_s free", "cosmology.vary.n_s={uniform: [0.5, 1.3]}")
-    _boss_row(v, "+ B0, B2, B4", *(each for patch in PATCHES for each in _with_multipoles(v, patch)))
+    _boss_row(v, "All, with n_s free", "cosmology.vary.n_s={uniform: [0.5, 1.3]}")
+    _boss_row(v, "All, with B2 and B4", *(each for patch in PATCHES for each in _with_multipoles(v, patch)))
 
 
 def eboss(v):
