@@ -1,15 +1,18 @@
 """Linear theory that is interpolated between a few CLASS runs, against CLASS itself."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pytest
+import small_analyses
 
+import hpclss
 from hpclss.cosmology import solve
 from hpclss.cosmology.boltzmann import acoustic_angle, rough_acoustic_angle
 from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.emulator.anchors import anchors_around
-from hpclss.emulator.interpolation import anchor_redshifts, interpolator_of
+from hpclss.emulator.interpolation import LinearInterpolator, anchor_redshifts, interpolator_of
 
 FIDUCIAL = CosmologyParameters(h=0.69, omega_b=0.0221, omega_cdm=0.116, ln10As=3.1, n_s=0.95, m_nu=0.12)
 REDSHIFTS = (0.0, 0.6, 1.7)
@@ -71,3 +74,26 @@ def test_anchors_stay_where_class_can_run():
     anchors = anchors_around(FIDUCIAL, extremes).cosmologies
     assert min(each.m_nu for each in anchors) == pytest.approx(0, abs=1e-5)
     assert max(each.omega_b for each in anchors) == pytest.approx(0.039, abs=1e-5)
+
+
+def test_a_fit_finds_a_wrong_interpolation_and_runs_class_in_its_place(monkeypatch):
+    noiseless = small_analyses.tracer(0.8)
+    noiseless["data"] = noiseless.pop("calibration")
+    vary = {"ln10As": {"uniform": [2, 4]}, "h": {"uniform": [0.6, 0.8]}}
+    analysis = {
+        "cosmology": {"fiducial": small_analyses.FIDUCIAL, "vary": vary},
+        "model": small_analyses.PAPER_MODEL,
+        "tracers": {"LRG": noiseless},
+        "sampler": {"runs": 1, "live_points": 100},
+    }
+    right = hpclss.run(analysis).summary
+    interpolate = LinearInterpolator.solve
+
+    def too_high(*arguments):
+        return replace(theory := interpolate(*arguments), power=1.05 * theory.power)
+
+    monkeypatch.setattr(LinearInterpolator, "solve", too_high)
+    mended = hpclss.run(analysis).summary
+    assert mended["emulator_chi2"] < 0.1
+    amplitudes = [each["parameters"]["ln10As"]["best_fit"] for each in (mended, right)]
+    assert amplitudes[0] == pytest.approx(amplitudes[1], abs=0.005)

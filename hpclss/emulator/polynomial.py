@@ -52,9 +52,9 @@ class Emulator:
         """Return |u| at each row of `points`."""
         return np.linalg.norm(self.coordinates(points), axis=1)
 
-    def covers(self, samples: Array) -> bool:
+    def covers(self, samples: Array, margin: float = 0.0) -> bool:
         """Return whether nine in ten of the equally weighted `samples` lie in the training region, or on its rim."""
-        return bool(np.quantile(self.radii(samples), 0.9) <= _RIM)
+        return bool(np.quantile(self.radii(samples), 0.9) <= _RIM - margin)
 
     def monomials(self, points: Array) -> Array:
         """Return their values, shape (len(points), monomials)."""

@@ -46,9 +46,9 @@ def emulator_key(exact: ExactModel, training: TrainingSet) -> str:
 
 def class_tasks_of(exact: ExactModel, training: TrainingSet) -> list[Task]:
     """Return the CLASS runs that the training set needs."""
-    if training.anchors is None or training.checks is None:
-        return class_tasks(exact, exact.class_runs(training.points))
-    return class_tasks(exact, exact.class_runs(training.checks)) + anchor_tasks(exact, training.anchors)
+    if training.anchors:
+        return class_tasks(exact, []) + anchor_tasks(exact, training.anchors)
+    return class_tasks(exact, exact.class_runs(training.points))
 
 
 def train(exact: ExactModel, runner: Runner, training: TrainingSet) -> Emulator:

@@ -15,9 +15,12 @@ from hpclss.inference.chain import resample
 from hpclss.likelihood.block import sum_of_terms
 from hpclss.likelihood.gaussian import Likelihood
 from hpclss.problem import DERIVED, Problem
+from hpclss.runner.keys import key_of
 from hpclss.runner.runner import Runner
 
+EMULATOR_TOLERANCE = 0.1  # on the 95th percentile of the χ² between emulator and exact model
 TEST_SAMPLES = 24
+_NEGLIGIBLE = EMULATOR_TOLERANCE / 20
 
 Terms = Mapping[str, Array]  # by observable, shape (samples, monomials, size)
 
@@ -71,6 +74,17 @@ def _interpolation_errors(exact: ExactModel, runner: Runner, checks: Array, anch
     return {name: (solved[name] - interpolated[name])[turns] for name in solved}
 
 
+def _checks_in_turn(problem: Problem, training: TrainingSet) -> list[Array]:
+    """Return the sets of points that can test the interpolation, that which other fits will have run first.
+
+    Without dark energy or curvature, its error is much the same throughout the box of its anchors.
+    """
+    first = problem.first_training_set
+    is_shared = first is not training and key_of(first.anchors) == key_of(training.anchors)
+    sets = [first, training] if is_shared and problem.exact.history is None else [training]
+    return [each.checks for each in sets if each.checks is not None]
+
+
 def emulator_error(
     problem: Problem,
     runner: Runner,
@@ -91,7 +105,10 @@ def emulator_error(
     differences = {name: terms[name] - emulated[name] for name in terms}
     of_polynomial = _chi2_between(problem, likelihood, samples, differences, terms)
     of_interpolation = np.zeros(TEST_SAMPLES)
-    if training.anchors and training.checks is not None:
-        errors = _interpolation_errors(exact, runner, training.checks, training.anchors)
-        of_interpolation = _chi2_between(problem, likelihood, samples, errors, terms)
+    if training.anchors and np.percentile(of_polynomial, 95) <= EMULATOR_TOLERANCE:  # else no CLASS run can save it
+        for checks in _checks_in_turn(problem, training):
+            errors = _interpolation_errors(exact, runner, checks, training.anchors)
+            of_interpolation = _chi2_between(problem, likelihood, samples, errors, terms)
+            if of_interpolation.max() < _NEGLIGIBLE:
+                break
     return EmulatorError(*np.percentile([of_polynomial + of_interpolation, of_interpolation], 95, axis=1).tolist())

@@ -14,7 +14,7 @@ from hpclss.emulator.evaluation import linear_theories
 from hpclss.emulator.polynomial import Emulator
 from hpclss.emulator.training import TrainingSet, train
 from hpclss.errors import InputError
-from hpclss.inference.accuracy import EmulatorError, emulator_error
+from hpclss.inference.accuracy import EMULATOR_TOLERANCE, EmulatorError, emulator_error
 from hpclss.inference.chain import Chain, resample
 from hpclss.inference.exact_likelihood import ExactLikelihood, ExactTerms, GuardedLikelihood
 from hpclss.inference.region import REACH, restrict_to_emulator
@@ -32,9 +32,9 @@ from hpclss.runner.splitting import split_over_ranks
 from hpclss.theory_error.error import Errors, inferred_among, with_theory_errors
 from hpclss.theory_error.estimate import starting_errors
 
-EMULATOR_TOLERANCE = 0.1  # on the 95th percentile of the χ² between emulator and exact model
 _MOST_ROUNDS = 12
 _PRESSED = 0.95  # of the samplers' reach, where samples are held by the penalty and not by the data
+_PILOT_MARGIN = 0.08  # of the emulator's radius
 _UNTESTED = EmulatorError()
 _OPTIMISER_STARTS = 8
 _TYPICAL_SAMPLES = 4000
@@ -112,8 +112,8 @@ class Fit:
 
     @property
     def is_covered(self) -> bool:
-        """Whether the chain lies where the emulator was trained."""
-        return self.emulator.covers(self.typical_inputs)
+        """Whether the chain lies where the emulator was trained. A pilot needs a margin, as it is only rough."""
+        return self.emulator.covers(self.typical_inputs, _PILOT_MARGIN if self.evidence_check is None else 0.0)
 
     @property
     def is_pressed(self) -> bool:

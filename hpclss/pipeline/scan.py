@@ -12,6 +12,7 @@ from hpclss.config.load import load_analysis
 from hpclss.config.suites import mock_family
 from hpclss.config.tracers import ObservableSettings
 from hpclss.core import Record
+from hpclss.emulator.evaluation import class_tasks
 from hpclss.emulator.training import train
 from hpclss.errors import InputError, error_context
 from hpclss.inference.coverage import coverage
@@ -62,7 +63,10 @@ def _prepare(variant: _Variant, runner: Runner) -> None:
     """Compute, on all ranks together, what every fit is likely to need."""
     problems = solved_problems(variant.analysis, runner, variant.measured.inputs(variant.analysis))
     for problem in with_conversion(variant.analysis, problems):
-        train(problem.exact, runner, problem.first_training_set)
+        exact, training = problem.exact, problem.first_training_set
+        train(exact, runner, training)
+        if training.checks is not None:
+            runner.map("linear", class_tasks(exact, exact.class_runs(training.checks)))
         starting_errors(problem, runner)
 
 
