@@ -118,6 +118,23 @@ def hexadecapole(v):
     v.hold("χ² over whole shells", v.fit(file, "tracers.LRG.mode_averaged=false")["chi2"])
 
 
+def coverage_with_drawn_prior(folders, names):
+    """Return how often 68% intervals hold the truth when each mock has its own measurement of ω_b, as a survey would.
+
+    The fits all centre that prior on the truth, so its error widens their intervals but does not scatter them. Each
+    posterior is reweighted here to centres that are drawn from the prior.
+    """
+    random, held = np.random.default_rng(0), {name: [] for name in names}
+    for result in map(hpclss.load, folders):
+        centre, sigma = result.settings["cosmology"]["vary"]["omega_b"]["normal"]
+        for drawn in random.standard_normal(20):
+            weights = result.weights * np.exp(drawn * (result.samples["omega_b"] - centre) / sigma)
+            for name in names:
+                below = weights[result.samples[name] < result.summary["fiducial"][name]].sum() / weights.sum()
+                held[name].append(0.16 <= below <= 0.84)
+    return {name: np.mean(each) for name, each in held.items()}
+
+
 def coverage(v):
     """200 EZmocks, each fitted alone with the default priors: cut at 0.20, and to 0.30 with the inferred error."""
     analysis = shipped("abacus_out_of_sample") | {"model": {}, "theory_error": {}}
@@ -127,8 +144,10 @@ def coverage(v):
     for label, overrides in {"sharp": ("theory_error=null", "tracers.LRG.range.1=0.2"), "inferred": ()}.items():
         v.scan(file, "mock", ["1-200"], *overrides)
         shares = json.loads((v.output / "work/scans/mock/scan.json").read_text())["coverage"]
-        for name in ("ln10As", "h", "omega_cdm"):
+        folders = [v.output / f"work/scans/mock/={number}" for number in range(1, 201)]
+        for name, share in coverage_with_drawn_prior(folders, ("ln10As", "h", "omega_cdm")).items():
             v.hold(f"{label}: 68% intervals of {name} that hold the truth", shares[name]["covered_68"], 0.62, 0.78)
+            v.hold(f"{label}: the same, with the centre of ω_b's prior drawn", share, 0.62, 0.78)
 
 
 if __name__ == "__main__":
