@@ -82,6 +82,21 @@ def test_a_million_points_in_one_place_keep_their_precision():
     assert many.poles[0] + many.shot_noise == pytest.approx(one.poles[0] + one.shot_noise, rel=1e-5)
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+def test_crowded_tiles_among_others_match_the_direct_sum(threads):
+    points = np.concatenate([clustered(10), [[BOX - 0.1] * 3, [150.0, 20.0, 200.0], [150.0, 25.0, 70.0]]])
+    copies = np.concatenate([np.ones(1500, int), [17_000] * 3])
+    weights = np.repeat(1 / copies, copies)
+    spectrum = measure_power(np.repeat(points, copies, axis=0), BOX, EDGES[1:], weights=weights, threads=threads)
+    poles = direct_sum(Catalogue(points), Catalogue(points), EDGES[1:])[2]
+    assert np.all(np.abs(spectrum.poles + np.array([[spectrum.shot_noise], [0], [0]]) - poles) < 1e-3 * poles[0])
+
+
+@pytest.mark.parametrize("mesh", [8, 9, 15, 17, 23])
+def test_a_mesh_of_few_or_partial_tiles(mesh):
+    assert_matches_direct_sum(Catalogue(clustered(11)), np.linspace(0, 0.73 * np.pi * mesh / BOX, 4), mesh=mesh)
+
+
 def test_batches_add_up(monkeypatch):
     monkeypatch.setattr("hpclss.measure.mesh.batch_size", lambda mesh: 400)
     assert_matches_direct_sum(Catalogue(clustered(9), weights=np.linspace(1, 5, 1500)))

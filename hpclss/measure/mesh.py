@@ -1,43 +1,47 @@
 """From points to Fourier modes, without ever holding the mesh.
 
-Points are sorted by x, so that only eight planes of the mesh are in progress at a time. They are held as a ring of
-shape (y, z, 8), plane x in lane x mod 8, where one aligned vector instruction adds a point to all of them. A plane is
-transformed in y and z as soon as it is complete, and only the modes that will be binned are kept. The transform in x is
-left to `shells`, which bins its result at once.
+Points are sorted into tiles, and pass through three levels of the processor's cache:
+
+1. One vector instruction adds a point to a row of nodes along z. The nodes of a tile fit in the first level.
+2. A row of tiles along z is gathered in a *pencil*, which is used again for every row and so stays in the second. Each
+   cache line of it serves 8 cells and holds 16 nodes, so that no addition straddles two lines.
+3. The pencil is emptied into a *ring* of the few planes that are in progress. A plane is transformed in y and z as soon
+   as it is complete, and only the modes that will be binned are kept.
+
+The transform in x is left to `shells`, which bins its result at once.
 """
 
 from dataclasses import dataclass
 
 import ducc0
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from hpclss.core import Array, Catalogue
 from hpclss.measure.assignment import FRACTION_BITS, LANES, tabulate
 from hpclss.measure.catalogue import total_weight
-from hpclss.measure.plan import MeshPlan, batch_size
+from hpclss.measure.plan import RING, TILE, MeshPlan, batch_size, tile_counts
 from hpclss.measure.simd import add_product, aligned_zeros, to_registers
 from hpclss.measure.threads import split, thread_map
 from hpclss.numerics.jit import kernel
 
 _FRACTION = (1 << FRACTION_BITS) - 1
-_COORDINATE_BITS = 26  # a cell index and a fraction
+_COORDINATE_BITS = 25  # a cell index and a fraction
 _COORDINATE = (1 << _COORDINATE_BITS) - 1
-_STRIP_BITS = 3  # points are sorted into strips of 8 rows along z
-_STRIP = 1 << _STRIP_BITS
-_CROWDED = 1 << 14  # points in a strip beyond which single-precision sums could lose 0.01%
-_CHUNK = 1 << 11  # points of a crowded strip between its moves to double precision
-_Grid = tuple[int, int, float, float]  # nodes along an axis, strips in a plane, 1 / box size, shift / box size
+_TILE_X, _TILE_Y, _TILE_Z = TILE
+_CROWDED = 1 << 14  # points in a tile beyond which single-precision sums could lose 0.01%
+_CHUNK = 1 << 11  # points of a crowded tile between its moves to double precision
+_LINE = 16  # nodes in a cache line
+_Grid = tuple[int, int, int, float, float]  # nodes along an axis, tiles along y and z, 1 / box size, shift / box size
 
 
 @dataclass(frozen=True, eq=False)
 class _SortedPoints:
-    """Points in order of x plane, then of y strip.
+    """Points in order of their tiles, by x, then y, then z.
 
     Attributes:
-        packed: For each point, the fraction of x, then y and z in fixed point; shape (n,).
+        packed: For each point, x within its tile, then y and z, in fixed point; shape (n,).
         weights: Shape (n,), with a mean of one; or None.
-        starts: Index of the first point of each strip of each plane, and of the next plane; shape (mesh, strips + 1).
+        starts: The index of the first point of each tile, and then n.
     """
 
     packed: Array
@@ -72,35 +76,72 @@ def transform_planes(catalogue: Catalogue, plan: MeshPlan, shift: float = 0.0) -
 def _add_planes(points: _SortedPoints, plan: MeshPlan, modes: Array) -> None:
     assignment = tabulate(plan.assignment)
     mesh = plan.mesh
-    width = assignment.width
+    layers, tiles_y, tiles_z = tile_counts(mesh)
     starts = mode_starts(plan.highest_mode)
-    tables = np.array([np.roll(assignment.table, lane, axis=1) for lane in range(LANES)], np.float32)
-    stencil = tuple(range(width))
+    table = aligned_zeros(assignment.table.shape, np.float32)
+    table[:] = assignment.table
+    stencil = tuple(range(assignment.width))
+    beyond = np.zeros_like(modes[:LANES])  # the planes past the last, which wrap around to the first
 
     def transform_slab(slab: range) -> None:
-        ring = aligned_zeros((mesh + _STRIP + width, mesh + width, LANES), np.float32)
-        plane = np.empty(ring.shape[:2], np.float32)
+        lines = tiles_z * _TILE_Z // LANES + 1
+        # Odd numbers of rows and of lines spread a tile's nodes over the cache.
+        pencil = aligned_zeros((_TILE_X + assignment.width - 1, RING + 1, lines * _LINE), np.float32)
+        ring = aligned_zeros((RING, tiles_y * _TILE_Y, lines * LANES), np.float32)
         rows = np.empty((mesh, mesh // 2 + 1), np.complex64)
         kept = rows[:, : plan.highest_mode + 1]
-        for x in range(slab.start - width + 1, slab.stop):  # points reach the next width - 1 planes
-            _finish_plane(points.packed, points.weights, points.starts[x], tables, stencil, x % LANES, ring, plane)
-            if x >= slab.start:
+        for layer in range(max(slab.start - 1, 0), slab.stop):  # points reach into the next layer
+            _assign_layer(points, layer, tiles_y, tiles_z, table, stencil, pencil, ring)
+            if layer < slab.start:
+                continue
+            complete = (layer + 1) * _TILE_X if layer + 1 < layers else mesh + assignment.width - 1
+            for x in range(layer * _TILE_X, complete):
+                plane = ring[x % RING]
                 _wrap(plane, mesh)
                 ducc0.fft.r2c(plane[:mesh, :mesh], axes=(1,), out=rows)
                 ducc0.fft.c2c(kept, axes=(0,), out=kept)
-                _keep(rows, starts, modes[x])
+                _keep(rows.view(np.float32), starts, (modes[x] if x < mesh else beyond[x - mesh]).view(np.float32))
 
-    thread_map(transform_slab, split(mesh, plan.threads), plan.threads)
+    thread_map(transform_slab, split(layers, plan.threads), plan.threads)
+    modes[:LANES] += beyond
+
+
+def _assign_layer(
+    points: _SortedPoints,
+    layer: int,
+    tiles_y: int,
+    tiles_z: int,
+    table: Array,
+    stencil: tuple[int, ...],
+    pencil: Array,
+    ring: Array,
+) -> None:
+    """Add one layer of tiles across x to `ring`. The points of a crowded tile are summed in double precision."""
+    starts = points.starts[layer * tiles_y * tiles_z :][: tiles_y * tiles_z + 1]
+    shared = points.packed, points.weights, table, stencil, pencil
+    done = 0
+    for tile in np.flatnonzero(np.diff(starts) >= _CROWDED).tolist():
+        _assign_tiles(*shared, ring, starts, done, tile, tiles_z, layer)
+        done = tile
+        nodes = pencil[..., tile % tiles_z * 2 * _TILE_Z :][..., : 2 * _TILE_Z]
+        total = np.zeros(nodes.shape)
+        for first in range(starts[tile], starts[tile + 1], _CHUNK):
+            total += nodes
+            nodes[:] = 0
+            _assign(*shared, first, min(first + _CHUNK, starts[tile + 1]))
+        nodes += total
+    _assign_tiles(*shared, ring, starts, done, len(starts) - 1, tiles_z, layer)
 
 
 def _sort(positions: Array, weights: Array | None, weight_scale: float, plan: MeshPlan, shift: float) -> _SortedPoints:
     """Sort the points by counting. The sort is stable, so the order is the same for any number of threads."""
     count = len(positions)
-    strips = ((plan.mesh - 1) >> _STRIP_BITS) + 1
-    grid = (plan.mesh, strips, 1 / plan.box_size, shift / plan.mesh)
+    layers, tiles_y, tiles_z = tile_counts(plan.mesh)
+    grid = (plan.mesh, tiles_y, tiles_z, 1 / plan.box_size, shift / plan.mesh)
     chunks = [slice(chunk.start, chunk.stop) for chunk in split(count, plan.threads)]
 
-    counts = np.array(thread_map(lambda chunk: _count_strips(positions[chunk], grid), chunks, plan.threads))
+    counts = np.zeros((len(chunks), layers * tiles_y * tiles_z), np.int64)
+    thread_map(lambda index: _count(positions[chunks[index]], grid, counts[index]), range(len(chunks)), plan.threads)
     totals = counts.sum(axis=0)
     starts = np.concatenate([[0], np.cumsum(totals)])
     cursors = starts[:-1] + np.cumsum(counts, axis=0) - counts
@@ -113,28 +154,30 @@ def _sort(positions: Array, weights: Array | None, weight_scale: float, plan: Me
         _scatter(positions[chunks[index]], chunk_weights, weight_scale, grid, cursors[index], packed, sorted_weights)
 
     thread_map(scatter, range(len(chunks)), plan.threads)
-    return _SortedPoints(packed, sorted_weights, sliding_window_view(starts, strips + 1)[::strips].copy())
+    return _SortedPoints(packed, sorted_weights, starts)
 
 
 @kernel
 def _fixed_point(coordinate: float, grid: _Grid) -> np.int64:
     """Wrap a coordinate into the box, and return it in units of 1/1024 of a cell."""
-    mesh, _, inverse_box, shift = grid
+    mesh, _, _, inverse_box, shift = grid
     turns = np.int64((coordinate * inverse_box + (shift + 1.0)) * 2.0**32) & (2**32 - 1)
     return (turns * mesh) >> (32 - FRACTION_BITS)
 
 
 @kernel
-def _strip(x: int, y: int, strips: int) -> np.uint64:
-    return np.uint64((x >> FRACTION_BITS) * strips + (y >> (FRACTION_BITS + _STRIP_BITS)))
+def _tile(x: int, y: int, z: int, grid: _Grid) -> np.uint64:
+    across = x // (_TILE_X << FRACTION_BITS) * grid[1] + y // (_TILE_Y << FRACTION_BITS)
+    return np.uint64(across * grid[2] + z // (_TILE_Z << FRACTION_BITS))
 
 
 @kernel
-def _count_strips(positions: Array, grid: _Grid) -> Array:
-    counts = np.zeros(grid[0] * grid[1], np.int64)
+def _count(positions: Array, grid: _Grid, counts: Array) -> None:
     for i in range(len(positions)):
-        counts[_strip(_fixed_point(positions[i, 0], grid), _fixed_point(positions[i, 1], grid), grid[1])] += 1
-    return counts
+        x = _fixed_point(positions[i, 0], grid)
+        y = _fixed_point(positions[i, 1], grid)
+        z = _fixed_point(positions[i, 2], grid)
+        counts[_tile(x, y, z, grid)] += 1
 
 
 @kernel
@@ -151,98 +194,96 @@ def _scatter(
         x = _fixed_point(positions[i, 0], grid)
         y = _fixed_point(positions[i, 1], grid)
         z = _fixed_point(positions[i, 2], grid)
-        strip = _strip(x, y, grid[1])
-        place = np.uint64(cursors[strip])
-        cursors[strip] += 1
-        packed[place] = (x << 2 * _COORDINATE_BITS) | (y << _COORDINATE_BITS) | z
+        tile = _tile(x, y, z, grid)
+        place = np.uint64(cursors[tile])
+        cursors[tile] += 1
+        packed[place] = (x % (_TILE_X << FRACTION_BITS) << 2 * _COORDINATE_BITS) | (y << _COORDINATE_BITS) | z
         if weights is not None:
             sorted_weights[place] = weights[i] * weight_scale
 
 
 @kernel
-def _finish_plane(
+def _assign_tiles(
     packed: Array,
     weights: Array | None,
-    starts: Array,
-    tables: Array,
+    table: Array,
     stencil: tuple[int, ...],
-    lane: int,
+    pencil: Array,
     ring: Array,
-    plane: Array,
+    starts: Array,
+    first: int,
+    stop: int,
+    tiles_z: int,
+    layer: int,
 ) -> None:
-    """Add one plane's points to `ring`, and move its `lane` to `plane` strip by strip, while that is in the cache."""
-    strips = len(starts) - 1
-    for strip in range(strips):
-        start, stop = starts[strip], starts[strip + 1]
-        top = strip * _STRIP
-        rows = ring[top : top + _STRIP + len(stencil)]
-        if stop - start < _CROWDED:
-            _assign(packed, weights, start, stop, tables[lane], tables[0], stencil, rows)
-        else:
-            total = np.zeros(rows.size)
-            for first in range(start, stop, _CHUNK):
-                _assign(packed, weights, first, min(first + _CHUNK, stop), tables[lane], tables[0], stencil, rows)
-                _drain(rows.reshape(-1), total)
-            _drain(total, rows.reshape(-1))
-        _take_lane(rows.reshape(-1), lane, plane[top : top + _STRIP].reshape(-1))
-    _take_lane(ring[strips * _STRIP :].reshape(-1), lane, plane[strips * _STRIP :].reshape(-1))
+    """Add a layer's tiles from `first` to `stop`, but for crowded ones, and empty `pencil` after each row of them."""
+    for tile in range(first, stop):
+        if starts[tile + 1] - starts[tile] < _CROWDED:
+            _assign(packed, weights, table, stencil, pencil, starts[tile], starts[tile + 1])
+        if (tile + 1) % tiles_z == 0:
+            top = tile // tiles_z * _TILE_Y
+            for x in range(len(pencil)):
+                is_new = x >= len(stencil) - 1  # beyond the reach of the last layer
+                for y in range(top, top + _TILE_Y):
+                    _fold(pencil[x, y % RING], is_new, ring[(layer * _TILE_X + x) % RING, y])
 
 
 @kernel
 def _assign(
-    packed: Array,
-    weights: Array | None,
-    start: int,
-    stop: int,
-    x_table: Array,
-    table: Array,
-    stencil: tuple[int, ...],
-    rows: Array,
+    packed: Array, weights: Array | None, table: Array, stencil: tuple[int, ...], pencil: Array, start: int, stop: int
 ) -> None:
-    """Add one strip's points to its `rows`. The length of `stencil` is the width, a constant that unrolls the loops."""
-    for i in range(start, stop):
-        x, y, z = packed[i] >> 2 * _COORDINATE_BITS, packed[i] >> _COORDINATE_BITS, packed[i] & _COORDINATE
-        along_x = to_registers(x_table[x & _FRACTION], LANES)
+    """Add points to `pencil`. The length of `stencil` is the kernel's width, a constant that unrolls the loops."""
+    _, rows, columns = pencil.shape
+    for index in range(start, stop):
+        i = np.uint64(index)
+        x = packed[i] >> 2 * _COORDINATE_BITS
+        y = packed[i] >> _COORDINATE_BITS & _COORDINATE
+        z = packed[i] & _COORDINATE
+        along_x = to_registers(table[x & _FRACTION], LANES)
         along_z = to_registers(table[z & _FRACTION], LANES)
-        corner = (y >> FRACTION_BITS) % _STRIP * rows.shape[1] + (z >> FRACTION_BITS)
+        line, lane = divmod(z >> FRACTION_BITS, LANES)
+        corner = (x >> FRACTION_BITS) * rows * columns + line * _LINE + lane
         for row in range(len(stencil)):
             share = table[y & _FRACTION, row] if weights is None else table[y & _FRACTION, row] * weights[i]
-            for column in range(len(stencil)):
-                add_product(rows, (corner + row * rows.shape[1] + column) * LANES, along_x, (along_z[column], share))
+            first = corner + ((y >> FRACTION_BITS) + row) % RING * columns
+            for plane in range(len(stencil)):
+                add_product(pencil, first + plane * rows * columns, along_z, (share, along_x[plane]))
 
 
 @kernel
-def _add(source: Array, target: Array) -> None:
-    for i in range(len(target)):
-        target[i] += source[i]
-
-
-@kernel
-def _drain(source: Array, target: Array) -> None:
-    _add(source, target)
-    source[:] = 0
-
-
-@kernel
-def _take_lane(nodes: Array, lane: int, taken: Array) -> None:
-    for node in range(len(taken)):
-        at = np.uint64(node * LANES + lane)
-        taken[node] = nodes[at]
-        nodes[at] = 0
+def _fold(lines: Array, is_new: bool, row: Array) -> None:
+    """Move the overlapping `lines` of a pencil's row onto the ring's `row`, over what that holds if it `is_new`."""
+    if is_new:
+        for z in range(len(row)):
+            row[z] = 0
+    one = (np.float32(1),)
+    add_product(row, 0, to_registers(lines, LANES), one)
+    for line in range(1, len(row) // LANES):
+        overlap = to_registers(lines[np.uint64(line * _LINE - LANES) :], LANES)
+        own = to_registers(lines[np.uint64(line * _LINE) :], LANES)
+        add_product(row, line * LANES, overlap, one)
+        add_product(row, line * LANES, own, one)
+    for z in range(len(lines)):
+        lines[z] = 0
 
 
 @kernel
 def _wrap(plane: Array, mesh: int) -> None:
     """Add what lies beyond the mesh to its first rows and columns."""
-    for y in range(mesh, len(plane)):
-        _add(plane[y], plane[y - mesh])
-    for row in plane[:mesh]:
-        _add(row[mesh:], row[:-mesh])
+    for y in range(LANES):
+        for z in range(plane.shape[1]):
+            plane[y, z] += plane[mesh + y, z]
+    for y in range(mesh):
+        for z in range(LANES):
+            plane[y, z] += plane[y, mesh + z]
 
 
 @kernel
 def _keep(rows: Array, starts: Array, modes: Array) -> None:
-    """Add a transformed plane's modes within the sphere to `modes`, in the order of `mode_starts`."""
+    """Add a transformed plane's modes within the sphere to `modes`, as `mode_starts` has them, in real pairs."""
     highest = len(starts) // 2 - 1
     for row in range(len(starts) - 1):
-        _add(rows[row - highest].view(np.float32), modes[starts[row] : starts[row + 1]].view(np.float32))
+        source = rows[row - highest]
+        target = modes[2 * starts[row] : 2 * starts[row + 1]]
+        for i in range(len(target)):
+            target[i] += source[i]

@@ -1,7 +1,7 @@
 """The choice of a mesh, and the memory that it takes."""
 
 from dataclasses import dataclass
-from math import ceil
+from math import ceil, prod
 
 import ducc0
 import numpy as np
@@ -12,6 +12,8 @@ from hpclss.measure.threads import thread_count
 from hpclss.runner.memory import require_memory
 
 SHELL_GROUPS = 16  # of k_y, each with sums of its own: fixed, so that rounding does not depend on the threads
+TILE = (8, 8, 16)  # cells along x, y and z, whose points are assigned together
+RING = 16  # planes or rows in progress: those of a tile, and of the next, which its points reach into
 _SMALLEST_MESH = 32
 
 
@@ -45,6 +47,12 @@ class MeshPlan:
         """Raise InputError unless the plan fits in the memory that this process may still take."""
         remedy = "lower the last bin edge or the mesh, or run fewer ranks on a node"
         require_memory(self.memory, f"a {self.mesh}³ mesh", remedy)
+
+
+def tile_counts(mesh: int) -> tuple[int, int, int]:
+    """Return how many tiles cover the mesh along x, y and z. Along y there is an empty one more, for the overlap."""
+    along_x, along_y, along_z = (-(-mesh // side) for side in TILE)
+    return along_x, along_y + 1, along_z
 
 
 def batch_size(mesh: int) -> int:
@@ -97,7 +105,8 @@ def plan_mesh(
     highest = min(int(modes), (mesh - 1) // 2)
     fields = (2 if cross else 1) * (2 if interlaced else 1)
     transforms = 8 * mesh * ceil(np.pi / 2 * (highest + 2) ** 2) * fields
-    planes = threads * (4 * LANES + 16) * (mesh + 2 * LANES) ** 2  # each thread's ring and sorting counts
+    planes = threads * (4 * RING + 8) * (mesh + 2 * TILE[2]) * (mesh + 3 * RING)  # each thread's ring, pencil, FFT
+    sorting = 8 * (3 * threads + 3) * prod(tile_counts(mesh))
     sums = 8 * 4 * (highest + 1) ** 2 * (SHELL_GROUPS + 6)
-    memory = transforms + planes + sums + 12 * min(points, batch_size(mesh))
+    memory = transforms + planes + sorting + sums + 12 * min(points, batch_size(mesh))
     return MeshPlan(box_size, mesh, highest, assignment, interlaced, threads, memory)
