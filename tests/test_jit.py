@@ -75,3 +75,16 @@ def test_without_locks_it_is_filled_and_a_later_process_opens_one_file(folder):
     assert call(folder, before=CRAY_DVS) == ["4 1"]
     assert call(folder, before=RECORDING) == ["4 0"]
     assert (folder / "touched").read_text() == "open\n"
+
+
+def test_what_a_kernel_compiled_for_itself_also_serves_python_and_a_programs_own_numba(folder):
+    (folder / "callee.py").write_text(
+        "import numpy as np\n"
+        + CALLEE.format("np.ones(3).max()")
+        + "def plain(x):\n    return np.ones(3).max() + callee(x)"
+    )
+    program = """
+import numba, caller, callee
+assert (caller.caller(1), callee.callee(1), numba.njit(callee.plain)(1)) == (4, 2, 3)
+"""
+    assert call(folder, before=program) == ["4.0 1"]

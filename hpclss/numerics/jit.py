@@ -20,9 +20,11 @@ from numba.core.serialize import dumps
 from numba.core.sigutils import normalize_signature
 from platformdirs import user_cache_path
 
+from hpclss.numerics import linking
+
 # Reordering lets sums vectorise. NaN and infinity keep their meaning, which full fastmath would take away.
 _OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": {"reassoc", "contract", "arcp", "nsz"}, "error_model": "numpy"}
-_OWN_SOURCE = Path(__file__).read_bytes()
+_OWN_SOURCE = Path(__file__).read_bytes() + Path(linking.__file__).read_bytes()
 _LONGEST_WAIT = 30.0  # seconds for another process's compilation; that process may have been stopped
 _DIGEST_BYTES = 32
 _fingerprints: dict[str, str] = {}
@@ -106,16 +108,27 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     Numba alone keeps a cached caller when a callee in another file changes, so the cache folder is keyed by both.
     Import kernels by name (`from module import callee`) for that to be seen.
     """
-    compiled: Any = numba.njit(function, **_OPTIONS)
     if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
         return function
+    compiled: Any = numba.njit(function, no_cfunc_wrapper=True, **_OPTIONS)
     folder = Path(os.environ.get("NUMBA_CACHE_DIR") or user_cache_path("hpclss")).absolute() / _fingerprint(function)
     cache = compiled._cache = _SharedCache(function, folder)
     load_or_compile = compiled.compile
+    compile_afresh = compiled._compiler.compile
 
     def compile_in_turn(signature: Any) -> Any:
         with global_compiler_lock, cache.turn:
             return load_or_compile(signature)
 
+    def compile_lazily(arguments: Any, return_type: Any) -> Any:
+        with linking.lazy_machine_code(compiled.targetctx.codegen()):
+            return compile_afresh(arguments, return_type)
+
     compiled.compile = compile_in_turn
+    compiled._compiler.compile = compile_lazily
+
+    # Other kernels call a twin that Python cannot, which therefore needs no machine code of its own.
+    callee: Any = numba.njit(function, no_cfunc_wrapper=True, no_cpython_wrapper=True, **_OPTIONS)
+    compiled.get_call_template = callee.get_call_template
+    compiled.get_overload = callee.get_overload
     return compiled
