@@ -31,22 +31,26 @@ def lagrange_stencil(nodes: Array, x: float, weights: Array) -> int:
 def interpolate(nodes: Array, values: Array, points: Array) -> Array:
     """Return `values`, which are tabulated at `nodes`, at each of `points`, by the cubic through the nearest four."""
     result = np.empty(len(points))
-    _fill_cubics(nodes, values, points, nodes.searchsorted(points), result)
+    _fill_cubics(nodes, values, points, result)
     return result
 
 
 @kernel
-def _fill_cubics(nodes: Array, values: Array, points: Array, next_nodes: Array, result: Array) -> None:
-    """Evaluate Newton's form of each point's cubic, given the index of the first node that is not below the point."""
+def _fill_cubics(nodes: Array, values: Array, points: Array, result: Array) -> None:
+    """Evaluate Newton's form of each point's cubic. The search starts at the last point's, so order makes it quick."""
+    i = 0
     for n in range(len(points)):
-        i = min(max(next_nodes[n] - 2, 0), len(nodes) - 4)
+        x = points[n]
+        while i > 0 and nodes[i + 1] >= x:
+            i -= 1
+        while i < len(nodes) - 4 and nodes[i + 2] < x:
+            i += 1
         x0, x1, x2, x3 = nodes[i], nodes[i + 1], nodes[i + 2], nodes[i + 3]
         slope0 = (values[i + 1] - values[i]) / (x1 - x0)
         slope1 = (values[i + 2] - values[i + 1]) / (x2 - x1)
         slope2 = (values[i + 3] - values[i + 2]) / (x3 - x2)
         curvature = (slope1 - slope0) / (x2 - x0)
         cubic = ((slope2 - slope1) / (x3 - x1) - curvature) / (x3 - x0)
-        x = points[n]
         result[n] = values[i] + (x - x0) * (slope0 + (x - x1) * (curvature + (x - x2) * cubic))
 
 

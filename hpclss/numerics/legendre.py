@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
-from numpy.polynomial.legendre import leggauss, legval, legvander
+from numpy.polynomial.legendre import leg2poly, leggauss, legval, legvander
 
 from hpclss.core import Array
 
@@ -51,6 +51,12 @@ def projector(multipoles: int, nodes: int) -> Array:
     """Return the matrix from values at the `half_gauss` nodes to ℓ = 0, 2, …, shape (multipoles, nodes)."""
     mu, weights = half_gauss(nodes)
     return (4 * np.arange(multipoles) + 1)[:, None] * even_legendre(mu, multipoles) * weights
+
+
+@cache
+def powers_of_multipoles(count: int) -> Array:
+    """Return the inverse of `multipoles_of_powers`, whose columns are the coefficients of L0, L2, … in powers of μ²."""
+    return np.column_stack([np.pad(leg2poly([0] * 2 * n + [1])[::2], (0, count - 1 - n)) for n in range(count)])
 
 
 @cache

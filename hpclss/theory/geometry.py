@@ -10,10 +10,11 @@ from hpclss.core import Array
 from hpclss.errors import InputError
 from hpclss.numerics.interpolation import lagrange_stencil
 from hpclss.numerics.jit import kernel
-from hpclss.numerics.legendre import half_gauss, projector, shell_nodes
+from hpclss.numerics.legendre import half_gauss, powers_of_multipoles, projector, shell_nodes
 
 Q0 = (1.0, -1 / 2, 3 / 8)  # P(k, μ = 0) from P0, P2 and P4 (Ivanov et al. 2022)
 _MU_NODES = 8
+_STENCIL = 6  # nodes through which the true spectrum is interpolated
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,45 +88,24 @@ def combine_multipoles(bands: Bands, coefficients: ArrayLike) -> Bands:
 
 
 @kernel
-def _distorted(
-    poles: Array,
-    nodes: Array,
-    k: Array,
-    weights: Array,
-    q_par: float,
-    q_perp: float,
-    smearing: float,
-    mu: Array,
-    project: Array,
-) -> Array:
-    """Distort, project and bin `poles`, shape (nodes, multipoles, terms), into (bands, projections, terms)."""
-    _, multipoles, terms = poles.shape
-    observed = np.zeros((len(k), len(project), terms))
-    along_mu = np.empty((len(nodes), terms))
-    stencil = np.empty(6)
-    legendre = np.ones(2 * multipoles)
-    for m in range(len(mu)):
-        stretch = np.sqrt((mu[m] / q_par) ** 2 + (1 - mu[m] ** 2) / q_perp**2)
-        legendre[1] = true_mu = mu[m] / (q_par * stretch)
-        for n in range(2, len(legendre)):
-            legendre[n] = ((2 * n - 1) * true_mu * legendre[n - 1] - (n - 1) * legendre[n - 2]) / n
-        along_mu[:] = 0
-        for node in range(len(nodes)):
-            for source in range(multipoles):
-                for term in range(terms):
-                    along_mu[node, term] += legendre[2 * source] * poles[node, source, term]
+def _add_band_means(
+    along_mu: Array, nodes: Array, k: Array, weights: Array, stretch: Array, blur: Array, stencil: Array, means: Array
+) -> None:
+    """Average `along_mu`, shape (μ, nodes, terms), over each band's true wavenumbers, into shape (μ, bands, terms).
+
+    At each μ those are `stretch` times the bands' own `k`, and are damped by exp(−blur k²).
+    """
+    for m in range(len(stretch)):
         for band in range(len(k)):
             for point in range(k.shape[1]):
-                true_k = k[band, point] * stretch
-                first = lagrange_stencil(nodes, true_k, stencil)
-                common = weights[band, point] * np.exp(-((true_k * true_mu * smearing) ** 2)) / (q_par * q_perp**2)
-                for term in range(terms):
+                true_k = k[band, point] * stretch[m]
+                first = np.uint64(lagrange_stencil(nodes, true_k, stencil))
+                weight = weights[band, point] * np.exp(-blur[m] * true_k**2) if blur[m] else weights[band, point]
+                for term in range(along_mu.shape[2]):
                     value = 0.0
-                    for i in range(6):
-                        value += stencil[i] * along_mu[first + i, term]
-                    for target in range(len(project)):
-                        observed[band, target, term] += common * project[target, m] * value
-    return observed
+                    for i in range(_STENCIL):
+                        value += stencil[i] * along_mu[m, first + np.uint64(i), term]
+                    means[m, band, term] += weight * value
 
 
 def observe(
@@ -152,11 +132,18 @@ def observe(
     Returns:
         The observed terms, shape (terms, len(ells), outputs).
     """
+    terms, multipoles, _ = poles.shape
+    mu2 = half_gauss(_MU_NODES)[0] ** 2
+    stretch = np.sqrt(mu2 * (1 / q_par**2 - 1 / q_perp**2) + 1 / q_perp**2)
+    true_mu2 = mu2 / (q_par * stretch) ** 2
+    legendre = true_mu2[:, None] ** np.arange(multipoles) @ powers_of_multipoles(multipoles)
+    along_mu = (legendre @ poles.transpose(1, 2, 0).reshape(multipoles, -1)).reshape(_MU_NODES, len(k), terms)
+    means = np.zeros((_MU_NODES, len(bands.k), terms))
+    _add_band_means(along_mu, k, bands.k, bands.weights, stretch, smearing**2 * true_mu2, np.empty(_STENCIL), means)
+
     rows = [ell // 2 for ell in ells] if bands.matrix is None else [0, 1, 2]
-    mu, _ = half_gauss(_MU_NODES)
-    project = projector(3, _MU_NODES)[rows]
-    distortion = float(q_par), float(q_perp), float(smearing)
-    observed = _distorted(poles.T.copy(), k, bands.k, bands.weights, *distortion, mu, project).T.copy()
+    project = projector(3, _MU_NODES)[rows] / (q_par * q_perp**2)
+    observed = (project @ means.reshape(_MU_NODES, -1)).T.reshape(-1, terms, len(rows)).transpose(1, 2, 0).copy()
     if 0 in rows:
         observed[:, rows.index(0)] += shot[:, None]
     if bands.matrix is None:

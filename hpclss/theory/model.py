@@ -227,13 +227,14 @@ class Model:
         clustering = weights[..., : len(CLUSTERING)]
         stochastic = weights[..., len(CLUSTERING) : -1]
         if rescaling is None:
-            poles = self._resum(linear, clustering, nodes, np.ones_like(k))
+            poles = self._resum(linear, clustering, nodes, np.ones(len(k)))
         else:
             ratio = rescaling(k)
             by_order = np.concatenate([clustering * ~IS_LOOP, clustering * IS_LOOP])
             tree, loops = np.split(self._resum(linear, by_order, nodes, ratio), 2)
             poles = ratio * tree + ratio**2 * loops
-        poles[:, :3] += multipoles_of_powers(MU_POWERS)[:3] @ stochastic @ [np.ones_like(k), k**2]
+        noise = multipoles_of_powers(MU_POWERS)[:3] @ stochastic
+        poles[:, :3] += noise[..., :1] + noise[..., 1:] * k**2
         return poles, weights[:, 0, -1]
 
     def _observe(

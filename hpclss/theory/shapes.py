@@ -76,5 +76,5 @@ def nodes_spanning(k_min: float, k_max: float) -> Nodes:
 
     The ends are rounded out to multiples of four, so that nearby ranges share their tables.
     """
-    first, last = np.searchsorted(_WAVENUMBERS, [k_min, k_max])
+    first, last = _WAVENUMBERS.searchsorted((k_min, k_max))
     return Nodes(max(0, (int(first) - 3) // 4 * 4), min(len(_WAVENUMBERS), (int(last) + 6) // 4 * 4))

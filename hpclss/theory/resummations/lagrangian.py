@@ -14,6 +14,7 @@ from scipy.special import spherical_jn
 from hpclss.core import Array, LinearSpectrum
 from hpclss.numerics.exponential import decay
 from hpclss.numerics.fftlog import fade_out
+from hpclss.numerics.interpolation import interpolation_matrix
 from hpclss.numerics.jit import kernel
 from hpclss.numerics.legendre import even_legendre, half_gauss, multipoles_of_powers, projector
 from hpclss.theory.loops import GRID
@@ -24,21 +25,25 @@ LAMBDA_IR = 0.2  # h/Mpc: displacements from longer modes are resummed
 _Q_MIN, _Q_MAX = 1.0, 300.0  # Mpc/h; the smooth tail of ξ beyond adds nothing where the weights differ from 1
 _MU_NODES = 8
 _SIGNS = np.array([1.0, -1.0, 1.0, -1.0])  # iⁿ for n = 0, 2, 4, 6
-_USED = slice(*np.searchsorted(GRID.k, [1e-4, 200.0]))
-_LONG_MODES = (np.exp(-((GRID.k / LAMBDA_IR) ** 2)) / GRID.k**2)[_USED]
+
+# The transforms to ξ take every sixth wavenumber of the grid below the turnover, and then every one up to the last.
+_TURNOVER, _LAST = np.searchsorted(GRID.k, [0.008, 200.0])
+_SAMPLED = np.r_[_TURNOVER % 6 : _TURNOVER : 6, _TURNOVER:_LAST]
+_LONG_MODES = (np.exp(-((GRID.k / LAMBDA_IR) ** 2)) / GRID.k**2)[_SAMPLED]
 
 
 @cache
 def _separations(count: int) -> tuple[Array, Array, Array]:
     """Return `count` separations q, their weights in ∫ d³q, and the Bessel transforms of orders 0, 2 and 4.
 
-    The transforms go from `GRID` to _Q_MIN and then to each q, and have shape (3, 1 + count, k).
+    The transforms go from the `_SAMPLED` wavenumbers to _Q_MIN and then to each q, and have shape (3, 1 + count, k).
     """
     nodes, weights = leggauss(count)
     half_length = (_Q_MAX - _Q_MIN) / 2
     q = _Q_MIN + half_length * (nodes + 1)
     window = fade_out(GRID.ln_k, np.log(20.0), 0.5) * fade_out(-GRID.ln_k, -np.log(4e-4), 0.4)
-    transforms = [(GRID.bessel_matrix(ell, np.append(_Q_MIN, q)) * window)[:, _USED] for ell in (0, 2, 4)]
+    to_grid = interpolation_matrix(GRID.ln_k[_SAMPLED], GRID.ln_k[:_LAST], width=8) * window[:_LAST, None]
+    transforms = [GRID.bessel_matrix(ell, np.append(_Q_MIN, q))[:, :_LAST] @ to_grid for ell in (0, 2, 4)]
     return q, 4 * np.pi * q**2 * half_length * weights * fade_out(q, 230.0, 30.0), np.array(transforms)
 
 
@@ -53,7 +58,7 @@ def _plane_waves(nodes: Nodes) -> Array:
 @per_profile
 def _in_separations(profile: Profile, count: int) -> tuple[Array, Array]:
     """Return a profile's X and Y at `count` separations, shape (2, q), and its shapes' ξ_ℓ, shape (3, shapes, q)."""
-    shapes = shapes_of(profile)[:, _USED]
+    shapes = shapes_of(profile).take(_SAMPLED, axis=1)
     transforms = _separations(count)[2]
     functions = np.concatenate([shapes, [shapes[TREE] * _LONG_MODES]])
     transformed = (transforms.reshape(3 * (1 + count), -1) @ functions.T).reshape(3, 1 + count, -1)

@@ -83,25 +83,20 @@ def _shapes(profile: Profile) -> Array:
 
 
 @cache
-def _mu_tables() -> tuple[Array, Array]:
-    """Return the powers of μ² at each node in μ, and each node's share of each multipole of those powers.
-
-    Their shapes are (nodes, MU_POWERS) and (MU_POWERS, multipoles, nodes).
-    """
-    powers = half_gauss(_MU_NODES)[0][:, None] ** (2 * np.arange(MU_POWERS))
-    return powers, powers.T[:, None] * projector(_MULTIPOLES, _MU_NODES)
+def _mu_powers() -> Array:
+    """Return the powers of μ² at each node in μ, shape (nodes, MU_POWERS)."""
+    return half_gauss(_MU_NODES)[0][:, None] ** (2 * np.arange(MU_POWERS))
 
 
 def resum(linear: LinearSpectrum, weights: Array, nodes: Nodes, displacement: Array) -> Array:
     """Return each term's resummed multipoles ℓ = 0 to 10, shape (terms, 6, len(nodes.k))."""
     amplitude, profile = split_amplitude(linear)
     smooth, wiggles = growth_of_shapes(amplitude)[:, None] * nodes.from_log_grid(_shapes(profile))
-    powers, shares = _mu_tables()
+    powers = _mu_powers()
+    project = projector(_MULTIPOLES, _MU_NODES)
     exponent = np.outer(powers[:, :3] @ damping_coefficients(amplitude, profile, linear.f), displacement * nodes.k**2)
-    damping = np.exp(-exponent)
 
-    # The axes are the power of μ², the shape, the multipole and k.
-    by_shape = (shares @ damping)[:, None] * wiggles[:, None] + shares.sum(axis=2)[:, None, :, None] * smooth[:, None]
-    by_shape[:, TREE] += shares @ (exponent * damping) * wiggles[TREE]
-    poles = weights.reshape(len(weights), -1) @ by_shape.reshape(weights[0].size, -1)
-    return poles.reshape(len(weights), _MULTIPOLES, -1)
+    wiggly = powers @ (weights @ wiggles)
+    wiggly += (weights[..., TREE] @ powers.T)[..., None] * (exponent * wiggles[TREE])
+    wiggly *= np.exp(-exponent)
+    return project @ wiggly + project @ powers @ (weights @ smooth)
