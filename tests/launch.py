@@ -5,11 +5,12 @@ import subprocess
 import sys
 from contextlib import chdir
 from pathlib import Path
-from unittest.mock import DEFAULT, patch
+from unittest.mock import patch
 
 from typer.testing import CliRunner
 
 from hpclss.cli import app
+from hpclss.runner import job
 
 BIN = Path(sys.executable).parent
 HPCLSS = BIN / "hpclss"
@@ -52,14 +53,13 @@ def run(*command, **options):
 
 
 def _reraise(error):
+    job._die_after(0)
+    job._signals.close()
     raise error
 
 
 def call(*words, cwd="."):
-    """Run one command of hpclss in this process, where it neither handles signals nor ends the process."""
-    with (
-        chdir(cwd),
-        patch.multiple("hpclss.runner.job", stop_on_signals=DEFAULT, ignore_signals=DEFAULT, _abort=_reraise),
-    ):
+    """Run one command of hpclss in this process, where a fault raises its exception and does not end the process."""
+    with chdir(cwd), patch.object(job, "_abort", _reraise):
         result = CliRunner().invoke(app, [str(word) for word in words], catch_exceptions=False)
     return subprocess.CompletedProcess(words, result.exit_code, result.stdout, result.stderr)

@@ -3,19 +3,19 @@
 import ast
 import os
 import shutil
+import signal
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
 import toy_survey
 import yaml
-from launch import run
+from launch import call, run
 from toy_survey import FIDUCIAL, K, analysis, poles
-from typer.testing import CliRunner
 
 import hpclss
-from hpclss.cli import app
 from hpclss.config.load import load_analysis
 from hpclss.pipeline.checks import check_analysis
 from hpclss.pipeline.suites import mock_sets
@@ -45,7 +45,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def command(name, *overrides):
-    return CliRunner().invoke(app, [name, "analysis.yaml", *(word for each in overrides for word in ("--set", each))])
+    return call(name, "analysis.yaml", *(word for each in overrides for word in ("--set", each)))
 
 
 @pytest.fixture
@@ -70,45 +70,45 @@ def true_mean(pattern="mocks/*.txt"):
 
 
 def test_a_file_changed_at_the_same_size_and_time_is_measured_again(folder, reads):
-    assert command("measure").exit_code == 0
+    assert command("measure").returncode == 0
     before = (folder / "mocks/2.txt").stat()
     write_mock(folder / "mocks/2.txt", 99)
     os.utime("mocks/2.txt", ns=(before.st_atime_ns, before.st_mtime_ns))
     assert (folder / "mocks/2.txt").stat().st_size == before.st_size
-    assert command("measure").exit_code == 0
+    assert command("measure").returncode == 0
     assert reads[4:] == ["2.txt"]
     np.testing.assert_allclose(exported_mean(), true_mean())
 
 
 def test_moved_or_touched_files_keep_their_spectra_and_their_posterior(folder, reads):
-    assert command("fit").exit_code == 0
+    assert command("fit").returncode == 0
     posterior = (folder / "out/posterior.h5").read_bytes()
     (folder / "mocks/1.txt").touch()
-    assert "Nothing to do" in command("fit").output
+    assert "Nothing to do" in command("fit").stdout
     shutil.copytree("mocks", "elsewhere")
-    assert "Nothing to do" in command("fit", "suites.boxes.spectra.files=elsewhere/*.txt").output
+    assert "Nothing to do" in command("fit", "suites.boxes.spectra.files=elsewhere/*.txt").stdout
     assert (len(reads), (folder / "out/posterior.h5").read_bytes()) == (4, posterior)
     assert not (folder / "out/previous").exists()
 
 
 def test_exports_follow_a_later_fit_and_the_old_ones_are_kept(folder):
-    assert command("covariance").exit_code == 0
+    assert command("covariance").returncode == 0
     old = exported_mean()
     write_mock(folder / "mocks/5.txt", 5)
-    assert command("fit", "tracers.LRG.range.1=0.15").exit_code == 0
+    assert command("fit", "tracers.LRG.range.1=0.15").returncode == 0
     np.testing.assert_allclose(exported_mean(), true_mean())
     assert len(np.loadtxt("out/tracers/LRG/data.txt")) == 13
     np.testing.assert_array_equal(np.loadtxt("out/previous/1/suites/boxes/mean.txt")[:, -2:], old)
-    assert command("measure", "tracers={}").exit_code == 0
+    assert command("measure", "tracers={}").returncode == 0
     assert not (folder / "out/tracers/LRG/data.txt").exists()
 
 
 def test_a_deleted_calibration_comes_back(folder):
     calibrated = "theory_error={envelope: calibrated}"
-    assert command("fit", calibrated).exit_code == 0
+    assert command("fit", calibrated).returncode == 0
     contents = (folder / "out/theory_error.json").read_bytes()
     (folder / "out/theory_error.json").unlink()
-    assert "Nothing to do" in command("fit", calibrated).output
+    assert "Nothing to do" in command("fit", calibrated).stdout
     assert (folder / "out/theory_error.json").read_bytes() == contents
 
 
@@ -126,14 +126,14 @@ def test_an_input_is_never_written_over_or_moved(folder, name, place, key):
     (folder / place).parent.mkdir(parents=True)
     contents = Path(shutil.copy("covariance.txt", place)).read_bytes()
     outcome = command(name, "output=.", f"{key}={place}")
-    assert (outcome.exit_code, place in outcome.output) == (2, True)
+    assert (outcome.returncode, place in outcome.stderr) == (2, True)
     assert (folder / place).read_bytes() == contents
 
 
 def test_inputs_under_tracers_can_still_be_fitted(folder):
     (folder / "tracers/LRG").mkdir(parents=True)
     shutil.copy("covariance.txt", "tracers/LRG")
-    assert command("fit", "output=.", "tracers.LRG.covariance.file=tracers/LRG/covariance.txt").exit_code == 0
+    assert command("fit", "output=.", "tracers.LRG.covariance.file=tracers/LRG/covariance.txt").returncode == 0
 
 
 def test_an_exported_mean_keeps_the_distances_of_its_boxes(folder):
@@ -144,7 +144,7 @@ def test_an_exported_mean_keeps_the_distances_of_its_boxes(folder):
             "measure",
             f"suites.boxes={suite | {'cosmology': own}}",
             "tracers.LRG.covariance={gaussian: {volume: 6.4e7}}",
-        ).exit_code
+        ).returncode
         == 0
     )
     exported = (
@@ -153,7 +153,7 @@ def test_an_exported_mean_keeps_the_distances_of_its_boxes(folder):
     )
     (problem,) = check_analysis(load_analysis("analysis.yaml", exported))
     assert [cosmology.h for cosmology in problem.exact.references] == [0.72]
-    assert "z = 0.8" in command("check", *exported, "tracers.LRG.z=0.5").output
+    assert "z = 0.8" in command("check", *exported, "tracers.LRG.z=0.5").stderr
 
 
 @pytest.mark.parametrize(
@@ -161,7 +161,7 @@ def test_an_exported_mean_keeps_the_distances_of_its_boxes(folder):
     [("report/style.py", set()), ("theory/bases/westcoast.py", {"fit"}), ("formats/binning.py", {"fit", "mocks"})],
 )
 def test_a_change_to_the_code_redoes_only_what_that_code_made(folder, part, redone):
-    assert command("fit").exit_code == 0
+    assert command("fit").returncode == 0
     shutil.copytree(PACKAGE, folder / "hpclss", ignore=shutil.ignore_patterns("__pycache__", "examples"))
     with (folder / "hpclss" / part).open("a") as source:
         source.write("\nCHANGED = True\n")
@@ -171,7 +171,7 @@ def test_a_change_to_the_code_redoes_only_what_that_code_made(folder, part, redo
 
 
 def test_another_classy_redoes_the_fit(folder):
-    assert command("fit").exit_code == 0
+    assert command("fit").returncode == 0
     (folder / "classy-9.9.dist-info").mkdir()
     (folder / "classy-9.9.dist-info/METADATA").write_text("Metadata-Version: 2.1\nName: classy\nVersion: 9.9\n")
     status = status_with_the_code_in(folder)
@@ -185,11 +185,22 @@ def test_each_kind_of_result_is_keyed_on_all_that_its_code_imports(kind):
     no_numbers = ("errors", "schema", "parameters", "cautions", "runner", "config", "pipeline")
     for part in parts:
         for path in [PACKAGE / part] if part.endswith(".py") else (PACKAGE / part).rglob("*.py"):
-            for node in ast.walk(ast.parse(path.read_text())):
+            statements = ast.parse(path.read_text()).body
+            executed = [each for each in statements if not ast.unparse(each).startswith("if TYPE_CHECKING")]
+            for node in ast.walk(ast.Module(executed, [])):
                 if (
                     isinstance(node, ast.ImportFrom)
                     and node.module.startswith("hpclss.")
                     and node.module != "hpclss.numerics.jit"
                 ):
-                    imported = node.module.split(".")[1]
-                    assert imported in (*parts, *no_numbers) or f"{imported}.py" in parts, (path, node.module)
+                    module = Path(*node.module.split(".")[1:])
+                    holders = {str(each) for each in (module, *module.parents, module.with_suffix(".py"))}
+                    assert holders & {*parts, *no_numbers}, (path, node.module)
+
+
+def test_a_command_gives_the_process_its_signal_handlers_back(folder):
+    numbers = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
+    before = list(map(signal.getsignal, numbers))
+    assert call("measure", "analysis.yaml", "--time-limit", "00:10:00").returncode == 0
+    assert list(map(signal.getsignal, numbers)) == before
+    assert all(thread.finished.is_set() for thread in threading.enumerate() if isinstance(thread, threading.Timer))

@@ -6,6 +6,7 @@ every supernova.
 """
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.polynomial.chebyshev import chebpts2, chebvander
@@ -15,10 +16,12 @@ from scipy.special import chdtrc
 from hpclss.core import Array
 from hpclss.cosmology.linear import HUBBLE_DISTANCE
 from hpclss.data import DataVector, of_quantities
-from hpclss.formats.supernovae import HubbleDiagram
 from hpclss.observables.base import Theory
 from hpclss.observables.compressed import Quantities
 from hpclss.parameters import Prior, full_name
+
+if TYPE_CHECKING:
+    from hpclss.formats.supernovae import HubbleDiagram
 
 NODES = 10
 MOST_ROWS = 64  # a longer diagram is reduced to the modes along which its model can move
@@ -70,7 +73,7 @@ def _check_scatter(chi2: float, dof: int) -> None:
         )
 
 
-def supernovae(name: str, diagram: HubbleDiagram) -> tuple[Supernovae, DataVector]:
+def supernovae(name: str, diagram: "HubbleDiagram") -> tuple[Supernovae, DataVector]:
     """Return the model and the data of the data set `name`.
 
     A diagram of more than `MOST_ROWS` becomes `NODES` independent modes of unit variance. That loses nothing: the rest

@@ -8,14 +8,14 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, NoReturn
 
 from hpclss.errors import InputError, StopRequested
 from hpclss.runner import journal
 from hpclss.runner.launcher import check_launcher, launched_as
 from hpclss.runner.progress import complain
-from hpclss.runner.stopping import ignore_signals, stop_on_signals, stop_within
+from hpclss.runner.stopping import ignore_signals, stop_within, stopping_on_signals
 from hpclss.runner.timeouts import timeouts
 from hpclss.runner.walltime import given_seconds, slurm_seconds
 
@@ -29,6 +29,7 @@ _REQUEUE = "HPCLSS_REQUEUE"  # the number of a Slurm job that a worker may reque
 _NEAR_THE_LIMIT = 125  # seconds; Slurm may send the signal that jobs/run.sbatch asks for a minute early
 
 _deadline = math.inf  # on the monotonic clock
+_signals = ExitStack()  # closing it gives the process its own handlers back
 
 
 def _die_after(seconds: float) -> None:
@@ -132,7 +133,7 @@ def run_job(work: Callable[["Executor"], int | None], time_limit: str | None = N
         _give_way_to_lower_ranks()
         complain(f"hpclss: error: {error}")
         sys.exit(BAD_INPUT)
-    stop_on_signals(_abandon_tasks)
+    _signals.enter_context(stopping_on_signals(_abandon_tasks))
     from hpclss.runner import mpi
 
     world = mpi.world()
@@ -158,12 +159,16 @@ def run_job(work: Callable[["Executor"], int | None], time_limit: str | None = N
         status, seconds_left = world.bcast((status, seconds_left))
         if seconds_left is not None:
             _deadline = time.monotonic() + seconds_left
-            stop_within(seconds_left)
+            _signals.callback(stop_within(seconds_left).cancel)
         exits = mpi.Exits(together=_end_from_a_thread, without_others=_end_all_ranks, broken=_end_broken_job)
         status = status or mpi.drive(world, main, exits, on_meeting=lambda: _die_after(0))
     except Exception as error:
         _abort(error)
-    ignore_signals()
+    if world.Get_size() > 1:
+        ignore_signals()
+    else:  # a program that calls the command line may go on
+        _signals.close()
+        atexit.register(ignore_signals)
     _die_after(0)
     atexit.register(_die_after, timeouts().job)  # a rank may yet be lost while MPI ends
     sys.exit(status)

@@ -16,9 +16,10 @@ _PACKAGE = Path(__file__).parents[1]
 _SOURCES = (".py", ".json", ".html", ".css")
 
 _LINEAR = ("core.py", "cosmology")
-_MODEL = (*_LINEAR, "numerics", "theory", "observables", "emulator")
-_MEASURING = (*(f"pipeline/suites/{part}" for part in ("boxes.py", "catalogues.py", "surveys")), "theory/shapes.py")
-_MOCKS = (*_LINEAR, "numerics", "formats", "measure", "mocks", "survey", *_MEASURING)
+_MODEL = (*_LINEAR, "numerics", "theory", "observables", "emulator", "data.py")
+_MEASURING = tuple(f"pipeline/suites/{part}" for part in ("boxes.py", "catalogues.py", "surveys"))
+_WINDOWS = ("theory/shapes.py", "theory/geometry.py", "theory/loops.py")
+_MOCKS = (*_LINEAR, "numerics", "formats", "measure", "mocks", "survey", *_MEASURING, *_WINDOWS)
 _BESIDE_THE_FIT = ("api.py", "cli", "cobaya.py", "examples", "names.py", "report", "runner", "wording.py")
 _FIT = tuple(sorted(path.name for path in _PACKAGE.glob("[!_]*") if path.name not in _BESIDE_THE_FIT))
 

@@ -140,6 +140,8 @@ class Mailbox:
 
     def send(self, tag: Tag, peers: Collection[int], contents: Any = None) -> None:
         """Start to send `contents` to each of `peers`."""
+        if not peers:
+            return
         buffer = pickle.dumps(contents, pickle.HIGHEST_PROTOCOL)
         with self._inside_mpi():
             for peer in peers:

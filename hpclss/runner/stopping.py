@@ -1,10 +1,8 @@
 """Clean stops: a signal or the clock is only noted, and work ends at the next point where nothing is lost."""
 
 import os
-import select
 import signal
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -17,20 +15,31 @@ _requested = threading.Event()
 _conditions: list[Callable[[], bool]] = [_requested.is_set]
 
 
-def stop_on_signals(give_up: Callable[[], object]) -> None:
-    """From now on SIGTERM, SIGUSR1 and Ctrl-C ask for a stop. If that takes over `GRACE`, a thread calls `give_up`."""
+@contextmanager
+def stopping_on_signals(give_up: Callable[[], object]) -> Iterator[None]:
+    """Meanwhile SIGTERM, SIGUSR1 and Ctrl-C ask for a stop. If that takes over `GRACE`, a thread calls `give_up`."""
     arrivals, announcer = os.pipe()
     os.set_blocking(announcer, False)
-    signal.set_wakeup_fd(announcer)  # written to at once, while a handler waits for compiled code to return
-    for number in _SIGNALS:
-        signal.signal(number, lambda *_: _requested.set())
+    wakeup = signal.set_wakeup_fd(announcer)  # written to at once, while a handler waits for compiled code to return
+    handlers = {number: signal.signal(number, lambda *_: _requested.set()) for number in _SIGNALS}
+    over = threading.Event()
 
     def watch() -> None:
-        select.select([arrivals], [], [])
-        time.sleep(GRACE)
-        give_up()
+        os.read(arrivals, 1)
+        if not over.wait(GRACE):
+            give_up()
+        os.close(arrivals)
 
     threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        over.set()
+        for number, handler in handlers.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        signal.set_wakeup_fd(wakeup)
+        os.close(announcer)
+        _requested.clear()
 
 
 def ignore_signals() -> None:
@@ -39,11 +48,12 @@ def ignore_signals() -> None:
         signal.signal(number, signal.SIG_IGN)
 
 
-def stop_within(seconds: float) -> None:
-    """Ask for a stop early enough to be gone in `seconds`. Call `stop_on_signals` first."""
+def stop_within(seconds: float) -> threading.Timer:
+    """Ask for a stop early enough to be gone in `seconds`, within `stopping_on_signals`. Return the timer."""
     timer = threading.Timer(seconds - min(2 * GRACE, seconds / 5), os.kill, (os.getpid(), signal.SIGUSR1))
     timer.daemon = True
     timer.start()
+    return timer
 
 
 @contextmanager
