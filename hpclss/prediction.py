@@ -4,6 +4,9 @@ import json
 from collections.abc import Mapping
 from dataclasses import fields
 from math import isfinite
+from numbers import Real
+
+import numpy as np
 
 from hpclss.core import Array, Measurement, Record
 from hpclss.cosmology import LinearTheory, solve_once
@@ -15,9 +18,10 @@ from hpclss.observables import observable_of
 from hpclss.observables.base import Observable, Theory, TracerSample
 from hpclss.observables.nuisance import TracerParameters
 from hpclss.observables.shapefit import with_template
-from hpclss.parameters import Prior
+from hpclss.parameters import Prior, full_name
 from hpclss.theory.geometry import Bands
 from hpclss.theory.settings import SHAPEFIT_PRIORS, ModelSettings
+from hpclss.theory.shapefit import compress
 from hpclss.theory.ties import evaluate
 
 
@@ -85,8 +89,34 @@ def _model(observable: Observable, theory: Theory, changes: Mapping[str, float])
     return sum_of_terms(ties.own_monomials, values, observable.own_terms(theory).reshape(-1, observable.size))
 
 
+def _compressed(
+    samples: Mapping[str, TracerSample],
+    cosmology: CosmologyParameters,
+    template: CosmologyParameters,
+    redshifts: tuple[float, ...],
+    dewiggle: str,
+) -> dict[str, float]:
+    """Return the ShapeFit parameters that `cosmology` gives each tracer, by full name."""
+    values = {}
+    for name, sample in samples.items():
+        theory, fiducial, reference = (solve_once(each, redshifts) for each in (cosmology, sample.fiducial, template))
+        shape = compress(theory, fiducial, reference, sample.z, dewiggle) | {"n": 0.0}
+        values |= {full_name(name, key): value for key, value in shape.items()}
+    return values
+
+
+def _number(name: str, value: object) -> float:
+    number = value[()] if isinstance(value, np.ndarray) else value
+    if not isinstance(number, Real) or not isfinite(number):
+        raise InputError(f"predict: {name} must be one finite number, not {value!r:.60}")
+    return float(number)
+
+
 def predict(posterior: Record, best_fit: Mapping[str, float], changes: Mapping[str, float]) -> dict[str, Array]:
-    """Return each observable's model, shape (multipoles, bins), at a posterior's `best_fit` with some `changes`."""
+    """Return each observable's model, shape (multipoles, bins), at a posterior's `best_fit` with some `changes`.
+
+    For ShapeFit, a change of cosmology sets each tracer's compressed parameters to those of the new cosmology.
+    """
     settings = json.loads(posterior["settings"])
     is_shapefit = settings["method"] == "shapefit"
     samples = {name: _sample(name, tracer["sample"]) for name, tracer in posterior["tracers"].items()}
@@ -94,26 +124,27 @@ def predict(posterior: Record, best_fit: Mapping[str, float], changes: Mapping[s
     if is_shapefit:
         observables = {name: _as_shapefit(each, name, settings["shapefit"]) for name, each in observables.items()}
 
-    known = [] if is_shapefit else list(TABLE)
+    known = list(TABLE)
     for observable in observables.values():
         known += [*(each.name for each in observable.inputs), *observable.nuisance]
         known += observable.ties.rules if observable.ties else ()
-    for name, value in changes.items():
+    for name in changes:
         check_choice("predict", name, known)
-        if not isfinite(value):
-            raise InputError(f"predict: {name} must be finite, not {value}")
-    if is_shapefit:
-        cosmology = CosmologyParameters(**settings["shapefit"]["template"] or settings["cosmology"]["fiducial"])
-    else:
-        with error_context("predict"):
-            moved = {name: float(value) for name, value in changes.items() if name in TABLE}
-            cosmology = _cosmology(settings["cosmology"], best_fit, moved)
+    changes = {name: _number(name, value) for name, value in changes.items()}
+    moved = {name: value for name, value in changes.items() if name in TABLE}
+    with error_context("predict"):
+        cosmology = _cosmology(settings["cosmology"], best_fit, moved)
 
     redshifts = tuple(sorted({epoch.z for sample in samples.values() for epoch in sample.epochs})) or (0.0,)
     references: dict[CosmologyParameters, LinearTheory] = {
         each: solve_once(each, redshifts) for observable in observables.values() for each in observable.references
     }
     values = {**best_fit, **changes}
+    if is_shapefit:
+        template = CosmologyParameters(**settings["shapefit"]["template"] or settings["cosmology"]["fiducial"])
+        if moved:
+            values |= _compressed(samples, cosmology, template, redshifts, settings["shapefit"]["dewiggle"]) | changes
+        cosmology = template
     theory = Theory(solve_once(cosmology, redshifts), references, values)
     return {
         name: _model(each, theory, changes).reshape(samples[name].data.poles.shape)

@@ -165,10 +165,12 @@ class Result:
 
         The model has any window in it, but not the theoretical error's mean. Parameters that are not given, in the dict
         or by keyword, are at the best fit. Any cosmological parameter can be given, whether it varied or not, and
-        `LRG_b1` stands for `LRG.b1`.
+        `LRG_b1` stands for `LRG.b1`. For ShapeFit, one sets the compressed parameters to those of that cosmology.
         """
         from hpclss.prediction import predict
 
+        if not isinstance(parameters, Mapping | None) or not all(isinstance(name, str) for name in parameters or ()):
+            raise InputError(f"predict: takes a dict of parameters by name, or keywords, not {parameters!r:.60}")
         full_names = {identifier: name for name, identifier in identifiers(self.parameters).items()}
         changes = {full_names.get(name, name): value for name, value in {**(parameters or {}), **named}.items()}
         return predict(self.posterior, self.best_fit, changes)

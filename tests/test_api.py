@@ -93,6 +93,29 @@ def test_predictions_are_the_exact_model(result):
         np.testing.assert_allclose(changed["LRG"], expected, rtol=1e-6)
 
 
+def test_shapefit_predicts_at_a_cosmology_as_full_modelling_does():
+    result = hpclss.run(analysis(method="shapefit", sampler={"runs": 1, "live_points": 60}))
+    own = ("b1", "b2", "b3", "cct", "cr1", "N0", "N_mono", "N_quad")
+    biases = {f"LRG.{name}": BIASES.get(name, 0.0) for name in own}
+    at_template = result.predict(biases, ln10As=3.0)["LRG"]
+    np.testing.assert_allclose(at_template, poles(), rtol=1e-4)
+    moved = poles(w0=-0.9)
+    spectra = [toy_survey.linear_theory(**changes).spectrum(0.8) for changes in ({"w0": -0.9}, {})]
+    growth = np.divide(*(np.interp(0.05, each.k, each.p) for each in spectra))
+    rescaled = biases | {"LRG.b1": 2 * growth**0.5, "LRG.b2": 0.6 * growth}
+    error = np.abs(result.predict(rescaled, ln10As=3.0, w0=-0.9)["LRG"] - moved)[:, :8]
+    assert error.max() < 0.1 * np.abs(at_template - moved)[:, :8].max()
+    assert not np.allclose(result.predict(biases, ln10As=3.0, LRG_m=0.1)["LRG"], at_template, rtol=1e-2)
+
+
+@pytest.mark.parametrize("value", [None, "0.7", [0.7], np.array([0.6, 0.7]), 1j])
+def test_a_prediction_takes_single_numbers(result, value):
+    with pytest.raises(hpclss.InputError, match="h must be one finite number"):
+        result.predict(h=value)
+    with pytest.raises(hpclss.InputError, match="dict of parameters"):
+        result.predict([value])
+
+
 @pytest.mark.parametrize("changes", [{"hh": 0.7}, {"h": 70}, {"h": 0.7, "H0": 70}, {"LRG_b1": np.nan}, {"S8": 0.8}])
 def test_a_wrong_prediction_is_refused(result, changes):
     with pytest.raises(hpclss.InputError, match="predict"):

@@ -54,6 +54,21 @@ def test_it_samples_the_sizes_of_an_inferred_error(file):
     assert np.ptp(values) > 0.5
 
 
+def test_it_follows_the_default_priors_and_inferred_error(tmp_path):
+    settings = tracer(0.8)
+    del settings["calibration"]
+    file = write_analysis(tmp_path, AMPLITUDE, tracers={"LRG": settings}, theory_error={})
+    model, own = model_of(file), hpclss.load_likelihood(file)
+    names = list(model.parameterization.sampled_params())
+    assert names[1:] == [name.replace(".", "_") for name in own.names[1:]]
+    assert {"LRG_b1_s", "LRG_log_lambda0"} <= set(names)
+    centre = np.array([{"ln_A_s_1e10": 3.0, "LRG_b1_s": 1.07}.get(name, 0.0) for name in names])
+    points = centre + 0.02 * np.random.default_rng(0).standard_normal((4, len(names)))
+    values = [model.loglike(point, return_derived=False) for point in points]
+    np.testing.assert_allclose(values, own(points), atol=0.1)
+    assert np.ptp(values) > 0.5
+
+
 def test_curvature_dark_energy_neutrinos_and_damping_enter(file):
     overrides = [
         "theory_error=null",
@@ -74,7 +89,7 @@ def test_curvature_dark_energy_neutrinos_and_damping_enter(file):
 
 
 def test_the_manuals_example_on_two_ranks(tmp_path):
-    write_analysis(tmp_path, AMPLITUDE, tracers={"LRG": tracer(0.8)}, model=PAPER_MODEL, theory_error=CALIBRATED)
+    write_analysis(tmp_path, AMPLITUDE, tracers={"LRG": tracer(0.8)}, theory_error=CALIBRATED)
     manual = (Path(__file__).parents[1] / "docs/results.md").read_text()
     info = yaml.safe_load(manual.split("```yaml")[1].split("```")[0])
     info["sampler"] = {"evaluate": None}  # Cobaya's mcmc is slow to import
