@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 import yaml
 from astropy.table import Table
-from typer.testing import CliRunner
+from launch import call
 
-from hpclss.cli import app
 from hpclss.pipeline.suites import catalogues
 
 BOX = 200.0
@@ -64,7 +63,7 @@ def gzipped(write):
 def invoke(folder, command, suite):
     settings = {"output": str(folder / "out"), "cosmology": {"fiducial": FIDUCIAL}, "suites": {"boxes": suite}}
     (folder / "analysis.yaml").write_text(yaml.safe_dump(settings))
-    return CliRunner().invoke(app, [command, str(folder / "analysis.yaml")])
+    return call(command, str(folder / "analysis.yaml"))
 
 
 def run(folder, command, contents, suite=None, **layout):
@@ -76,14 +75,14 @@ def run(folder, command, contents, suite=None, **layout):
 
 def spectrum(folder, contents, **layout):
     result = run(folder, "measure", contents, **{"add_rsd": True} | layout)
-    assert result.exit_code == 0, result.output
+    assert result.returncode == 0, result.stderr
     return np.loadtxt(folder / "out/suites/boxes/mean.txt")
 
 
 def refusal(result, name="box1"):
-    assert result.exit_code == 2, result.output
-    assert name in result.output
-    return result.output
+    assert result.returncode == 2, result.stderr
+    assert name in result.stderr
+    return result.stderr
 
 
 @pytest.fixture(scope="module")
@@ -163,6 +162,13 @@ def test_velocities_of_any_name_need_add_rsd(tmp_path, contents, layout):
     assert "add_rsd" in refusal(run(tmp_path, "check", contents, **layout))
 
 
+def test_six_unnamed_columns_need_not_be_velocities(tmp_path, clean):
+    expected = spectrum(tmp_path, text(POINTS[:, :3]), add_rsd=False)
+    with_masses = text(np.c_[POINTS[:, :3], MASS, MASS**2, MASS**3])
+    np.testing.assert_array_equal(spectrum(tmp_path, with_masses, add_rsd=False), expected)
+    np.testing.assert_array_equal(spectrum(tmp_path, text(POINTS * [1, 1, 1, 0, 0, 1])), clean)
+
+
 SORTED = POINTS[np.argsort(POINTS[:, 0])]
 CENTRED = POINTS - [100, 100, 100, 0, 0, 0]
 BALL = (cube := RNG.uniform(-100, 100, (30_000, 3)))[np.linalg.norm(cube, axis=1) < 100]
@@ -171,6 +177,10 @@ REFUSED = {
     "vectors as names": (text(WITH_MASS, "# pos mass vel"), "does not match"),
     "unknown names": (text(POINTS, "# p q r u v w"), "no columns x, y and z"),
     "a mass among unnamed columns": (text(WITH_MASS), "do not look like velocities"),
+    "a weight as the sixth of six": (text(np.c_[POINTS[:, :5], 30 * MASS]), "no velocity"),
+    "masses and speeds alone": (text(np.c_[POINTS[:, :3], MASS, abs(POINTS[:, 3:])]), "no velocity"),
+    "a mass as the fourth of six": (npy(WITH_MASS[:, :6]), "no velocity"),
+    "speeds named as velocities": (text(abs(POINTS), "# x y z vx vy vz"), "same sign"),
     "two columns for z": (text(WITH_MASS, "# x y z z_rsd vx vy vz"), "could be"),
     "displaced twice": (text(POINTS, "# x y z_rsd vx vy vz"), "redshift space already"),
     "degrees": (text(POINTS, "# x(deg) y(deg) z vx vy vz"), "one of length"),
@@ -220,7 +230,7 @@ def test_a_wrong_box_size_is_refused(tmp_path, table, factor):
 def test_a_large_file_is_sampled_by_check_and_read_whole_when_measured(tmp_path, monkeypatch, write):
     monkeypatch.setattr(catalogues, "_BYTES_EXAMINED", 0)
     table = np.sort(np.random.default_rng(1).uniform(0, BOX, (6000, 3)).view("f8,f8,f8"), axis=0).view(float)
-    assert run(tmp_path, "check", write(table)).exit_code == 0
+    assert run(tmp_path, "check", write(table)).returncode == 0
     assert "truncated" in refusal(run(tmp_path, "check", write(table[:5100])))
     assert "repeat" in refusal(run(tmp_path, "measure", write(np.r_[table, table])))
 
@@ -235,9 +245,9 @@ def test_a_later_file_is_examined_too(tmp_path):
 
 def test_points_may_stray_from_the_box_but_not_along_another_line_of_sight(tmp_path):
     displaced = POINTS[:, :3] + POINTS[:, 3:] * [0.02, 0, 0]
-    assert run(tmp_path, "check", npy(displaced), {"los": "x"}).exit_code == 0
+    assert run(tmp_path, "check", npy(displaced), {"los": "x"}).returncode == 0
     assert "'los' is z" in refusal(run(tmp_path, "check", None))
-    assert run(tmp_path, "check", npy(POINTS[:, :3] + 0.02 * POINTS[:, 3:])).exit_code == 0
+    assert run(tmp_path, "check", npy(POINTS[:, :3] + 0.02 * POINTS[:, 3:])).returncode == 0
 
 
 def test_satellites_may_share_a_position_and_rows_may_coincide(tmp_path):
@@ -245,20 +255,20 @@ def test_satellites_may_share_a_position_and_rows_may_coincide(tmp_path):
     hosts = POINTS[rng.integers(3000, size=900)]
     moving = np.c_[POINTS[:900, :3], rng.normal(0, 500, (900, 3))]
     for table in (np.r_[POINTS, moving], np.r_[POINTS, hosts][:, :3], np.r_[POINTS, POINTS[:3]]):
-        assert run(tmp_path, "check", npy(table), add_rsd=False).exit_code == 0
+        assert run(tmp_path, "check", npy(table), add_rsd=False).returncode == 0
     for copies in (POINTS[:60], POINTS, rng.permutation(POINTS)[:900]):
         assert "repeat" in refusal(run(tmp_path, "check", npy(np.r_[POINTS, copies][:, :3])))
-    assert run(tmp_path, "check", None, allow_repeats=True).exit_code == 0
+    assert run(tmp_path, "check", None, allow_repeats=True).returncode == 0
 
 
 def test_a_lattice_fills_its_box(tmp_path):
-    assert run(tmp_path, "check", npy(np.indices((20,) * 3).reshape(3, -1).T * 10.0)).exit_code == 0
+    assert run(tmp_path, "check", npy(np.indices((20,) * 3).reshape(3, -1).T * 10.0)).returncode == 0
 
 
 def test_public_catalogues_pass_in_their_own_boxes_only(tmp_path, data):
     abacus, n_body = data / "formats/abacus/ELGs.dat", data / "catalogues/F_mock_real-space.h5"
-    assert run(tmp_path, "check", None, {"box_size": 32}, files=str(abacus), add_rsd=False).exit_code == 0
-    assert run(tmp_path, "check", None, {"box_size": 1100}, files=str(n_body)).exit_code == 0
+    assert run(tmp_path, "check", None, {"box_size": 32}, files=str(abacus), add_rsd=False).returncode == 0
+    assert run(tmp_path, "check", None, {"box_size": 1100}, files=str(n_body)).returncode == 0
     for box_size in (1095, 1105):
         refusal(run(tmp_path, "check", None, {"box_size": box_size}, files=str(n_body)), n_body.name)
 
@@ -267,5 +277,5 @@ def test_public_catalogues_pass_in_their_own_boxes_only(tmp_path, data):
 def test_a_bias_that_the_generator_cannot_give_is_refused(tmp_path, b1, status):
     suite = {"generate": {"count": 1, "seed": 1, "b1": b1}, "box_size": 400, "z": 0.8, "nbar": 1e-3}
     result = invoke(tmp_path, "check", suite | {"bin_width": 0.05, "k_max": 0.2})
-    assert result.exit_code == status
-    assert (f"b1 = {b1} is beyond" in result.output) == bool(status)
+    assert result.returncode == status
+    assert (f"b1 = {b1} is beyond" in result.stderr) == bool(status)

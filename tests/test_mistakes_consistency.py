@@ -7,9 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
-from typer.testing import CliRunner
+from launch import call
 
-from hpclss.cli import app
 from hpclss.config.load import load_analysis
 from hpclss.consistency.linear import distances, power_at, rough_spectrum, templates
 from hpclss.core import Measurement
@@ -97,10 +96,10 @@ def kinds(tracers, **settings):
 
 
 def refused(words, tracers, command="check", **settings):
-    result = CliRunner().invoke(app, [command, str(write(tracers, **settings))])
-    assert result.exit_code == 2, result.output
+    result = call(command, str(write(tracers, **settings)))
+    assert result.returncode == 2, result.stderr
     for word in words:
-        assert word in result.output
+        assert word in result.stderr
 
 
 @pytest.fixture(autouse=True)
@@ -119,7 +118,7 @@ def test_rough_linear_theory_is_near_class():
 
 
 def test_clean_inputs_pass_without_a_caution():
-    assert CliRunner().invoke(app, ["check", str(write(tracer()))]).exit_code == 0
+    assert call("check", str(write(tracer()))).returncode == 0
     assert kinds(tracer()) == []
 
 
@@ -319,14 +318,60 @@ def test_errors_far_smaller_than_the_noise_of_the_mocks():
 
 
 def test_the_shot_noise_of_another_tracer():
-    assert kinds(tracer(covariance=matrix(spectrum(nbar=5e-5)[1]))) == ["covariance_shape"]
+    sparse = tracer(covariance=matrix(spectrum(nbar=5e-5)[1]))
+    refused(["covariance.txt", "another tracer's"], sparse)
+    assert "shot_noise" in kinds(sparse, model={"priors": "boss_maxf"})
+    assert kinds(sparse | {"nbar": None}) == ["shot_noise"]
     refused(["nbar is 2000", "1/nbar"], tracer(nbar=2000))
+
+
+def test_a_density_far_above_that_of_the_covariance():
+    poles, covariance = spectrum(nbar=2e-4)
+    settings = tracer(covariance=matrix(covariance))
+    refused(["covariance.txt", "is nbar too high"], settings | {"nbar": 2e-3})
+    assert "shot_noise" in kinds(settings | {"nbar": 8e-4})
+    assert kinds(settings | {"nbar": 4e-4}) == kinds(settings | {"nbar": 1e-4}) == []
+    suites = {"many": tables("many", draws(1000, 0, poles, covariance))}
+    refused(["suite 'many'", "is nbar too high"], tracer(nbar=2e-3, covariance={"suite": "many"}), suites=suites)
+
+
+@pytest.mark.parametrize("header", ["", "shotnoise = 1000"])
+def test_the_covariance_shows_shot_noise_left_in_a_dense_tracer(header):
+    poles, covariance = spectrum(nbar=1e-3)
+    data = table("wrong.txt", poles + np.array([[1e3], [0]]))
+    np.savetxt("wrong.txt", np.loadtxt("wrong.txt"), header=header)
+    settings = tracer(data=data, covariance=matrix(covariance, mocks=1000), nbar=1e-3)
+    refused(["wrong.txt", "shot noise left in"], settings)
+    assert kinds(settings | {"covariance": matrix(covariance)}) == ["shot_noise"]
+
+
+def _verdict(analysis, *options):
+    path = Path(__file__).parents[1] / f"params/{analysis}.yaml"
+    result = call("check", path, "--output", Path("out").resolve(), *(f"--set={each}" for each in options))
+    return result.returncode, result.stdout + result.stderr
+
+
+@pytest.mark.parametrize(("name", "nbar"), [("LRG", 1.002e-3), ("ELG", 2.836e-3), ("QSO", 1.268e-4)])
+def test_a_wrong_density_or_noise_left_in_the_desi_mocks(data, name, nbar):
+    _, output = _verdict("desi_abacus", f"tracers.{name}.nbar={10 * nbar}", "model.priors=physical")
+    assert "is nbar too high" in output
+    values = np.loadtxt(next(data.glob(f"desi_abacus/*{name}_mean*")))
+    values[:, 1] += 1 / nbar
+    np.savetxt("noisy.txt", values)
+    status, output = _verdict("desi_abacus", f"tracers.{name}.data.file={Path('noisy.txt').resolve()}")
+    assert (status, "shot noise left in" in output) == (2, True), output
+
+
+@pytest.mark.parametrize("patch", ["NGC_z1", "SGC_z1", "NGC_z3", "SGC_z3"])
+def test_one_patch_of_boss_in_other_units(data, patch):
+    np.savetxt("pk.txt", np.loadtxt(data / f"boss_dr12/{patch.lower()}/pk.dat") / [1, H**3, H**3, H**3])
+    assert "P in Mpc³" in _verdict("boss_dr12", f"tracers.{patch}.data.file={Path('pk.txt').resolve()}")[1]
 
 
 def test_an_exported_covariance_and_mean_remember_their_boxes():
     suites = {"small": tables("small", draws(100, covariance=8 * COVARIANCE), box_size=1000)}
     suites["large"] = tables("large", draws(10), box_size=2000)
-    assert CliRunner().invoke(app, ["covariance", str(write({}, suites=suites))]).exit_code == 0
+    assert call("covariance", str(write({}, suites=suites))).returncode == 0
     data = {"file": "out/suites/large/mean.txt"}
     covariance = {"file": "out/suites/small/covariance.txt"}
     refused(["covariance.txt", "volume: 8e+10"], tracer(data=data, covariance=covariance))
@@ -372,7 +417,11 @@ def test_correct_data_of_any_tracer_volume_and_cosmology_are_accepted(seed):
     data = table("data.txt", draws(1, seed, poles, covariance)[0])
     sample = np.cov(draws(100, seed, poles, covariance).reshape(100, -1).T)
     settings = tracer(z=z, nbar=nbar if seed % 2 else None, data=data, covariance=matrix(sample, mocks=100))
-    assert inputs(settings).data.poles.shape == (2, 18)
+    accepted = inputs(settings)
+    assert accepted.data.poles.shape == (2, 18)
+    assert not [
+        each for each in accepted.cautions if "covariance is that" in each.message or "too high" in each.message
+    ]
 
 
 def test_every_shipped_analysis_is_accepted(data):

@@ -11,10 +11,9 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from typer.testing import CliRunner
+from launch import call
 
 from hpclss import InputError
-from hpclss.cli import app
 from hpclss.config.load import load_analysis
 from hpclss.covariance.cross_blocks import are_correlated
 from hpclss.formats.binning import bins_around
@@ -42,16 +41,13 @@ COSMOLOGY = {"fiducial": FIDUCIAL, "vary": {"h": {"uniform": [0.6, 0.8]}}}
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
-    """Work in a folder of small, correct inputs, where commands neither handle signals nor end the process."""
+    """Work in a folder of small, correct inputs."""
     monkeypatch.chdir(tmp_path)
     np.savetxt("mean.txt", np.c_[K, POLES.T])
     np.savetxt("other.txt", np.c_[K, MOCKS[0].T])
     np.savetxt("covariance.txt", COVARIANCE)
     for name, table in {"k": K, "P0": MOCKS[:, 0].T, "P2": MOCKS[:, 1].T}.items():
         np.savetxt(f"{name}.txt", table)
-    monkeypatch.setattr("hpclss.runner.job.stop_on_signals", lambda *_: None)
-    monkeypatch.setattr("hpclss.runner.job.ignore_signals", lambda *_: None)
-    monkeypatch.setattr("hpclss.runner.job._abort", lambda error: pytest.fail(repr(error)))
 
 
 def settings(others=None, **tracer):
@@ -60,28 +56,28 @@ def settings(others=None, **tracer):
 
 def command(name, analysis, *options):
     Path("analysis.yaml").write_text(analysis if isinstance(analysis, str) else json.dumps(analysis))
-    return CliRunner().invoke(app, [name, "analysis.yaml", *options])
+    return call(name, "analysis.yaml", *options)
 
 
 def fitted(analysis, *options):
     """The table and the covariance that `hpclss covariance` says are fitted, and the latter's header."""
     result = command("covariance", analysis, *options)
-    assert result.exit_code == 0, result.output
+    assert result.returncode == 0, result.stderr
     covariance = Path("out/tracers/A/covariance.txt")
     return np.loadtxt("out/tracers/A/data.txt"), np.loadtxt(covariance), covariance.read_text()
 
 
 def refused(analysis, *words, options=()):
     result = command("check", analysis, *options)
-    assert result.exit_code == 2, result.output
+    assert result.returncode == 2, result.stderr
     for word in words:
-        assert word in result.output
+        assert word in result.stderr
 
 
 def export_suite():
     """Leave the files of `hpclss covariance` for a suite under saved/."""
     analysis = settings({"suites": {"S": SUITE}, "output": "saved"}, data={"suite": "S"}, covariance={"suite": "S"})
-    assert command("covariance", analysis).exit_code == 0
+    assert command("covariance", analysis).returncode == 0
 
 
 def test_our_covariance_is_read_back_with_its_mocks_multipoles_and_bins():
@@ -107,6 +103,128 @@ def test_the_header_of_version_0_1_is_read():
     refused(settings(covariance={"file": "old.txt"}), "old.txt", "8 bins")
     np.savetxt("old.txt", COVARIANCE, header="12 bins of xi0, then of xi2\ntaken as exact")
     refused(settings(covariance={"file": "old.txt"}), "old.txt", "only xi0, xi2")
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "# nmocks = 130",
+        "# Nmocks: 130",
+        "# N_mock=130, z=0.8",
+        "# nmocks 130",
+        "# Number of mocks: 130",
+        "# n_realizations = 1.3e2",
+        '# {"nsims": 130, "nbins": 12}',
+        "# mock count: 130 (no Hartlap factor applied)",
+        "# Covariance from 130 mocks",
+        "Covariance of P0 and P2, estimated using 130 MultiDark-Patchy mock catalogues.",
+        "# 130 EZmocks, 12 bins",
+        "# DR12 sample covariance (N = 130 realisations)",
+        "# for the mean of 250 Abacus mocks, from 130 mocks; not Hartlap corrected",
+        "nmocks,130,,",
+    ],
+)
+def test_a_number_of_mocks_in_any_spelling(header):
+    np.savetxt("covariance.txt", COVARIANCE, header=header, comments="")
+    assert "mocks = 130" in fitted(settings())[2]
+    refused(settings(covariance={"file": "covariance.txt", "mocks": 1000}), "covariance.txt", "130 mocks")
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "Analytic, validated on 130 mocks",
+        "from 130 mocks, Hartlap factor applied",
+        "for the z = 0.8 mocks of Kitaura et al. 2016",
+        "Gaussian covariance of 2000 Mpc/h boxes",
+        "Gaussian, for the mean of 25 mocks",
+        "mock = 130",
+        "mocks: 1-130",
+        "DESI Year 1 mocks",
+    ],
+)
+def test_other_numbers_are_not_taken_for_that_of_the_mocks(header):
+    np.savetxt("covariance.txt", COVARIANCE, header=header)
+    assert "taken as exact" in fitted(settings())[2]
+
+
+def with_header(header, poles=POLES):
+    np.savetxt("mean.txt", np.c_[K, poles.T], header=header)
+    return settings()
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "z = {}",
+        "z={}, 12 bins",
+        "zeff = {}",
+        "z_eff: {} (z_snap = 2)",
+        "Redshift: {}",
+        "LRGs at effective redshift {}.",
+        "P(k) at z = {}, initial conditions at z = 99",
+        "0.4 < z < 1.1, zeff={}",
+    ],
+)
+def test_a_redshift_in_any_spelling_is_matched_with_the_tracer(header):
+    assert command("check", with_header(header.format(0.8))).returncode == 0
+    refused(with_header(header.format(0.51)), "mean.txt", "z = 0.51")
+    np.savetxt("covariance.txt", COVARIANCE, header=header.format(0.2))
+    refused(with_header(""), "covariance.txt", "z = 0.2")
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "z = 0.6-1.1",
+        "redshift: 0.6 to 1.1",
+        "redshift 0.6 1.1",
+        "zmin = 0.6, zmax = 1.1",
+        "redshift bin 3, los = z",
+        "z = 0.6, 0.8, 1.1",
+        "sigma8(z=0) = 0.81",
+        "b1 = 2, Pshot = 50, S/N = 80",
+        "shot noise = 1/nbar, subtracted",
+        "nbar = 10 x 10^-4",
+        "errors include shot noise; covariance including shot noise",
+    ],
+)
+def test_other_numbers_are_not_taken_for_a_redshift_or_a_shot_noise(header):
+    table = fitted(with_header(header))[0]
+    np.testing.assert_allclose(table[:, 3:].T, POLES[:, 2:10])
+    assert "redshift" not in Path("out/tracers/A/data.txt").read_text()
+
+
+def test_a_rounded_redshift_is_accepted():
+    assert command("check", with_header("z = 0.8"), "--set", "tracers.A.z=0.84").returncode == 0
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["shotnoise = {}", "Shot noise: {} (Mpc/h)^3", "Pshot={}", "shot-noise [(Mpc/h)^3] = {:e}", "SN = {}, z = 0.8"],
+)
+def test_a_shot_noise_in_any_spelling_is_matched_with_the_tracer(header):
+    fitted(with_header(header.format(1010.5)))
+    assert "shot_noise = 1010.5" in Path("out/tracers/A/data.txt").read_text()
+    refused(with_header(header.format(25000)), "mean.txt", "nbar = 4e-05")
+
+
+def test_a_density_in_a_header_is_matched_with_the_tracer():
+    refused(with_header("nbar = 4e-5 (h/Mpc)^3"), "mean.txt", "nbar = 4e-05")
+
+
+@pytest.mark.parametrize(
+    "header", ["shotnoise = 1000 (not subtracted)", "P0 includes shot noise\nPshot = 1000", "shot noise 1000, left in"]
+)
+def test_shot_noise_that_a_header_says_is_left_in_is_taken_off(header):
+    noisy = POLES + np.array([[NOISE], [0]])
+    np.testing.assert_allclose(fitted(with_header(header, noisy))[0][:, 3:].T, POLES[:, 2:10])
+    refused(with_header("shot noise not subtracted", noisy), "mean.txt", "holds its shot noise")
+
+
+def test_the_headers_of_a_suites_tables_are_matched_too():
+    np.savetxt("P0.txt", MOCKS[:, 0].T, header="zeff = 0.51")
+    refused(settings({"suites": {"S": SUITE}}, data={"suite": "S"}), "suite 'S'", "z = 0.51")
 
 
 def test_our_mean_is_read_back_with_its_mocks_volume_and_shot_noise():
@@ -190,7 +308,7 @@ def square_window(leak):
 def test_a_window_that_cannot_be_one_is_refused(leak):
     window, analysis = square_window(leak), settings(window={"matrix": "window.txt", "k": "k.txt"})
     np.savetxt("window.txt", window)
-    assert command("covariance", analysis).exit_code == 0
+    assert command("covariance", analysis).returncode == 0
     k_major = np.arange(2 * COUNT).reshape(2, -1).T.ravel()
     for matrix, cause in [
         (window.T, "transposed"),
@@ -204,6 +322,14 @@ def test_a_window_that_cannot_be_one_is_refused(leak):
     np.savetxt("window.txt", window)
     np.savetxt("k.txt", 0.67 * K)
     refused(analysis, "window.txt", "h/Mpc")
+
+
+@pytest.mark.parametrize(("factor", "doubted"), [(0.75, True), (0.9, True), (1.03, False), (1.3, True)])
+def test_a_window_of_another_normalisation_gives_a_caution(factor, doubted):
+    np.savetxt("window.txt", factor * square_window(0.1))
+    result = command("check", settings(window={"matrix": "window.txt", "k": "k.txt"}))
+    assert result.returncode == 0
+    assert (f"window.txt: it turns a constant P0 into {factor:.2f}" in result.stdout + result.stderr) == doubted
 
 
 @pytest.mark.parametrize("mocks", [{}, {"mocks": 300}])
@@ -285,7 +411,7 @@ def test_a_sharp_cut_and_a_removal_can_still_be_asked_for():
         (YAML + "theory_error:", ("theory_error=null",)),
         (YAML + "theory_error: {}", ("theory_error=null", "cosmology.vary.h=null")),
     ]:
-        assert command("covariance", text, *(f"--set={option}" for option in options)).exit_code == 0
+        assert command("covariance", text, *(f"--set={option}" for option in options)).returncode == 0
         assert load_analysis("analysis.yaml", options).theory_error is None
     refused(YAML, "expected a.b.c=VALUE", options=["--set", "cosmology.vary.h="])
 

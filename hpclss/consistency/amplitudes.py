@@ -215,7 +215,7 @@ def check_amplitude(
     return [Caution("amplitude", too_low)] if highest < 1 / _MOST_POWER else []
 
 
-def _constant(observed: Observed, linear: LinearSpectrum) -> tuple[float, float]:
+def fit_constant(observed: Observed, linear: LinearSpectrum) -> tuple[float, float]:
     """Fit a monopole as linear theory's shape plus a constant.
 
     Returns:
@@ -242,11 +242,11 @@ def check_shot_noise(
     k = cut.data.k
     if len(k) < 5 or k[-1] < 0.14 or k[0] > 0.08:
         return []
-    constant, excess = min((_constant(cut, linear) for linear in references), key=lambda fit: fit[1])
+    constant, excess = min((fit_constant(cut, linear) for linear in references), key=lambda fit: fit[1])
     cause = "is the shot noise left in?" if constant > 0 else "is the shot noise taken off twice?"
     message = f"the monopole tends to the constant {constant:.0f}" + (f", and 1/nbar is {1 / nbar:.0f}" if nbar else "")
     matches = nbar is not None and 0.7 < abs(constant) * nbar < 1.6
-    if matches and excess > 1.5 and _constant(cut, flattest)[0] / constant > 0.5:
+    if matches and excess > 1.5 and fit_constant(cut, flattest)[0] / constant > 0.5:
         raise ValueError(f"{message}: {cause}")
     return [Caution("shot_noise", f"{message}: {cause}")] if excess > (0.7 if matches else 1.5) else []
 

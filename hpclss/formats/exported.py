@@ -12,7 +12,8 @@ from hpclss.core import Array, Measurement, Record
 from hpclss.formats.files import head_of, reading
 from hpclss.formats.layout import TRIANGLE_COLUMNS, VALUE_COLUMNS, bin_columns, value_name
 from hpclss.formats.rows import Rows
-from hpclss.formats.table import header_number, header_numbers
+from hpclss.formats.statements import mocks_in_covariance, mocks_in_mean, stated_redshift, stated_shot_noise
+from hpclss.formats.table import header_lines, header_number, header_numbers
 
 _EXACT = "taken as exact"
 _MOCK_COLUMNS = "a row for each bin of mean.txt, and a column for each mock"
@@ -66,23 +67,16 @@ def measurement_text(measurement: Measurement, **cosmologies: Record | None) -> 
     return _text(np.column_stack(columns), [title, *facts, " ".join(names)])
 
 
-def _count(text: str, label: str) -> int | None:
-    """Return the number of mocks that follows `label` in a header, or None."""
-    count = header_number(text, label)
-    if count is not None and not (count >= 1 and count.is_integer()):
-        raise ValueError(f"its header gives {count:g} as the number of mocks")
-    return None if count is None else int(count)
-
-
 def read_measurement_header(text: str) -> Record:
     """Return the `shot_noise`, `mocks`, `volume`, `z` and `poisson` in a table's header, or None for each missing."""
+    header = header_lines(text)
     poisson = header_number(text, r"poisson\s*=")
     return {
         "poisson": None if poisson is None else bool(poisson),
-        "shot_noise": header_number(text, r"shot_noise\s*="),
-        "mocks": _count(text, r"mean of(?= \S+ mocks)"),
+        "shot_noise": stated_shot_noise(header),
+        "mocks": mocks_in_mean(header),
         "volume": header_number(text, r"box_volume\s*="),
-        "z": header_number(text, r"redshift\s*="),
+        "z": stated_redshift(header),
     }
 
 
@@ -140,6 +134,7 @@ def joint_covariance_text(matrix: Array, order: Sequence[str], mocks: int | None
 def read_covariance_header(text: str) -> Record:
     """Return the `rows`, `mocks`, `exact`, `volume` and `z` in a covariance's header. Version 0.1 wrote no edges."""
     header = "\n".join(line for line in text.split("\n") if line.startswith("#"))
+    statements = header_lines(text)
     rows = []
     if order := re.search(rf"^#\s*(\d+) bins of ((?:{_NAME})(?:, then of (?:{_NAME}))*)\s*$", header, re.MULTILINE):
         count = int(order[1])
@@ -151,8 +146,8 @@ def read_covariance_header(text: str) -> Record:
             rows.append(Rows(count, observable, ell, np.column_stack([lower, upper]) if lower else None))
     return {
         "rows": tuple(rows),
-        "mocks": _count(header, r"mocks\s*="),
+        "mocks": mocks_in_covariance(statements),
         "exact": f"# {_EXACT}" in header,
         "volume": header_number(header, r"box_volume\s*="),
-        "z": header_number(header, r"redshift\s*="),
+        "z": stated_redshift(statements),
     }

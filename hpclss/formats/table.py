@@ -144,6 +144,14 @@ def labelled_columns(text: str) -> dict[str, Array]:
     return dict(zip(labels, table.T, strict=False))
 
 
+def header_lines(text: str) -> list[str]:
+    """Return the lines above a table's first row, and any comments below it, without their `#` or `%`."""
+    lines = text.split("\n")
+    first = first_row(lines)
+    comments = [line for line in lines[first:] if line.startswith("#")]
+    return [line.strip().lstrip("#%").strip() for line in lines[:first] + comments]
+
+
 def header_numbers(text: str, label: str) -> list[float]:
     """Return the numbers that follow the pattern `label` at the start of a comment, or an empty list."""
     match = re.search(rf"^#\s*{label}(.*)", text, re.MULTILINE | re.IGNORECASE)

@@ -70,7 +70,9 @@ class BoxFile:
         wanted = list(POSITION)
         if los:
             if f"v{los}" not in self.roles:
-                raise ValueError(f"has no column v{los}, which 'add_rsd' needs: say which it is in 'columns'")
+                unnamed = not any(self.stored.names) and len(self.stored.columns) >= len(POSITION + VELOCITY)
+                reason = "; a column whose values all have one sign is no velocity" if unnamed else ""
+                raise ValueError(f"has no column v{los}, which 'add_rsd' needs: say which it is in 'columns'{reason}")
             wanted.append(f"v{los}")
         if WEIGHT in self.roles:
             wanted.append(WEIGHT)

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 
+from hpclss.core import Array
 from hpclss.formats.catalogues.columns import StoredColumns
 from hpclss.formats.catalogues.layout import POSITION, VECTORS, VELOCITY, WEIGHT
 from hpclss.formats.catalogues.units import speed_unit
@@ -35,11 +36,10 @@ def role_of(name: str) -> str | None:
 
 
 def _by_order(file: StoredColumns) -> Roles:
-    """Take the first three or six columns of numbers in a file that has no names."""
+    """Take the first three columns of numbers of a file without names, and the next three if they are velocities."""
     numeric = [index for index, column in enumerate(file.columns) if column.numeric]
     if len(numeric) != 3 and len(numeric) < 6:
         raise ValueError(f"has {len(numeric)} unnamed columns: say what they are in 'columns', such as [x, y, z, _]")
-    roles = dict(zip(POSITION + VELOCITY, numeric, strict=False))
     if len(numeric) > 6:
         moving = _of_either_sign(file, numeric[3:])
         if moving and moving[:3] != numeric[3:6]:
@@ -47,7 +47,8 @@ def _by_order(file: StoredColumns) -> Roles:
                 f"has {len(numeric)} unnamed columns, of which the fourth to sixth do not look like velocities: "
                 "say what they are in 'columns', such as [x, y, z, _, vx, vy, vz]"
             )
-    return roles
+    has_velocities = not any(map(is_one_signed, _samples(file, numeric[3:6])))
+    return dict(zip(POSITION + VELOCITY if has_velocities else POSITION, numeric, strict=False))
 
 
 def _by_name(file: StoredColumns) -> Roles:
@@ -128,14 +129,22 @@ def assign_roles(file: StoredColumns, columns: tuple[str, ...] | dict[str, str] 
     return _by_name(file) if any(file.names) else _by_order(file)
 
 
+def is_one_signed(values: Array) -> bool:
+    """Whether `values` lie on one side of zero, as masses, weights and speeds do and a velocity's do not."""
+    return len(values) >= _FEWEST_ROWS and bool((values > 0).any() != (values < 0).any())
+
+
+def _samples(file: StoredColumns, indices: list[int]) -> list[Array]:
+    try:
+        return list(file.sample(indices).T) if indices else []
+    except ValueError:  # an HDF5 group may hold other arrays beside the catalogue's
+        return [file.sample([index])[:, 0] for index in indices]
+
+
 def _of_either_sign(file: StoredColumns, indices: list[int]) -> list[int]:
     """Return those of the columns whose values scatter about zero, as a velocity's do."""
     scattered = []
-    try:
-        samples = list(file.sample(indices).T) if indices else []
-    except ValueError:  # an HDF5 group may hold other arrays beside the catalogue's
-        samples = [file.sample([index])[:, 0] for index in indices]
-    for index, values in zip(indices, samples, strict=True):
+    for index, values in zip(indices, _samples(file, indices), strict=True):
         if len(values) >= _FEWEST_ROWS and min(np.mean(values > 0), np.mean(values < 0)) > 0.1:
             scattered.append(index)
     return scattered

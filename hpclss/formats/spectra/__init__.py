@@ -11,7 +11,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from hpclss.core import Measurement, Statistic
+from hpclss.core import Measurement, Record, Statistic
 from hpclss.errors import InputError
 from hpclss.formats.arrays import InputArray, Origin
 from hpclss.formats.binning import from_columns, take
@@ -68,12 +68,17 @@ def read_mock_array(array: InputArray, layout: Layout) -> list[Measurement]:
 def read_mock_columns(origins: Mapping[str, Origin], layout: Layout) -> list[Measurement]:
     """Read measurements from one table a quantity (k, P0, ...), with a row for each bin and a column for each mock."""
     tables = {}
+    stated: Record = {}
     for name, origin in origins.items():
         with reading(origin):
             text = text_of(origin)
             if (held := read_mock_columns_header(text)) not in (None, name):
                 raise ValueError(f"its header says that it holds {held}, not {name}")
             tables[name] = parse_table(text) if text else read_table(origin)
+            if text and name in VALUE_COLUMNS:
+                read = table.with_header({name: tables[name]}, text)
+                tables[name] = read[name]
+                stated = {key: read[key] for key in ("z", "shot_noise") if read[key] is not None} | stated
     widest = max(tables, key=lambda name: tables[name].shape[1])
     bins, mocks = tables[widest].shape
     for name, values in tables.items():
@@ -83,4 +88,6 @@ def read_mock_columns(origins: Mapping[str, Origin], layout: Layout) -> list[Mea
         tables[name] = np.broadcast_to(values, (bins, mocks))
     of_bins = (origin for name, origin in origins.items() if name not in (*VALUE_COLUMNS, *ERROR_COLUMNS))
     with reading(next(of_bins, origins[widest])):
-        return [_measurement({name: tables[name][:, mock] for name in tables}, layout) for mock in range(mocks)]
+        return [
+            _measurement({name: tables[name][:, mock] for name in tables} | stated, layout) for mock in range(mocks)
+        ]

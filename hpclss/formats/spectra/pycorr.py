@@ -10,7 +10,8 @@ from hpclss.formats.binning import bins_of_midpoints
 from hpclss.formats.files import head_of, read_text
 from hpclss.formats.pair_counts import PairCounts, combine_counts
 from hpclss.formats.pickled import is_pickled, read_pickled
-from hpclss.formats.table import labelled_columns
+from hpclss.formats.statements import stated_redshift
+from hpclss.formats.table import header_lines, labelled_columns
 
 
 def recognises(head: bytes) -> bool:
@@ -53,4 +54,4 @@ def _from_text(text: str) -> Record:
         for label, name in ((f"corr{ell}(s)", f"xi{ell}"), (f"std{ell}(s)", f"sigma_xi{ell}")):
             if label in table:
                 columns[name] = table[label]
-    return columns
+    return columns | {"z": stated_redshift(header_lines(text))}

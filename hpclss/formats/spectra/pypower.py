@@ -10,7 +10,8 @@ from hpclss.formats.binning import bins_of_midpoints
 from hpclss.formats.files import head_of, read_text
 from hpclss.formats.pickled import is_pickled, read_pickled
 from hpclss.formats.rows import Rows
-from hpclss.formats.table import header_number, header_numbers, labelled_columns
+from hpclss.formats.statements import stated_redshift
+from hpclss.formats.table import header_lines, header_number, header_numbers, labelled_columns
 
 
 def recognises(head: bytes) -> bool:
@@ -53,7 +54,8 @@ def _from_text(text: str) -> Record:
     columns = {label.removesuffix("(k)"): values for label, values in table.items() if label.endswith("(k)")}
     bins = {"k": table["kavg"], "k_min": lower, "k_max": upper, "modes": table["nmodes"]}
     volume = _box_volume(header_numbers(text, "boxsize ="), header_number(text, "randoms_size1 ="))
-    return columns | bins | {"shot_noise": header_number(text, "shotnoise ="), "volume": volume}
+    stated = {"shot_noise": header_number(text, "shotnoise ="), "z": stated_redshift(header_lines(text))}
+    return columns | bins | stated | {"volume": volume}
 
 
 def _axis(projections: list[Record], wavenumbers: list[Array]) -> tuple[Rows, ...]:

@@ -7,9 +7,20 @@ from hpclss.core import Array, Record
 from hpclss.formats.arrays import InputArray, Origin
 from hpclss.formats.exported import read_measurement_header
 from hpclss.formats.layout import COLUMNS, ERROR_COLUMNS, SKIP, VALUE_COLUMNS, describe_one_measurement
-from hpclss.formats.table import find_labels, first_row, labels_in, parse_table, read_table, table_width, text_of
+from hpclss.formats.statements import says_noise_is_left_in
+from hpclss.formats.table import (
+    find_labels,
+    first_row,
+    header_lines,
+    labels_in,
+    parse_table,
+    read_table,
+    table_width,
+    text_of,
+)
 
 _MONOPOLES = {"P0", "Pmm", "Pgm", "Pgg"}  # other codes call a real-space spectrum P0
+_NOISY = ("P0", "Pgg")
 
 
 def _spelling(label: str) -> str:
@@ -79,6 +90,19 @@ def array_columns(table: Array, labels: Sequence[str], names: Sequence[str] | No
     return {name: column for name, column in zip(names, table.T, strict=False) if name != SKIP}
 
 
+def with_header(columns: Record, text: str) -> Record:
+    """Return `columns` with what the header of `text` states, and without any shot noise that it says is left in."""
+    stated = read_measurement_header(text)
+    monopole = next((name for name in _NOISY if name in columns), None)
+    if monopole is None or not says_noise_is_left_in(header_lines(text)):
+        return columns | stated
+    if stated["shot_noise"] is None:
+        raise ValueError(
+            f"its header says that {monopole} holds its shot noise: take that off, or add a line '# shot_noise = VALUE'"
+        )
+    return columns | stated | {monopole: columns[monopole] - stated["shot_noise"]}
+
+
 def read(path: Origin, names: Sequence[str] | None = None) -> Record:
     if not (text := text_of(path)):
         return array_columns(read_table(path), path.names if isinstance(path, InputArray) else (), names)
@@ -95,4 +119,4 @@ def read(path: Origin, names: Sequence[str] | None = None) -> Record:
             raise ValueError(f"its header gives the unit {unit}; convert it to h/Mpc, Mpc/h and (Mpc/h)³")
     indices = {name: index for index, name in enumerate(_column_names(labels, names, width)) if name != SKIP}
     table = parse_table(text, list(indices.values()))
-    return dict(zip(indices, table.T, strict=True)) | read_measurement_header(text)
+    return with_header(dict(zip(indices, table.T, strict=True)), text)

@@ -15,6 +15,7 @@ from hpclss.parameters import full_name
 from hpclss.pipeline.inputs.sources import Cut, matrix_rows
 
 _SAME_REDSHIFT = 0.03  # in Δz / (1 + z)
+_SIMILAR_REDSHIFT = 0.185  # as for a suite, whose mocks need only cluster as the data do
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,13 +151,22 @@ def _unlabelled_rows(
     return replace(rows, indices=start + rows.indices)
 
 
+def _match_redshift(stored: StoredCovariance, observable: TracerObservable, whole: Measurement) -> None:
+    """Refuse a covariance at another redshift. One redshift in the header of a joint file is not every block's."""
+    if stored.z is None or (not stored.rows and (observable.covariance.block or observable.covariance.order)):
+        return
+    z = observable.z if whole.z is None else whole.z
+    limit = _SAME_REDSHIFT if stored.rows and whole.z is not None else _SIMILAR_REDSHIFT
+    if abs(stored.z - z) > limit * (1 + z):
+        raise ValueError(f"is for z = {stored.z:g}, and the data for z = {z:g}; is it another sample's?")
+
+
 def fitted_rows_of(
     stored: StoredCovariance, name: str, observables: Mapping[str, TracerObservable], cuts: Mapping[str, Cut]
 ) -> FittedRows:
     """Return the rows of `stored` that the observable `name` fits, given the `cuts` of all `observables`."""
     observable, whole = observables[name], cuts[name].whole
-    if stored.z is not None and whole.z is not None and abs(stored.z - whole.z) > _SAME_REDSHIFT * (1 + whole.z):
-        raise ValueError(f"is for z = {stored.z:g}, and the data for z = {whole.z:g}; is it another sample's?")
+    _match_redshift(stored, observable, whole)
     if not stored.rows:
         return _unlabelled_rows(len(stored.matrix), name, observables, cuts)
     statistics = {

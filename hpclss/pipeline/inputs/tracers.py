@@ -226,6 +226,8 @@ def _joint_inputs(
         volume = scaling.described / scaling.factor if scaling.described else None
         review = Review(observable, analysis, cut, data[name], mocks[name], calibration, joint, scaling.factor, volume)
         review.run(of_mean)
+        if window and not geometry:
+            review.check_window(window)
         mean = mean_of(data[name].members)
         with error_context(f"{observable.key}.data"):
             box_size, doubts = checked_side(observable, mean, box_side(observable, mean, data[name].volume))

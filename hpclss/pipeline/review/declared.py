@@ -17,11 +17,13 @@ from hpclss.cosmology.parameters import CosmologyParameters, checked_cosmology
 from hpclss.errors import error_context
 from hpclss.formats.exported import stated_cosmology
 from hpclss.formats.matrix import read_covariance
+from hpclss.theory.geometry import Bands
 
 _SAME_DISTANCE = 1e-3
 _SAME_VOLUME = 0.05
 _BAO_WAVENUMBER = 0.03  # h/Mpc, which a volume must hold to show the acoustic scale
 _SAME_DENSITY = 1.25
+_SAME_NORMALISATION = 0.07  # in its logarithm; the windows of BOSS and eBOSS are within 0.04
 _HIGHEST_DENSITY = 100.0  # (h/Mpc)³, beyond the particles of any box that holds linear scales
 # The differences in ln(1 + z) that give a caution and a refusal. A covariance needs only the data's clustering.
 _REDSHIFT_LIMITS = (0.003, 0.01)
@@ -82,13 +84,15 @@ def check_redshift(
 ) -> list[Caution]:
     """Refuse a suite or a file that says it is at another redshift than the tracer."""
     suite = suite_of(analysis, source)
-    stated = [z for z in (suite.z if suite else None, *(member.z for member in members)) if z is not None]
+    of_suite = [] if suite is None or suite.z is None else [suite.z]
+    stated = of_suite + [member.z for member in members if member.z is not None]
     if not stated:
         return []
     differences = np.abs(np.log1p(stated) - np.log1p(tracer.z))
     notable, most = _COVARIANCE_REDSHIFT_LIMITS if isinstance(source, CovarianceSource) else _REDSHIFT_LIMITS
     message = f"it is at z = {stated[differences.argmax()]:g}, and the tracer at z = {tracer.z:g}"
-    if differences.max() > most:
+    may_be_rounded = not of_suite and set(stated) == {round(tracer.z, 1)}
+    if differences.max() > most and not may_be_rounded:
         raise ValueError(message)
     return [Caution("redshift", message)] if differences.max() > notable else []
 
@@ -117,6 +121,21 @@ def check_density(
     if factor > (2.5 if in_a_box else 10):
         raise ValueError(message)
     return [Caution("density", message)] if factor > (_SAME_DENSITY if in_a_box else 2.5) else []
+
+
+def check_window_scale(window: Bands, has_monopole: bool) -> list[Caution]:
+    """Give a caution for a window that changes a constant monopole. Only the data's normalisation can justify that."""
+    if window.matrix is None or not has_monopole:
+        return []
+    responses = window.matrix[0, :, 0].sum(axis=-1)
+    response = np.median(responses[responses != 0]) if responses.any() else 1.0
+    if abs(np.log(response)) < _SAME_NORMALISATION:
+        return []
+    message = (
+        f"it turns a constant P0 into {response:.2f} times itself, which moves the fitted amplitude as much: is it "
+        "normalised as the data are?"
+    )
+    return [Caution("window_scale", message)]
 
 
 def check_volume_units(source: CovarianceSource, data: Measurement, boxes: Sequence[float | None]) -> None:

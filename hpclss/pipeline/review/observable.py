@@ -12,7 +12,7 @@ from hpclss.cautions import Caution
 from hpclss.config.analysis import Analysis
 from hpclss.config.inputs import CovarianceSource, DataSource
 from hpclss.config.tracers import TracerObservable
-from hpclss.consistency import amplitudes, covariances
+from hpclss.consistency import amplitudes, covariances, noise
 from hpclss.consistency.amplitudes import Observed
 from hpclss.core import Array, Measurement, TwoPoint
 from hpclss.errors import error_context
@@ -23,6 +23,9 @@ from hpclss.pipeline.review import declared, plausibility
 from hpclss.pipeline.review.plausibility import Expectation
 from hpclss.pipeline.suites.mock_sets import mean_of
 from hpclss.theory.basis import REAL_SPACE
+from hpclss.theory.common_priors import COMMON_PRIORS, USUAL_SHOT_NOISE
+from hpclss.theory.geometry import Bands
+from hpclss.theory.priors import with_named_priors
 
 # The largest factors between the monopoles of the data and of mocks.
 _TUNED_MOCKS = 1.3  # which stand for the data in a calibration
@@ -94,6 +97,8 @@ class Review:
         self._check_measurement("data", self.data, observed)
         if self.mocks and self.mocks.known:
             self._check_covariance_mocks(self.mocks, observed)
+        if not is_analytic and not is_desis and (not self.mocks or self.mocks.known):
+            self._check_noise(observed)
         if not self.mocks or self.mocks.known:
             with self.about("covariance", self.observable.covariance):
                 covariances.check_scatter(
@@ -148,6 +153,11 @@ class Review:
         """Say whether hpclss makes these measurements itself, so that their units and order are right."""
         suite = declared.suite_of(self.analysis, selection.source)
         return bool(suite.generate if suite else getattr(selection.source, "synthetic", None))
+
+    def _measured_here(self, selection: Selection) -> bool:
+        """Say whether hpclss makes or measures these, and so has taken off their shot noise."""
+        suite = declared.suite_of(self.analysis, selection.source)
+        return self.made_here(selection) or bool(suite and not suite.spectra)
 
     def _said_to_differ(self, mocks: Selection) -> bool:
         """Say whether the data and `mocks` are declared to be of different cosmologies."""
@@ -207,7 +217,40 @@ class Review:
     def _check_measurement(self, role: str, selection: Selection, observed: Observed) -> None:
         if not self.made_here(selection):
             with self.about(role, selection.source) as cautions:
-                cautions += plausibility.check_measurement(observed, self.expected, selection.whole.shot_noise > 0)
+                shot_noise = selection.whole.shot_noise or self.shot_noise
+                cautions += plausibility.check_measurement(
+                    observed, self.expected, shot_noise, self._measured_here(selection)
+                )
+
+    def _check_noise(self, observed: Observed) -> None:
+        """Compare the shot noise that a covariance from a file or from mocks shows with the tracer's."""
+        if observed.data.observable not in ("multipoles", "Pgg") or (self.mocks and self.made_here(self.mocks)):
+            return
+        if not (level := noise.noise_level(observed, self.expected.linear)):
+            return
+        scaled_by_noise = with_named_priors(self.analysis.model).priors in COMMON_PRIORS
+        nbar = self.observable.nbar
+        with self.about("covariance", self.observable.covariance) as cautions:
+            if self.shot_noise:
+                cautions += noise.check_not_understated(level, self.shot_noise, scaled_by_noise and bool(nbar))
+            elif scaled_by_noise:
+                cautions += noise.check_density_is_needless(level, USUAL_SHOT_NOISE)
+        already_doubted = any(caution.kind == "shot_noise" for caution in self.cautions)
+        if self.shot_noise and not self._measured_here(self.data):
+            with self.about("data", self.data.source) as cautions:
+                from_mocks = bool(self.joint.mocks)
+                doubts = noise.check_taken_off(observed, self.expected.linear, level, self.shot_noise, from_mocks)
+                cautions += [] if already_doubted else doubts
+
+    def check_window(self, window: Bands) -> None:
+        """Check the scale of a window from a file, unless that file holds the data too."""
+        source = self.observable.window
+        assert source
+        file = source.matrix or source.multipoles
+        if file != self.observable.data.origin:
+            cautions = declared.check_window_scale(window, self.cut.ingredients()[0].ells[0] == 0)
+            prefix = f"{self.observable.key}.window: {file}"
+            self.cautions.extend(replace(each, message=f"{prefix}: {each.message}") for each in cautions)
 
     def _check_matrix(self, observed: Observed) -> None:
         """Compare a covariance from a file with the Gaussian one."""

@@ -109,14 +109,17 @@ def first_multipoles(whole: Measurement, data: Measurement, covariance: Array) -
     return Observed(Measurement(data.observable, ells, data.bins, data.scale, values), matrix)
 
 
-def check_measurement(observed: Observed, expected: Expectation, shot_noise_removed: bool) -> list[Caution]:
-    """Refuse multipoles that are out of order, in other units, or hold their shot noise."""
+def check_measurement(
+    observed: Observed, expected: Expectation, shot_noise: float | None, measured_here: bool
+) -> list[Caution]:
+    """Refuse multipoles that are out of order, in other units, or hold their `shot_noise`, (Mpc/h)³."""
     h = expected.cosmology.h
     cautions = amplitudes.check_order(observed, expected.references)
     lowest, highest = expected.span("h", _H_MARGIN)
     cautions += lengths.check_lengths(observed, expected.shapes, h, (min(lowest, _LOW_H), highest))
-    if observed.data.observable not in ("xi", "Pgm") and not shot_noise_removed:
-        cautions += amplitudes.check_shot_noise(observed, expected.references, expected.flattest, expected.tracer.nbar)
+    if observed.data.observable not in ("xi", "Pgm") and not measured_here:
+        nbar = 1 / shot_noise if shot_noise else None
+        cautions += amplitudes.check_shot_noise(observed, expected.references, expected.flattest, nbar)
     return cautions + amplitudes.check_amplitude(observed, expected.references, h, 2 in expected.tracer.ells)
 
 

@@ -10,6 +10,7 @@ from hpclss.config.suites import CatalogueFiles, Catalogues, Suite
 from hpclss.core import Catalogue
 from hpclss.errors import InputError, error_context
 from hpclss.formats.catalogues.box import BoxFile, open_box
+from hpclss.formats.catalogues.roles import is_one_signed
 from hpclss.formats.catalogues.statements import match_box_size, match_point_count, match_redshift, stated_redshift
 from hpclss.formats.files import is_gzipped, matching_files, reading
 from hpclss.measure.catalogue import axis_index, check_catalogue
@@ -74,6 +75,8 @@ def _check_points(catalogue: Catalogue, suite: Suite, layout: CatalogueFiles) ->
                 f"v{suite.los} has an rms of {rms:.3g} km/s, where a few hundred are usual: is it in other units, or "
                 "another column?"
             )
+        if is_one_signed(speeds):
+            raise ValueError(f"every v{suite.los} has the same sign: is it a speed, or another column?")
     return catalogue
 
 
