@@ -97,7 +97,7 @@ def _compressed(
     dewiggle: str,
 ) -> dict[str, float]:
     """Return the ShapeFit parameters that `cosmology` gives each tracer, by full name."""
-    values = {}
+    values: dict[str, float] = {}
     for name, sample in samples.items():
         theory, fiducial, reference = (solve_once(each, redshifts) for each in (cosmology, sample.fiducial, template))
         shape = compress(theory, fiducial, reference, sample.z, dewiggle) | {"n": 0.0}
