@@ -23,7 +23,13 @@ from platformdirs import user_cache_path
 from hpclss.numerics import linking
 
 # Reordering lets sums vectorise. NaN and infinity keep their meaning, which full fastmath would take away.
-_OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": {"reassoc", "contract", "arcp", "nsz"}, "error_model": "numpy"}
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "fastmath": {"reassoc", "contract", "arcp", "nsz"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
+_CALLEE_OPTIONS: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 _OWN_SOURCE = Path(__file__).read_bytes() + Path(linking.__file__).read_bytes()
 _LONGEST_WAIT = 30.0  # seconds for another process's compilation; that process may have been stopped
 _DIGEST_BYTES = 32
@@ -110,7 +116,7 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """
     if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
         return function
-    compiled: Any = numba.njit(function, no_cfunc_wrapper=True, **_OPTIONS)
+    compiled: Any = numba.njit(function, **_OPTIONS)
     folder = Path(os.environ.get("NUMBA_CACHE_DIR") or user_cache_path("hpclss")).absolute() / _fingerprint(function)
     cache = compiled._cache = _SharedCache(function, folder)
     load_or_compile = compiled.compile
@@ -128,7 +134,7 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     compiled._compiler.compile = compile_lazily
 
     # Other kernels call a twin that Python cannot, which therefore needs no machine code of its own.
-    callee: Any = numba.njit(function, no_cfunc_wrapper=True, no_cpython_wrapper=True, **_OPTIONS)
+    callee: Any = numba.njit(function, **_CALLEE_OPTIONS)
     compiled.get_call_template = callee.get_call_template
     compiled.get_overload = callee.get_overload
     return compiled
