@@ -37,6 +37,15 @@ def test_exact_counts_match_every_pair(seed):
     assert xi.poles == pytest.approx(poles, rel=1e-6, abs=1e-6)
 
 
+def test_many_edges_in_one_step_of_the_table():
+    points = np.random.default_rng(12).normal(0, 0.5, (700, 3)) % BOX  # one clump, across a corner of the box
+    edges = np.append(np.linspace(0, 1, 21), 99)
+    xi = measure_correlation(points, BOX, edges, exact=True)
+    pairs, poles = every_pair(points, np.ones(len(points)), edges, 2)
+    assert np.array_equal(xi.modes, pairs)
+    assert xi.poles == pytest.approx(poles, rel=1e-6)
+
+
 def test_pairs_on_an_edge_go_to_the_upper_bin():
     lattice = np.indices((20, 20, 20)).reshape(3, -1).T * 10.0
     xi = measure_correlation(lattice, BOX, [0, 10, 20, 30], ells=(2,), exact=True)

@@ -37,7 +37,7 @@ _REACH = 0.92  # k_max / k_Nyquist: more than a spectrum allows, since the taper
 _LARGEST_MESH = 800  # under 2 GB
 _ATTEMPTS = 3  # meshes at most, each with twice the nodes of the last
 _ERROR_SLOPE = 0.7  # the error falls about as k_max to this power; it only decides whether to try again
-_NODE_COST = 2.0  # the time of a mesh node, in pairs
+_NODE_COST = 3.0  # the time of a mesh node, in pairs
 _POINT_COST = 15.0  # the time to assign a point, in pairs
 
 

@@ -1,10 +1,10 @@
 """Time the estimators on one core beside abacusutils and Corrfunc, and compare their results.
 
-    python -m tools.benchmarks.measure PEER_PYTHON [--only WORD]
+    python -m tools.benchmarks.measure PEER_PYTHON [--only WORD] [--record]
 
-PEER_PYTHON is an interpreter with `abacusutils` and `Corrfunc` from PyPI. Each side runs in a process of its own, case
-by case in turn. Times are the best CPU time after compilation, and memory is the rise of the peak resident size
-(on Linux). With HPCLSS_DATA set, the N-body catalogue there is compared too.
+PEER_PYTHON is an interpreter with `abacusutils` and `Corrfunc` from PyPI, whose build needs GSL. Each side runs in a
+process of its own, case by case in turn. Times are the best CPU time after compilation, and memory is the rise of the
+peak resident size (on Linux). With HPCLSS_DATA set, the N-body catalogue there is compared too.
 """
 
 import argparse
@@ -15,12 +15,19 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 K_EDGES = 0.005 * np.arange(81)
 S_EDGES = 4.0 * np.arange(41)
+METHOD = (
+    "P_ℓ is to k = 0.4 h/Mpc in a box of 2000 Mpc/h, against abacusutils' interlaced TSC on a 288³ mesh. ξ_ℓ is to "
+    "s = 160 Mpc/h in 1000 Mpc/h, against Corrfunc's `DDsmu` in single precision. The N-body catalogue has a box of "
+    "1100 Mpc/h, and there Corrfunc works in double precision. Times are the processor's on one core, and memory is "
+    "the rise of the resident size."
+)
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
@@ -129,6 +136,9 @@ def cases(linear: object) -> Iterator[tuple[str, object, float, float]]:
     yield "P 4e7 shuffled", lambda: shuffled(galaxies(4e7, 2000.0)), 2000.0, 2.0
     yield "xi 5e5 b1=2", lambda: shuffled(galaxies(5e5, 1000.0)), 1000.0, 2.0
     yield "xi 5e5 b1=1.25", lambda: shuffled(galaxies(5e5, 1000.0, 1.25)), 1000.0, 1.25
+    yield "xi 1e5 b1=2", lambda: shuffled(galaxies(1e5, 1000.0)), 1000.0, 2.0
+    yield "xi 1e5 b1=1.25", lambda: shuffled(galaxies(1e5, 1000.0, 1.25)), 1000.0, 1.25
+    yield "xi 3e5 unclustered", lambda: np.random.default_rng(3).random((300_000, 3), np.float32) * 1000, 1000.0, 0.0
     yield "xi 1e4", lambda: galaxies(1e4, 1000.0), 1000.0, 2.0
     if "HPCLSS_DATA" in os.environ:
         yield "P N-body", lambda: n_body(np.float32), 1100.0, 2.0
@@ -139,15 +149,19 @@ def main() -> None:
     from hpclss import Cosmology
     from hpclss.covariance.gaussian import correlation_covariance
     from hpclss.measure.multipoles import bin_bounds
+    from tools import pages
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("peer_python")
     parser.add_argument("--only", default="", metavar="WORD", help="run the cases whose names hold this")
+    parser.add_argument("--record", action="store_true", help="write the table into docs/speed.md")
     options = parser.parse_args()
+    if options.only and options.record:
+        parser.error("--record needs every case, so cannot go with --only")
     linear = Cosmology(h=0.6736, omega_b=0.02237, omega_cdm=0.12, ln10As=3.0364, n_s=0.9649, m_nu=0.06).linear(0.8)
     ours, peer = Side(sys.executable), Side(options.peer_python)
 
-    print(f"{'case':18}{'hpclss':>18}{'peer':>19}{'ratio':>8}  agreement")
+    rows = []
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "points.npy"
         for name, make, box, b1 in cases(linear):
@@ -168,16 +182,22 @@ def main() -> None:
                 )
                 exact, exact_seconds, _ = ours.run("hpclss_xi", path, box, True)
                 noise, bins = box**3 / len(points), bin_bounds(S_EDGES)
-                variance = np.diag(correlation_covariance((0, 2, 4), bins, linear, b1, noise, box**3)).reshape(3, -1)
-                rms = np.sqrt(np.mean(((mine - exact)[:3] ** 2 / variance)[:, bins[:, 0] >= 20], axis=1))
+                spectrum = linear if b1 else replace(linear, f=0.0)
+                covariance = correlation_covariance((0, 2, 4), bins, spectrum, b1, noise, box**3)
+                squares = (mine - exact)[:3] ** 2 / np.diag(covariance).reshape(3, -1)
+                rms = np.sqrt(np.mean(squares[:, bins[:, 0] >= 20], axis=1)).max()
                 agreement = (
-                    f"{np.round(rms, 2)} σ rms from the exact count; that takes {exact_seconds:.2f} s and differs from "
-                    f"the peer's by {np.abs(exact[3] - theirs).sum():.0f} of {theirs.sum():.2g} pairs"
+                    f"{rms:.2f}σ rms from the exact count, which takes {exact_seconds:.2g} s and differs from "
+                    f"Corrfunc's by {np.abs(exact[3] - theirs).sum():.0f} of {theirs.sum():.2g} pairs"
                 )
-            costs = "".join(f"{seconds:8.3f} s {memory:5.2f} GB" for seconds, memory in (cost, peer_cost))
-            print(f"{name:17}{costs}{peer_cost[0] / cost[0]:7.1f}×  {agreement}", flush=True)
+            costs = (f"{seconds:.3g} s, {memory:.2f} GB" for seconds, memory in (cost, peer_cost))
+            rows.append((name, *costs, f"{peer_cost[0] / cost[0]:.1f}×", agreement))
+            print(*rows[-1], sep=" | ", flush=True)
     ours.close()
     peer.close()
+    if options.record:
+        table = pages.table(("Statistic and points", "hpclss", "Peer", "Speed-up", "Agreement"), rows)
+        pages.record("speed", "measure", f"{METHOD}\n\n{table}", "python -m tools.benchmarks.measure PEER_PYTHON")
 
 
 if __name__ == "__main__":
