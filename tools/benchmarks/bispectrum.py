@@ -1,6 +1,6 @@
 """Time the bispectrum's estimator and model on one core.
 
-    OMP_NUM_THREADS=1 python -m tools.benchmarks.bispectrum [--reference FILE]
+    OMP_NUM_THREADS=1 python -m tools.benchmarks.bispectrum [--reference FILE] [--record]
 
 The estimator's unit is the floor: 15 real single-precision FFTs of 140 × 300 × 216 by ducc0, timed in the same run.
 Times are the best CPU time after compilation. FILE is an HDF5 file of direct sums, to hold the estimator against.
@@ -9,6 +9,7 @@ Times are the best CPU time after compilation. FILE is an HDF5 file of direct su
 import argparse
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import combinations_with_replacement
 
@@ -18,8 +19,7 @@ import numpy as np
 
 import hpclss
 from hpclss.numerics.triangles import in_triangle_bins
-
-TARGET = 0.6  # floors for B0 of each box after the first
+from tools import pages
 
 
 def seconds(work: Callable[[], object], repeats: int = 3) -> float:
@@ -31,12 +31,12 @@ def seconds(work: Callable[[], object], repeats: int = 3) -> float:
     return min(times)
 
 
-def time_estimator() -> None:
+def time_estimator() -> str:
+    """Return a table of the times for 10⁶ points in 1000 Mpc/h, with 16 shells of 0.01 h/Mpc."""
     generator = np.random.default_rng(1)
     mesh = generator.random((140, 300, 216), np.float32)
     modes = ducc0.fft.r2c(mesh)
     floor = 15 * seconds(lambda: ducc0.fft.r2c(mesh, out=modes), 5)
-    print(f"The floor takes {floor:.3f} s. 10⁶ points in 1000 Mpc/h, 16 shells of 0.01 h/Mpc:")
 
     positions = generator.uniform(0, 1000, (10**6, 3))
     weights = generator.uniform(0.5, 1.5, len(positions))
@@ -45,24 +45,25 @@ def time_estimator() -> None:
     measure = partial(hpclss.measure_bispectrum, positions, 1000, 0.005 + 0.01 * np.arange(17), threads=1)
     times = {
         "B0, first box": seconds(partial(measure, (0,)), 1),
-        f"B0, each further box (target {TARGET})": seconds(partial(measure, (0,))),
+        "B0, each further box": seconds(partial(measure, (0,))),
         "B0 with weights": seconds(partial(measure, (0,), weights=weights)),
         "B0 and B2": seconds(partial(measure, (0, 2))),
         "B0, B2 and B4": seconds(partial(measure, (0, 2, 4))),
     }
-    for label, taken in times.items():
-        print(f"  {label:<40}{taken:7.3f} s{taken / floor:7.2f} floors")
+    rows = [(label, f"{taken:.3f} s", f"{taken / floor:.2f}") for label, taken in times.items()]
+    return pages.table(("Work", "Time", "Floors"), rows)
 
 
-def time_model() -> None:
+def time_model() -> str:
     """Time the terms in the 62 bins of the BOSS analysis."""
     triples = combinations_with_replacement(np.arange(7.5, 1, -1), 3)
     centres = 0.01 * np.array([sides for sides in triples if sides[0] < sides[1] + sides[2]])
     triangles = in_triangle_bins(np.add.outer(centres, [-0.005, 0.005]))
     model = hpclss.Model(triangles, basis="eastcoast", resummation="wiggle", observable="bispectrum")
     linear = hpclss.Cosmology(h=0.676, omega_b=0.022, omega_cdm=0.119, ln10As=3.04, n_s=0.965).linear(0.61)
-    taken = seconds(lambda: model.terms(linear, 1.02, 0.99), 20)
-    print(f"The model's terms of B0, B2 and B4 in {len(triangles)} bins take {1e3 * taken:.1f} ms.")
+    spectra = iter([replace(linear, p=linear.p * linear.k ** (1e-5 * n)) for n in range(20)])  # each of a new shape
+    taken = seconds(lambda: model.terms(next(spectra), 1.02, 0.99), 20)
+    return f"The model's terms of B0, B2 and B4 in {len(triangles)} bins take {1e3 * taken:.1f} ms."
 
 
 def compare(path: str) -> None:
@@ -80,7 +81,10 @@ def compare(path: str) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--reference")
-    if reference := parser.parse_args().reference:
-        compare(reference)
-    time_estimator()
-    time_model()
+    parser.add_argument("--record", action="store_true", help="write the times into docs/speed.md")
+    arguments = parser.parse_args()
+    if arguments.reference:
+        compare(arguments.reference)
+    print(text := f"{time_estimator()}\n\n{time_model()}")
+    if arguments.record:
+        pages.record("speed", "bispectrum", text, "python -m tools.benchmarks.bispectrum")

@@ -106,15 +106,18 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         models = race_models(arguments.peer_python, Path(scratch))
         likelihoods = race_likelihoods(arguments.peer_python, arguments.output or Path(scratch))
-    text = "\n\n".join(
-        [
-            "The model takes a new linear spectrum to resummed, distorted P0, P2 and P4 at 59 wavenumbers. The "
-            "likelihood is of three tracers, with their linear parameters marginalised. Times are the processor's, on "
-            "one core.",
-            pages.table(("One-loop model", "Time", "Speed-up"), models),
+    sections = {
+        "model": (
+            "Processor time on one core, from a new linear spectrum to resummed, distorted P0, P2 and P4 at 59 "
+            "wavenumbers.",
+            pages.table(("Model", "Time", "Speed-up"), models),
+        ),
+        "likelihood": (
+            "Processor time on one core for three tracers, with their linear parameters marginalised.",
             pages.table(("Likelihood", "Time a point", "Speed-up"), likelihoods),
-        ]
-    )
-    print(text)
-    if arguments.record:
-        pages.record("speed", "model", text, "python -m tools.benchmarks.model PEER_PYTHON")
+        ),
+    }
+    for section, paragraphs in sections.items():
+        print(text := "\n\n".join(paragraphs), end="\n\n")
+        if arguments.record:
+            pages.record("speed", section, text, "python -m tools.benchmarks.model PEER_PYTHON")
