@@ -14,6 +14,7 @@ from hpclss.pipeline.released import load_result
 from hpclss.report import folders
 from hpclss.result import Result
 from hpclss.runner.folder import open_runner
+from hpclss.runner.garbage import rare_collections
 from hpclss.runner.progress import say
 from hpclss.runner.tasks import Executor, SerialExecutor, preload
 from hpclss.runner.threads import limited_threads, thread_count
@@ -26,6 +27,7 @@ Source = str | os.PathLike[str] | Mapping[str, Any]
 FIT_MODULE = "hpclss.inference.fit"  # it brings in all that a fit's tasks need
 
 
+@rare_collections()
 def with_executor(comm: Any, work: Callable[[Executor], T]) -> T:
     """Call `work` in this process, or on rank 0 of the communicator `comm` with the others executing its tasks."""
     if comm is None:

@@ -1,5 +1,7 @@
 """The command line's words and options. The work is imported only when it starts, so `--help` answers at once."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib.resources import files
@@ -8,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from hpclss.runner.garbage import rare_collections
 from hpclss.runner.job import exit_status, run_job
 from hpclss.runner.launcher import launched_as
 
@@ -177,4 +180,6 @@ def main() -> None:
     """Run the command that this process was started with."""
     for library in ("OPENBLAS", "MKL"):  # before they load, or each rank starts a thread for every core
         os.environ.setdefault(f"{library}_NUM_THREADS", "1")
-    app()
+    atexit.register(gc.freeze)  # which spares Python several searches of all objects as it ends
+    with rare_collections():
+        app()
