@@ -118,5 +118,9 @@ def test_the_report_shows_all_of_chi2_and_of_the_error(good):
     envelopes = tracer["envelopes"].values()
     total = np.diag(tracer["statistical_covariance"]) + sum(envelope**2 for envelope in envelopes)
     np.testing.assert_allclose(np.diag(tracer["covariance"]), total)
-    drawn = [line.get_ydata() for line in envelope_figure({"LRG": tracer}, good.summary["theory_error"]).axes[0].lines]
-    assert all(any(np.array_equal(line, np.abs(each[: len(K)])) for line in drawn) for each in envelopes)
+    drawn = [
+        shape.path.vertices[:, 1] for shape in envelope_figure({"LRG": tracer}, good.summary["theory_error"]).shapes
+    ]
+    curves = [10**heights for heights in drawn if len(heights) == len(K)]
+    floor = np.sqrt(np.diag(tracer["statistical_covariance"]).min()) / 1000  # far below the panel
+    assert all(any(np.allclose(curve, np.abs(each[: len(K)]), atol=floor) for curve in curves) for each in envelopes)

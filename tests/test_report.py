@@ -22,8 +22,12 @@ from hpclss.config.load import load_analysis
 from hpclss.inference.diagnostics import findings
 from hpclss.names import identifiers, label, latex_text
 from hpclss.pipeline.outputs import set_aside
-from hpclss.report import data_figures, posterior_figures
+from hpclss.report import data_figures
+from hpclss.report.density import grid_nodes, marginal_density
+from hpclss.report.drawing import DOT, Image
+from hpclss.report.figures import triangle_parameters
 from hpclss.report.page import report_files
+from hpclss.report.panel import linear_scale
 from hpclss.result import read_summary
 from hpclss.runner.runner import Runner
 
@@ -126,10 +130,10 @@ def test_getdist_and_anesthetic_load_the_chains(output):
 def test_the_plotted_residuals_are_those_of_the_reported_chi2(output):
     fit = hpclss.load(output)
     (data,) = fit.posterior["tracers"].values()
-    plain, decorrelated = (
-        np.concatenate([line.get_ydata() for line in axes.lines if line.get_marker() == "o"])
-        for axes in data_figures.fit_figure({"a": data}).axes[1:]
-    )
+    points = [
+        shape for shape in data_figures.fit_figure({"a": data}).shapes if shape.style.marker is DOT and shape.clip
+    ]
+    plain, decorrelated = (np.concatenate([shape.path.vertices[:, 1] for shape in points[row::3]]) for row in (1, 2))
     residuals = plain * np.sqrt(data["statistical_covariance"].diagonal())
     chi2 = residuals @ np.linalg.solve(data["covariance"], residuals)
     assert chi2 == pytest.approx(fit.summary["tracers"][AWKWARD]["chi2"])
@@ -191,13 +195,48 @@ def test_other_kinds_of_run(tmp_path, output, vary, settings, figures):
 
 def test_twelve_tracers_have_a_panel_each(output):
     (data,) = hpclss.load(output).posterior["tracers"].values()
-    boxes = [axes.get_position() for axes in data_figures.covariance_figure(dict.fromkeys("abcdefghijkl", data)).axes]
+    drawing = data_figures.covariance_figure(dict.fromkeys("abcdefghijkl", data), {})
+    *boxes, _colour_bar = [shape.box for shape in drawing.shapes if isinstance(shape, Image)]
     assert len(boxes) == 12
-    assert all(box.count_overlaps(boxes) == 1 and 0 < box.min.min() < box.max.max() < 1 for box in boxes)
+    assert all(box.count_overlaps(boxes) == 1 for box in boxes)
+    assert all(box.min.min() > 0 and box.x1 < drawing.width and box.y1 < drawing.height for box in boxes)
+
+
+@pytest.mark.parametrize("limits", [(0.02151, 0.02324), (-3.3, 3.3), (260, 100), (0, 1.2e5), (1e-7, 3e-7)])
+def test_a_tick_says_where_it_is(limits):
+    ticks = linear_scale(*limits).ticks
+    assert len(ticks) >= 3
+    for place, words in ticks.items():
+        assert float(words.replace("−", "-")) == pytest.approx(place, rel=1e-9, abs=1e-15)
+
+
+def density_of(*samples, bounds=None):
+    weights = np.random.default_rng(1).uniform(0.5, 1, len(samples[0]))
+    nodes = [grid_nodes(values, weights, bounds) for values in samples]
+    return nodes, marginal_density(samples, weights, nodes)
+
+
+@pytest.mark.parametrize(("scatter", "bend"), [(1, 0), (0.15, 0), (0.3, 0.5)], ids=["round", "narrow", "curved"])
+def test_contours_enclose_the_areas_of_a_sheared_gaussian(scatter, bend):
+    """A shear keeps areas, so the contour around a share p encloses −2π ln(1 − p) times the scatter."""
+    x, noise = np.random.default_rng(0).normal(size=(2, 8000))
+    (across, up), density = density_of(x, x + bend * x**2 + scatter * noise)
+    cell = (across[1] - across[0]) * (up[1] - up[0])
+    areas = [cell * np.sum(density.values > level) for level in density.levels([0.68, 0.95])]
+    np.testing.assert_allclose(areas, -2 * np.pi * np.log([0.32, 0.05]) * scatter, rtol=0.07)
+
+
+def test_a_density_keeps_its_peak_at_a_bound_and_its_two_modes():
+    draws = np.random.default_rng(0).normal(size=20000)
+    (x,), half = density_of(np.abs(draws), bounds=(0, 10))
+    normalised = half.values / np.trapezoid(half.values, x)
+    np.testing.assert_allclose(normalised, np.sqrt(2 / np.pi) * np.exp(-(x**2) / 2), atol=0.03)
+    (x,), both = density_of(draws + np.resize([-4, 4], len(draws)))
+    np.testing.assert_allclose(both.values, np.exp(-((np.abs(x) - 4) ** 2) / 2), atol=0.06)
 
 
 def test_a_derived_parameter_that_repeats_another_is_not_drawn(output):
-    assert posterior_figures.triangle_parameters(hpclss.load(output)) == {"": ["ln10As"]}
+    assert triangle_parameters(hpclss.load(output)) == {"": ["ln10As"]}
 
 
 def test_profiles_are_shown(output):

@@ -8,8 +8,11 @@ from matplotlib.figure import Figure
 
 from hpclss.core import Array, Record
 from hpclss.report.data_figures import triangle_numbers
-from hpclss.report.style import TRIANGLE, WAVENUMBER
+from hpclss.report.drawing import DASHED, Drawing, Style, dots, text_width
+from hpclss.report.panel import Panel, Scale, linear_scale, scale_around
+from hpclss.report.style import COLOURS, TRIANGLE, WAVENUMBER, grid
 
+_MOST_FITS_NAMED = 25
 _ENVELOPES = {"calibrated": "calibrated", "envelope1": "envelope 1", "envelope2": "envelope 2"}
 
 
@@ -71,25 +74,31 @@ def calibration_figure(errors: Mapping[str, Record]) -> Figure:
     return figure
 
 
-def scan_figure(scan: Record) -> Figure:
+def scan_figure(scan: Record) -> Drawing:
     """Draw each fit's mean and 68% and 95% intervals beside the fiducial value (Figs. 1, 7, 10, 11)."""
     fits = scan["fits"]
     first = next(iter(fits.values()))
     names = [name for name in first["fiducial"] if all(name in fit["fiducial"] for fit in fits.values())]
     names = [name for name in names if name not in ("A", "S8")] or list(first["parameters"])[:1]
-    figure = Figure((min(14, 3.5 + 0.5 * len(fits)), 0.9 + 1.3 * len(names)), layout="constrained")
-    panels = figure.subplots(len(names), sharex=True, squeeze=False)[:, 0]
-    for panel, name in zip(panels, names, strict=True):
-        for x, (label, fit) in enumerate(fits.items()):
-            estimate = fit["parameters"][name]
-            colour = "C3" if label in ("TE", "baseline") else "C0"
+    marked = list(enumerate(fits))[:: -(-len(fits) // _MOST_FITS_NAMED)]
+    scale = Scale(-0.5, len(fits) - 0.5, dict(marked))
+    longest = max(text_width(label, scale.size, is_plain=True) for _, label in marked)
+    margins = {"left": max(0.95, longest), "bottom": 0.55 + longest / 2, "top": 0.1}
+    drawing, (boxes,) = grid(1, (1.3,) * len(names), min(13, 2.6 + 0.5 * len(fits)), 1, **margins)
+    for box, name in zip(boxes, names, strict=True):
+        estimates = [fit["parameters"][name] for fit in fits.values()]
+        fiducial = list(fits.values())[-1]["fiducial"].get(name)
+        shown = [end for estimate in estimates for end in estimate["interval_95"]]
+        around = scale_around(shown if fiducial is None else [*shown, fiducial])
+        panel = Panel(drawing, box, scale, linear_scale(around.start, around.end, 4, inset=0.06))
+        if fiducial is not None:
+            panel.level(fiducial, Style("0.5", dashes=DASHED))
+        for x, (label, estimate) in enumerate(zip(fits, estimates, strict=True)):
+            colour = COLOURS[1] if label in ("TE", "baseline") else COLOURS[0]
             for interval, width in (("interval_95", 1), ("interval_68", 3)):
-                panel.vlines(x, *estimate[interval], color=colour, linewidth=width)
-            panel.plot(x, estimate["mean"], "o", color=colour)
-        if name in fit["fiducial"]:
-            panel.axhline(fit["fiducial"][name], color="0.5", linestyle="--", zorder=0)
-        panel.set_ylabel(name, parse_math=False)
-    every = -(-len(fits) // 25)
-    panels[-1].set_xticks(range(len(fits))[::every], list(fits)[::every], rotation=30, ha="right", parse_math=False)
-    panels[-1].set_xlabel(scan["setting"], parse_math=False)
-    return figure
+                panel.plot(x, estimate[interval], Style(colour, width))
+            panel.plot([x], estimate["mean"], dots(colour, 7))
+        panel.outline()
+        panel.label_y(name, is_plain=True)
+    panel.label_x(scan["setting"], angle=30, is_plain=True)
+    return drawing

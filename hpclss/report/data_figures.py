@@ -4,18 +4,18 @@ import json
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.ticker import NullLocator
+from matplotlib.transforms import Bbox
 
 from hpclss.core import Array, Record
-from hpclss.report.style import COLOURS, TRIANGLE, WAVENUMBER, panels
+from hpclss.report.drawing import DASH_DOTTED, DASHED, DOTTED, Drawing, Style, dots, text_width
+from hpclss.report.panel import Panel, Scale, linear_scale, log_scale, named_scale, scale_around
+from hpclss.report.style import COLOURS, TRIANGLE, WAVENUMBER, grid
 from hpclss.result import correlation_of
 
+_CORRELATIONS = Scale(-1, 1, {-1: "−1", 0: "0", 1: "1"})
+_DASHES = {"envelope": (), "statistical": DASHED, "total": DOTTED, "floor": DASH_DOTTED}
 # The symbol of each observable; {} takes ℓ.
 _SYMBOLS = {
     "multipoles": "P_{}",
@@ -82,94 +82,101 @@ def decorrelated_residuals(tracer: Record) -> Array:
     return np.linalg.solve(lower, (tracer["values"] - tracer["best_fit"])[order])[np.argsort(order)]
 
 
-def _frame_residuals(axes: Axes, residuals: Array, label: str = r"residual / $\sigma$") -> None:
+def _residual_panel(drawing: Drawing, box: Bbox, x: Scale, residuals: Array) -> Panel:
+    """Return a panel with room for `residuals` in units of σ, and with the band of ±1σ."""
     reach = max(3.3, 1.15 * np.abs(residuals).max())
-    axes.axhspan(-1, 1, color="0.92", zorder=0)
-    axes.axhline(0, color="0.5", linewidth=0.6, zorder=1)
-    axes.set(ylim=(-reach, reach), ylabel=label)
+    panel = Panel(drawing, box, x, linear_scale(-reach, reach, 3, inset=0.08))
+    panel.band([x.start, x.end], -1, 1, "0.92")
+    panel.level(0, Style("0.5", 0.6))
+    return panel
 
 
-def fit_figure(tracers: Mapping[str, Record]) -> Figure:
+def _draw_fit(drawing: Drawing, boxes: Sequence[Bbox], name: str, tracer: Record) -> None:
+    frame = _axes_of(tracer)
+    x = frame.x
+    statistical, total = _errors(tracer)
+    residuals = (tracer["values"] - tracer["best_fit"]) / statistical
+    decorrelated = decorrelated_residuals(tracer)
+    measured = frame.weight * tracer["measured"]
+    model = frame.weight * (tracer["best_fit"] - tracer["values"]) + measured
+    bars = measured + np.outer([-1, 1], frame.weight * statistical)
+    band = model + np.outer([-1, 1], frame.weight * total) * ("envelope" in tracer)
+
+    scale = scale_around(x)
+    top = Panel(drawing, boxes[0], scale.without_words(), scale_around([bars, band], headroom=0.15))
+    middle = _residual_panel(drawing, boxes[1], scale.without_words(), residuals)
+    bottom = _residual_panel(drawing, boxes[2], scale, decorrelated)
+    keys = {}
+    for rows, symbol, colour in _multipoles(tracer):
+        keys[symbol] = dots(colour, 2.8)
+        if "envelope" in tracer:
+            top.band(x[rows], band[0, rows], band[1, rows], colour, 0.18)
+        top.bars(x[rows], bars[0, rows], bars[1, rows], Style(colour, 0.6))
+        top.plot(x[rows], model[rows], Style(colour, 0.9))
+        for panel, values in ((top, measured), (middle, residuals), (bottom, decorrelated)):
+            panel.plot(x[rows], values[rows], keys[symbol])
+    top.legend(keys)
+    top.frame(y_label=frame.y_label, title=name)
+    middle.frame(y_label=r"residual / $\sigma$")
+    bottom.frame(frame.x_label, "decorrelated")
+
+
+def fit_figure(tracers: Mapping[str, Record]) -> Drawing:
     """Draw the measurements and the best fit, to which the theoretical error's mean is added back."""
-    figure, stacks = panels(len(tracers), (2.1, 0.95, 0.95))
-    for (name, tracer), (top, middle, bottom) in zip(tracers.items(), stacks, strict=True):
-        frame = _axes_of(tracer)
-        x, weight = frame.x, frame.weight
-        statistical, total = _errors(tracer)
-        residuals = (tracer["values"] - tracer["best_fit"]) / statistical
-        decorrelated = decorrelated_residuals(tracer)
-        model = tracer["best_fit"] + tracer["measured"] - tracer["values"]
-        for rows, symbol, colour in _multipoles(tracer):
-            points: Record = {"color": colour, "marker": "o", "markersize": 1.8, "linestyle": "none"}
-            measured = (weight * tracer["measured"])[rows]
-            error = (weight * statistical)[rows]
-            top.errorbar(x[rows], measured, error, elinewidth=0.6, label=symbol, **points)
-            top.plot(x[rows], (weight * model)[rows], color=colour, linewidth=0.9)
-            if "envelope" in tracer:
-                band = [(weight * (model + sign * total))[rows] for sign in (-1, 1)]
-                top.fill_between(x[rows], *band, color=colour, alpha=0.18, linewidth=0)
-            middle.plot(x[rows], residuals[rows], **points)
-            bottom.plot(x[rows], decorrelated[rows], **points)
-        top.set_title(name, parse_math=False)
-        top.set_ylabel(frame.y_label)
-        top.legend(ncols=3, columnspacing=0.8, handletextpad=0)
-        bottom.set_xlabel(frame.x_label)
-        _frame_residuals(middle, residuals)
-        _frame_residuals(bottom, decorrelated, "decorrelated")
-    return figure
+    drawing, stacks = grid(len(tracers), (2.1, 0.95, 0.95))
+    for (name, tracer), boxes in zip(tracers.items(), stacks, strict=True):
+        _draw_fit(drawing, boxes, name, tracer)
+    return drawing
 
 
-def quantities_figure(quantities: Mapping[str, Record]) -> Figure:
+def quantities_figure(quantities: Mapping[str, Record]) -> Drawing:
     """Draw the residuals of external and compressed data."""
-    longest = max(len(each["values"]) for each in quantities.values())
-    width = min(9.0, max(2.65, 0.24 * longest))
-    figure, stacks = panels(len(quantities), (1.5,), width, int(10.5 // (width + 0.8)), bottom=1.3)
-    for (name, each), (axes,) in zip(quantities.items(), stacks, strict=True):
+    scales = [named_scale(json.loads(each["names"]), 7.5) for each in quantities.values()]
+    width = min(9.0, max(2.65, 0.24 * max(len(scale.ticks) for scale in scales)))
+    room = 0.15 + max(text_width(words, 7.5, is_plain=True) for scale in scales for words in scale.ticks.values())
+    drawing, stacks = grid(len(quantities), (1.5,), width, int(10.5 // (width + 0.8)), bottom=room)
+    for (name, each), scale, (box,) in zip(quantities.items(), scales, stacks, strict=True):
         residuals = (each["values"] - each["best_fit"]) / np.sqrt(each["covariance"].diagonal())
-        axes.plot(residuals, "o", color=COLOURS[0], markersize=4)
-        axes.set_xticks(range(len(residuals)), json.loads(each["names"]), rotation=90, fontsize=7.5)
-        axes.set_xlim(-0.6, len(residuals) - 0.4)
-        axes.set_title(name, parse_math=False)
-        _frame_residuals(axes, residuals)
-    return figure
+        panel = _residual_panel(drawing, box, scale, residuals)
+        panel.plot(range(len(residuals)), residuals, dots(COLOURS[0], 5))
+        panel.outline()
+        panel.label_x(angle=90, is_plain=True)
+        panel.label_y(r"residual / $\sigma$")
+        panel.title(name)
+    return drawing
 
 
-def envelope_figure(tracers: Mapping[str, Record], errors: Mapping[str, Record]) -> Figure:
+def envelope_figure(tracers: Mapping[str, Record], errors: Mapping[str, Record]) -> Drawing:
     """Draw each multipole's envelope of theoretical error, against its statistical and total errors."""
-    figure, stacks = panels(len(errors), bottom=0.7)
-    for (name, error), (axes,) in zip(errors.items(), stacks, strict=True):
+    drawing, stacks = grid(len(errors), bottom=0.7)
+    for (name, error), (box,) in zip(errors.items(), stacks, strict=True):
         tracer = tracers[name]
         frame = _axes_of(tracer)
         k = frame.x
         statistical, total = _errors(tracer)
-        for rows, symbol, colour in _multipoles(tracer):
-            first, *others = tracer.get("envelopes", {"": tracer["envelope"]}).values()
-            axes.plot(k[rows], np.abs(first[rows]), color=colour, linewidth=1.6, label=symbol)
-            for envelope in others:
-                axes.plot(k[rows], np.abs(envelope[rows]), "-.", color=colour, linewidth=1.2)
-            axes.plot(k[rows], statistical[rows], "--", k[rows], total[rows], ":", color=colour, linewidth=1)
+        panel = Panel(drawing, box, scale_around(k), log_scale(statistical.min() / 10, 3 * total.max()))
+        first, *others = tracer.get("envelopes", {"": tracer["envelope"]}).values()
+        curves = [(first, "envelope", 1.6), *((other, "floor", 1.2) for other in others)]
+        curves += [(statistical, "statistical", 1.0), (total, "total", 1.0)]
+        for rows, _, colour in _multipoles(tracer):
+            for values, kind, width in curves:
+                panel.plot(k[rows], np.abs(values[rows]), Style(colour, width, _DASHES[kind]))
         if error["k_fid"]:
             below = tracer["centre"] <= error["k_fid"]
-            axes.axvline(k[below].max() if "sides" in tracer else error["k_fid"], color="0.5", linewidth=0.7)
-        axes.set(yscale="log", ylim=(statistical.min() / 10, 3 * total.max()))
-        axes.set(xlabel=frame.x_label, ylabel=frame.error_label)
-        axes.yaxis.set_minor_locator(NullLocator())
-        axes.set_title(name, parse_math=False)
-        axes.legend(ncols=3, columnspacing=0.8, handlelength=1.2, loc="upper right")
-    labels: dict[Any, str] = {"-": "envelope", "--": "statistical", ":": "total"}
-    if any(len(tracers[name].get("envelopes", ())) > 1 for name in errors):
-        labels["-."] = "floor"
-    keys = [Line2D([], [], color="0.3", linestyle=line) for line in labels]
-    figure.legend(keys, list(labels.values()), ncols=4, loc="lower center", borderpad=0, columnspacing=0.8)
-    return figure
+            panel.upright(k[below].max() if "sides" in tracer else error["k_fid"], Style("0.5", 0.7))
+        panel.legend({symbol: Style(colour, 1.6) for _, symbol, colour in _multipoles(tracer)})
+        panel.frame(frame.x_label, frame.error_label, name)
+    keys = {kind: Style("0.3", dashes=dashes) for kind, dashes in _DASHES.items()}
+    if all(len(tracers[name].get("envelopes", ())) <= 1 for name in errors):
+        del keys["floor"]
+    drawing.legend(keys, drawing.width / 2, 0.12, align=0.5)
+    return drawing
 
 
-def draw_correlation(axes: Axes, matrix: Array, colour_bar: bool = True) -> None:
+def draw_correlation(panel: Panel, matrix: Array, with_bar: bool = True) -> None:
     """Draw a correlation matrix, on the one scale of colours that the report uses."""
-    image = axes.imshow(matrix, cmap="RdBu_r", vmin=-1, vmax=1, origin="lower", interpolation="none")
-    axes.tick_params(length=0)
-    if colour_bar:
-        axes.figure.colorbar(image, axes.inset_axes((1.03, 0, 0.04, 1)), ticks=[-1, 0, 1])
+    panel.image(matrix, "RdBu_r", _CORRELATIONS, with_bar)
+    panel.outline(tick=0)
 
 
 def _ticks(tracers: Mapping[str, Record], names: Sequence[str]) -> dict[float, str]:
@@ -184,7 +191,7 @@ def _ticks(tracers: Mapping[str, Record], names: Sequence[str]) -> dict[float, s
     return ticks
 
 
-def covariance_figure(tracers: Mapping[str, Record], joint: Mapping[str, Record]) -> Figure:
+def covariance_figure(tracers: Mapping[str, Record], joint: Mapping[str, Record]) -> Drawing:
     """Draw the data's correlations: the likelihood's above the diagonal, and the statistical ones below.
 
     The observables of each `joint` vector share a panel.
@@ -192,12 +199,13 @@ def covariance_figure(tracers: Mapping[str, Record], joint: Mapping[str, Record]
     vectors = {tuple(json.loads(each["names"])): each for each in joint.values()}
     together = {name for names in vectors for name in names}
     vectors |= {(name,): tracer for name, tracer in tracers.items() if name not in together}
-    figure, stacks = panels(len(vectors), (2.6,), 2.6, left=0.4, right=0.48, bottom=0.3, top=0.45 if joint else 0.3)
-    for (names, vector), (axes,) in zip(vectors.items(), stacks, strict=True):
+    drawing, stacks = grid(len(vectors), (2.6,), 2.6, left=0.4, right=0.48, bottom=0.3, top=0.45 if joint else 0.3)
+    for (names, vector), (box,) in zip(vectors.items(), stacks, strict=True):
         used, statistical = correlation_of(vector["covariance"]), correlation_of(vector["statistical_covariance"])
-        draw_correlation(axes, np.tril(used) + np.triu(statistical, 1), colour_bar=axes is stacks[-1][0])
-        ticks = _ticks(tracers, names)
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_ticks(list(ticks), list(ticks.values()))
-        axes.set_title(textwrap.fill(", ".join(names), 36, max_lines=2), parse_math=False)
-    return figure
+        scale = Scale(-0.5, len(used) - 0.5, _ticks(tracers, names))
+        panel = Panel(drawing, box, scale, scale)
+        draw_correlation(panel, np.tril(used) + np.triu(statistical, 1), with_bar=box is stacks[-1][0])
+        panel.label_x()
+        panel.label_y()
+        panel.title(textwrap.fill(", ".join(names), 36, max_lines=2))
+    return drawing

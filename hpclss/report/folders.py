@@ -3,18 +3,13 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from hpclss.core import Record
 from hpclss.report.chains import chain_files
 from hpclss.result import Result
 from hpclss.runner.keys import code_key, key_of
 from hpclss.runner.runner import Runner
-from hpclss.runner.tasks import preload
 from hpclss.storage import PARTIAL_SUFFIX, write_atomically
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 PAGE = "report.html"
 _CONTENTS = ".contents.json"
@@ -58,28 +53,27 @@ def write_chains(folder: Path, run: Result) -> None:
 
 def write_report(folder: Path, run: Result, overlays: Sequence[Result], runner: Runner) -> None:
     """Write the page, its figures and its table. Each figure is a task."""
-    preload(runner.executor, "hpclss.report.page")
     from hpclss.report.page import report_files
 
     page, beside = report_files(run, overlays, runner)
     _write(folder, beside | {PAGE: page}, run)
 
 
-def _write_plot(stem: Path, figure: "Figure") -> Path:
-    for suffix in (".png", ".pdf"):
-        figure.savefig(stem.with_suffix(suffix), dpi=130)
-    return stem.with_suffix(".pdf")
-
-
 def write_scan_plot(stem: Path, scan: Record) -> Path:
     """Save the plot of a scan as PNG and PDF, and return the PDF's path."""
     from hpclss.report.checks import scan_figure
 
-    return _write_plot(stem, scan_figure(scan))
+    drawing = scan_figure(scan)
+    for kind in ("png", "pdf"):
+        write_atomically(stem.with_suffix(f".{kind}"), drawing.saved(kind))
+    return stem.with_suffix(".pdf")
 
 
 def write_calibration_plot(stem: Path, errors: Record) -> Path:
     """Save the plot of each tracer's calibration as PNG and PDF, and return the PDF's path."""
     from hpclss.report.checks import calibration_figure
 
-    return _write_plot(stem, calibration_figure(errors))
+    figure = calibration_figure(errors)
+    for suffix in (".png", ".pdf"):
+        figure.savefig(stem.with_suffix(suffix), dpi=130)
+    return stem.with_suffix(".pdf")

@@ -1,67 +1,21 @@
 """The report's files: one page that holds everything, and beside it the figures as PDF and the table as LaTeX."""
 
 import base64
-import io
 import json
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 import jinja2
 import yaml
-from getdist import chains
-from matplotlib import style
-from matplotlib.figure import Figure
 
 from hpclss.cautions import UNTRUSTWORTHY
-from hpclss.core import Record
 from hpclss.inference.diagnostics import LARGE_PROJECTION, findings, run_scatter
-from hpclss.names import html_symbol, identifiers
+from hpclss.names import html_symbol
 from hpclss.parameters import full_name
-from hpclss.report import data_figures, posterior_figures, survey_figures
+from hpclss.report.figures import figure_tasks
 from hpclss.report.parameters import latex_table, rows_by_tracer
-from hpclss.report.style import SETTINGS
 from hpclss.result import Result
 from hpclss.runner.runner import Runner
-from hpclss.runner.tasks import Task
 from hpclss.wording import rounded
-
-chains.print_load_details = False
-
-
-def _figures(run: Result, overlays: Sequence[Result]) -> dict[str, Callable[[], Figure]]:
-    """Return a function that draws each figure which applies to this run, by its files' stem."""
-    triangles = posterior_figures.triangle_parameters(run)
-    stems = identifiers(f"triangle {tracer}" for tracer in triangles).values()
-    figures: dict[str, Callable[[], Figure]] = {
-        stem: partial(posterior_figures.triangle_figure, [run, *overlays], names)
-        for stem, names in zip(stems, triangles.values(), strict=True)
-    }
-    if tracers := {name: each for name, each in run.posterior["tracers"].items() if each["observable"] != "bao"}:
-        figures["best_fit"] = partial(data_figures.fit_figure, tracers)
-        joint = run.posterior.get("joint", {})
-        figures["data_correlation"] = partial(data_figures.covariance_figure, run.posterior["tracers"], joint)
-    if surveys := run.posterior.get("surveys"):
-        figures["footprint"] = partial(survey_figures.footprint_figure, surveys)
-        figures["redshifts"] = partial(survey_figures.redshift_figure, surveys)
-        figures["window"] = partial(survey_figures.window_figure, surveys, tracers)
-    if errors := run.summary["theory_error"]:
-        figures["envelope"] = partial(data_figures.envelope_figure, tracers, errors)
-    if run_scatter(run) is not None:
-        figures["convergence"] = partial(posterior_figures.convergence_figure, run)
-    if len(run.sampled) > 1:
-        figures["parameter_correlation"] = partial(posterior_figures.correlation_figure, run)
-    if quantities := run.posterior["quantities"]:
-        figures["quantities"] = partial(data_figures.quantities_figure, quantities)
-    if run.summary["profiles"]:
-        figures["profiles"] = partial(posterior_figures.profile_figure, run)
-    return figures
-
-
-def _saved(figure: Figure, kind: str, date_key: str) -> bytes:
-    """Return the figure's file, undated so that the same run gives the same bytes."""
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format=kind, metadata={date_key: None})
-    return buffer.getvalue()
 
 
 def _extents(run: Result) -> dict[str, tuple[float, str]]:
@@ -110,19 +64,12 @@ def _html(run: Result, overlays: Sequence[Result], images: dict[str, str]) -> st
     )
 
 
-def _drawn(draw: Callable[[], Figure]) -> Record:
-    with style.context(["default", SETTINGS]):  # a user's own style may ask for TeX, which would read names as code
-        figure = draw()
-        return {"pdf": _saved(figure, "pdf", "CreationDate"), "svg": _saved(figure, "svg", "Date")}
-
-
 def report_files(run: Result, overlays: Sequence[Result], runner: Runner) -> tuple[bytes, dict[str, bytes]]:
     """Return the page, and the other files by name."""
-    figures = _figures(run, overlays)
-    tasks = [Task("", f"the figure {stem}", partial(_drawn, draw)) for stem, draw in figures.items()]
+    tasks = figure_tasks(run, overlays)
     files = {"parameters.tex": latex_table(run, overlays).encode()}
     images = {}
-    for stem, drawn in zip(figures, runner.map_uncached("figures", tasks, quiet=True), strict=True):
+    for stem, drawn in zip(tasks, runner.map_uncached("figures", list(tasks.values()), quiet=True), strict=True):
         files[f"{stem}.pdf"] = drawn["pdf"]
         images[stem] = base64.b64encode(drawn["svg"]).decode()
     return _html(run, overlays, images).encode(), files
