@@ -11,10 +11,11 @@ from hpclss.formats import lsstypes_output
 from hpclss.survey.cut_sky import (
     Selection,
     cut_sky,
+    draw_directions,
     draw_randoms,
     healpix_footprint,
     place_survey,
-    shuffle_redshifts,
+    shuffled_randoms,
     simple_footprint,
 )
 from hpclss.survey.matching import check_match
@@ -76,13 +77,16 @@ def test_a_mock_and_its_randoms_follow_the_selection():
     expected = SELECTION.cumulative()[1][-1]
     assert abs(len(galaxies.z) - expected) < 4 * np.sqrt(expected)
     randoms = draw_randoms(SELECTION, 200_000, 2)
-    shuffled = shuffle_redshifts(randoms, galaxies, SELECTION, 3)
-    assert np.isin(shuffled.z, galaxies.z).all()
-    for points in (randoms, shuffled):
-        for name in ("z", "dec", "nbar"):
-            values = getattr(galaxies, name)
-            assert abs(values.mean() - getattr(points, name).mean()) < 4 * values.std() / np.sqrt(len(values))
-        check_match(*(sample_points(to_points(sky, DISTANCES), 50_000) for sky in (galaxies, points)))
+    for name in ("z", "dec", "nbar"):
+        values = getattr(galaxies, name)
+        assert abs(values.mean() - getattr(randoms, name).mean()) < 4 * values.std() / np.sqrt(len(values))
+    weighted = to_points(galaxies, DISTANCES, fkp_power=1e4)
+    shuffled = shuffled_randoms(draw_directions(SELECTION.footprint, 200_000, 2), galaxies, SELECTION, 1e4, 3)
+    distances = [np.linalg.norm(points.positions, axis=1).round(5) for points in (shuffled, weighted)]
+    assert np.isin(*distances).mean() > 0.999
+    assert shuffled.weights.mean() == pytest.approx(weighted.weights.mean(), rel=0.01)
+    for points in (to_points(randoms, DISTANCES, fkp_power=1e4), shuffled):
+        check_match(sample_points(weighted, 50_000), sample_points(points, 50_000))
     z_eff = effective_redshift(to_points(randoms, DISTANCES), DISTANCES)
     assert z_eff == pytest.approx(np.average(randoms.z, weights=randoms.nbar), abs=1e-3)
     with pytest.raises(InputError, match="does not hold"):

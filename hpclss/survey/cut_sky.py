@@ -1,6 +1,6 @@
 """Mock surveys and their randoms, cut from periodic boxes for a HEALPix footprint and an n(z)."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import ducc0
 import numpy as np
@@ -10,8 +10,8 @@ from hpclss.core import Array, Catalogue
 from hpclss.errors import InputError
 from hpclss.measure.catalogue import check_catalogue
 from hpclss.survey.lattice import fit_cube
-from hpclss.survey.points import bounds, private_generator
-from hpclss.survey.sky import Distances, SkyCatalogue, sky_angles, unit_vectors
+from hpclss.survey.points import Points, bounds, private_generator
+from hpclss.survey.sky import Distances, SkyCatalogue, fkp_weights, sky_angles
 
 _FINEST = 1 << 24  # HEALPix's nside at which a pixel stands for a point
 
@@ -88,6 +88,14 @@ class Placement:
     def side(self) -> float:
         """The smallest cube that holds the survey, Mpc/h."""
         return float(np.ptp(self.extent, axis=0).max())
+
+
+@dataclass(frozen=True, eq=False)
+class Directions:
+    """Unit `vectors` of shape (n, 3), and the footprint's `completeness` at each."""
+
+    vectors: Array
+    completeness: Array
 
 
 def healpix_footprint(nside: int, pixels: ArrayLike, completeness: ArrayLike, nested: bool = False) -> Footprint:
@@ -198,28 +206,37 @@ def cut_sky(
     return SkyCatalogue(*sky_angles(vectors[kept]), z[near[kept]], weights, nbar[kept])
 
 
-def draw_randoms(selection: Selection, count: int, seed: int) -> SkyCatalogue:
-    """`count` unclustered points with the survey's footprint and n(z). They bring only the global constraint."""
-    rng = private_generator("randoms", seed)
-    footprint = selection.footprint
+def draw_directions(footprint: Footprint, count: int, seed: int) -> Directions:
+    """`count` unclustered directions, whose density on the sky follows the completeness."""
+    rng = private_generator("directions", seed)
     pixels = rng.choice(len(footprint.completeness), count, p=footprint.completeness / footprint.completeness.sum())
     in_pixel = (_FINEST // footprint.sky.nside()) ** 2
-    vectors = ducc0.healpix.Healpix_Base(_FINEST, "NEST").pix2vec(
-        pixels * in_pixel + rng.integers(in_pixel, size=count)
-    )
+    finest_pixels = pixels * in_pixel + rng.integers(in_pixel, size=count)
+    vectors = ducc0.healpix.Healpix_Base(_FINEST, "NEST").pix2vec(finest_pixels)
+    return Directions(vectors, footprint.completeness[pixels])
+
+
+def draw_randoms(selection: Selection, count: int, seed: int) -> SkyCatalogue:
+    """`count` unclustered points with the survey's footprint and n(z). They bring only the global constraint."""
+    directions = draw_directions(selection.footprint, count, seed)
     radii, counts = selection.cumulative()
-    z = selection.distances.redshift(np.cbrt(np.interp(counts[-1] * rng.random(count), counts, radii**3)))
-    return SkyCatalogue(*sky_angles(vectors), z, None, selection.density(z) * footprint.completeness[pixels])
+    places = counts[-1] * private_generator("randoms", seed).random(count)
+    z = selection.distances.redshift(np.cbrt(np.interp(places, counts, radii**3)))
+    return SkyCatalogue(*sky_angles(directions.vectors), z, None, selection.density(z) * directions.completeness)
 
 
-def shuffle_redshifts(randoms: SkyCatalogue, galaxies: SkyCatalogue, selection: Selection, seed: int) -> SkyCatalogue:
-    """`randoms` with redshifts drawn from the `galaxies`, as DESI makes its own. They bring the radial constraint."""
-    rows = private_generator("shuffle", seed).integers(len(galaxies.z), size=len(randoms.z))
-    completeness = selection.footprint.at(unit_vectors(randoms.ra, randoms.dec))
-    weights = None if galaxies.weights is None else galaxies.weights[rows]
-    return replace(
-        randoms, z=galaxies.z[rows], weights=weights, nbar=selection.density(galaxies.z[rows]) * completeness
-    )
+def shuffled_randoms(
+    directions: Directions, galaxies: SkyCatalogue, selection: Selection, fkp_power: float, seed: int
+) -> Points:
+    """Randoms in `directions`, with the redshifts and weights of `galaxies` drawn by chance, as DESI makes its own.
+
+    They bring the radial constraint. Their FKP weights are made with `fkp_power`, (Mpc/h)³.
+    """
+    rows = private_generator("shuffle", seed).integers(len(galaxies.z), size=len(directions.vectors))
+    weights = fkp_weights(selection.density(galaxies.z)[rows] * directions.completeness, fkp_power)
+    if galaxies.weights is not None:
+        weights *= galaxies.weights[rows]
+    return Points(selection.distances.distance(galaxies.z)[rows, None] * directions.vectors, weights)
 
 
 def _with_images(positions: Array, reach: Array, extent: Array, box_size: float) -> tuple[Array, Array]:

@@ -19,7 +19,7 @@ from tools.harness import main, shift
 
 MOCKS = 300
 REDSHIFTS = (0.2, 0.3)
-BOX_SIZE = 1800  # Mpc/h
+BOX_SIZE = 1280  # Mpc/h
 NBAR = 4e-4
 K_MAX = 0.2
 FIDUCIAL = {"h": 0.6736, "omega_b": 0.02237, "omega_cdm": 0.12, "ln10As": 3.0364, "n_s": 0.9649, "m_nu": 0.06}
@@ -39,12 +39,12 @@ def suites(shuffled):
     cut_sky = {
         "footprint": {"file": str(footprint), "ra": [90, 300]},
         "nz": [[REDSHIFTS[0], NBAR], [REDSHIFTS[1], NBAR / 2]],
-        "randoms": 50,
+        "randoms": 20 if shuffled else 100,
         "shuffled": shuffled,
     }
     return {
         "sky": boxes | {"cut_sky": cut_sky, "bin_width": 0.01, "k_max": K_MAX},
-        "boxes": boxes | {"nbar": NBAR, "bin_width": 0.005, "k_max": K_MAX + 0.1},
+        "boxes": boxes | {"nbar": NBAR, "bin_width": 0.005, "k_max": 2 * K_MAX},
     }
 
 

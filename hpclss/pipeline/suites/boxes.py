@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from hpclss.config.suites import Suite
 from hpclss.core import Array, Catalogue, LinearSpectrum, Measurement, Record
 from hpclss.cosmology import solve_once
+from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.errors import InputError, error_context
 from hpclss.formats.files import matching_files
 from hpclss.measure.bispectrum import Bispectrum, empty_bispectrum, measure_bispectrum, plan_bispectrum
@@ -121,10 +122,16 @@ def _measure_together(suite: Suite, followers: Mapping[str, Suite], galaxies: Ca
     return _measure(suite, galaxies, None, threads) | {ALSO: also}
 
 
+@lru_cache(maxsize=4)
+def _linear_spectrum(cosmology: CosmologyParameters, z: float) -> LinearSpectrum:
+    """Return the same object for every mock, so that the generator keeps its tables between them."""
+    return solve_once(cosmology, (z,)).spectrum(z)
+
+
 def generator_arguments(suite: Suite, number: int) -> tuple[LinearSpectrum, Recipe, tuple[int, int]]:
     """Return the linear spectrum, the recipe and the seed of a generated suite's mock `number`."""
     assert suite.generate and suite.cosmology and suite.z is not None
-    linear = solve_once(suite.cosmology, (suite.z,)).spectrum(suite.z)
+    linear = _linear_spectrum(suite.cosmology, suite.z)
     recipe = replace(_recipe(suite), velocity_to_distance=velocity_to_distance(suite))
     return linear, recipe, (suite.generate.seed, number)
 
@@ -223,7 +230,7 @@ def plan_generated(name: str, suite: Suite, followers: Mapping[str, Suite], thre
     recipe = _recipe(suite)
     assert suite.cosmology and suite.z is not None
     if suite.observable != "Pmm" and abs(recipe.b1 - 1) > _MILD_BIAS * (1 + suite.z):
-        check_bias(solve_once(suite.cosmology, (suite.z,)).spectrum(suite.z), recipe)
+        check_bias(_linear_spectrum(suite.cosmology, suite.z), recipe)
     matter = replace(recipe, nbar=suite.generate.matter_nbar or recipe.nbar)
     made = {"Pmm": [matter], "Pgm": [recipe, matter]}.get(suite.observable, [recipe])
     points = int(max(each.points for each in made))

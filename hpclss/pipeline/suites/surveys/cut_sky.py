@@ -32,6 +32,8 @@ _SPARE_DENSITY = 1.05  # of a generated box over the peak of n(z), beside five t
 _BYTES_A_POINT = 250  # of a box while it is cut, and of a chunk of randoms
 _FEWEST_GALAXIES = 100
 
+_recent_directions = lru_cache(maxsize=3)(cut_sky.draw_directions)  # every mock's shuffled randoms have the same
+
 
 def _stated(header: str, word: str, value: str | None, setting: str) -> str | None:
     """Return a setting's `value`, or else what the header says as `word=...`. They may not differ."""
@@ -124,7 +126,7 @@ class CutSkySurvey:
         selection, placement = placed_selection(self.suite)
         to_distance = boxes.velocity_to_distance(self.suite)
         galaxies = cut_sky.cut_sky(self.box(mock), self.suite.box_size, selection, placement, to_distance, mock.number)
-        shuffled = partial(self._stream, galaxies, mock.number) if self.settings.shuffled else None
+        shuffled = partial(self._stream_shuffled, galaxies, mock.number) if self.settings.shuffled else None
         return to_points(galaxies, selection.distances, fkp_power=self.settings.fkp_power), shuffled
 
     def box(self, mock: Mock) -> Catalogue:
@@ -138,15 +140,26 @@ class CutSkySurvey:
             velocities.append(box.velocities[:, index].copy())
         return replace(box, velocities=np.column_stack(velocities))
 
-    def _stream(self, galaxies: SkyCatalogue | None = None, number: int = 0) -> Iterator[Points]:
-        """Yield the randoms, with their redshifts drawn from any `galaxies`, which are those of mock `number`."""
+    def _pieces(self) -> Iterator[tuple[int, int]]:
+        """Yield the seed and the size of each piece of the randoms."""
         selection, _ = placed_selection(self.suite)
         count = round(self.settings.randoms * selection.cumulative()[1][-1])
         for piece, start in enumerate(range(0, count, _RANDOMS_AT_ONCE)):
-            randoms = cut_sky.draw_randoms(selection, min(_RANDOMS_AT_ONCE, count - start), piece)
-            if galaxies:
-                randoms = cut_sky.shuffle_redshifts(randoms, galaxies, selection, (piece << 32) + number)
+            yield piece, min(_RANDOMS_AT_ONCE, count - start)
+
+    def _stream(self) -> Iterator[Points]:
+        selection, _ = placed_selection(self.suite)
+        for seed, size in self._pieces():
+            randoms = cut_sky.draw_randoms(selection, size, seed)
             yield to_points(randoms, selection.distances, fkp_power=self.settings.fkp_power)
+
+    def _stream_shuffled(self, galaxies: SkyCatalogue, number: int) -> Iterator[Points]:
+        """Yield the randoms with redshifts drawn from `galaxies`, which are those of mock `number`."""
+        selection, _ = placed_selection(self.suite)
+        for seed, size in self._pieces():
+            directions = _recent_directions(selection.footprint, size, seed)
+            fkp_power = self.settings.fkp_power
+            yield cut_sky.shuffled_randoms(directions, galaxies, selection, fkp_power, (seed << 32) + number)
 
 
 def _generated_mock(name: str, number: int) -> Mock:
