@@ -62,7 +62,7 @@ class CovarianceKernels:
 
 def covariance_kernels(randoms: PointSource, spectrum: SurveySpectrum, threads: int | None = None) -> CovarianceKernels:
     """Transform the window of `spectrum`, in one pass through its `randoms`."""
-    box = check_single_patch(spectrum, "covariance")
+    box = _box_of(spectrum)
     threads = thread_count(threads)
     sample = sample_points(randoms, _SAMPLE_SIZE)
     if len(sample) < 1000:
@@ -96,7 +96,7 @@ def gaussian_covariance(
         poles: P0, then P2 and P4 if known, without window or shot noise, shape (multipoles, len(k)).
         threads: By default, one for each core that this process may use.
     """
-    box = check_single_patch(spectrum, "covariance")
+    box = _box_of(spectrum)
     k, poles = np.asarray(k, float), np.asarray(poles, float)
     if poles.ndim != 2 or not 1 <= len(poles) <= 3 or poles.shape[1:] != k.shape or not np.isfinite(poles).all():
         raise InputError(f"poles must be finite P0, P2 and P4 in rows of {k.size} values; got shape {poles.shape}")
@@ -120,6 +120,12 @@ def gaussian_covariance(
     rows = [ell // 2 for ell in _EVEN if ell in spectrum.ells]
     covariance = covariance[rows][:, :, rows].reshape(len(rows) * len(scales), -1)
     return _positive_definite((covariance + covariance.T) / 2)
+
+
+def _box_of(spectrum: SurveySpectrum) -> Box:
+    if spectrum.cross:
+        raise InputError("the Gaussian covariance of a survey's cross-spectrum is not available; take it from mocks")
+    return check_single_patch(spectrum, "covariance")
 
 
 @dataclass(frozen=True, eq=False)

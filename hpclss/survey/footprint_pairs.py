@@ -9,7 +9,7 @@ from hpclss.core import Array
 from hpclss.measure.threads import split, thread_map
 from hpclss.numerics.jit import kernel
 from hpclss.survey.neighbours import Columns, find_neighbours, index_points
-from hpclss.survey.points import Chunk, normalised
+from hpclss.survey.points import Chunk, join, normalised
 
 _MOST_POINTS = 1 << 19
 _CENTRES = 4096
@@ -40,25 +40,23 @@ class Surroundings:
         return self.shares[below] + (place - below)[..., None] * np.diff(self.shares, axis=0)[below]
 
 
-def largest_chord(sample: Chunk) -> float:
-    """A little more than the largest distance between two of the unit vectors of `sample`, which is in random order."""
-    directions = sample.take(slice(1 << 16)).directions
+def largest_chord(sample: Chunk, others: Chunk) -> float:
+    """A little more than the largest distance between two unit vectors of the samples, which are in random order."""
+    directions = join([sample.take(slice(1 << 15)), others.take(slice(-(1 << 15), None))]).directions
     farthest = directions[np.unique((directions[:64] @ directions.T).argmin(axis=1))]
     cosine = (farthest @ directions.T).min()
     return min(2.0, 1.03 * float(np.sqrt(max(2 - 2 * cosine, 1e-8)))) * (1 + 1e-9)
 
 
-def survey_surroundings(sample: Chunk, threads: int) -> Surroundings:
-    """Count the neighbours on the sky of evenly spread centres, among more of the randoms the smaller the angle is."""
-    sample = normalised(sample.take(slice(_MOST_POINTS)))
-    widest = largest_chord(sample)
-    directions = sample.directions
-    directions[~directions.any(axis=1), 2] = 1
-    order = np.argsort(ducc0.healpix.Healpix_Base(1 << 14, "NEST").vec2pix(directions))
-    sky = Chunk(directions, sample.weights).take(order)
-    centres = sky.take(_spread_rows(sky.weights, _CENTRES))
+def survey_surroundings(sample: Chunk, others: Chunk, threads: int) -> Surroundings:
+    """Count the `others` on the sky around evenly spread centres of `sample`, more of them the smaller the angle is."""
+    widest = largest_chord(sample, others)
+    sky = _along_sky(others)
+    own_sky = sky if others is sample else _along_sky(sample)
+    centres = own_sky.take(_spread_rows(own_sky.weights, _CENTRES))
+    typical_distance = np.median(sample.take(slice(1 << 14)).distances)
 
-    steps = max(_STEPS, int(_STEPS * np.log(widest * np.median(sample.distances) / _SMALLEST) / np.log(4)))
+    steps = max(_STEPS, int(_STEPS * np.log(widest * typical_distance / _SMALLEST) / np.log(4)))
     chords = widest * 4.0 ** (-np.arange(steps + 1) / _STEPS)
     rings = np.zeros((_CENTRES, steps + 1))  # from the widest inwards; the last is a disc
     first, fraction = 0, 0.25
@@ -83,6 +81,15 @@ def survey_surroundings(sample: Chunk, threads: int) -> Surroundings:
     variations = (patterns * np.sqrt(variances.clip(0)))[:, -_VARIATIONS:] * scales[:, None]
     columns = np.column_stack([np.average(discs, axis=0, weights=np.abs(centres.weights)), mean, variations])
     return Surroundings(squared_chords, np.pad(columns, ((1, 0), (0, 0))))
+
+
+def _along_sky(sample: Chunk) -> Chunk:
+    """The unit vectors of a leading part of `sample`, in the order of a curve that fills the sky."""
+    sample = normalised(sample.take(slice(_MOST_POINTS)))
+    directions = sample.directions
+    directions[~directions.any(axis=1), 2] = 1
+    order = np.argsort(ducc0.healpix.Healpix_Base(1 << 14, "NEST").vec2pix(directions))
+    return Chunk(directions, sample.weights).take(order)
 
 
 def _spread_rows(weights: Array, size: int) -> Array:

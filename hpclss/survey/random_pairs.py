@@ -3,6 +3,9 @@
 It is (4π s² ds) A Q_L^(n) / (2L + 1), in the notation of Beutler et al. 2019. Pairs are counted at small separations,
 in three ranges, each with as many randoms as a fixed budget of pairs allows. Two meshes take over from there. The cost
 hardly depends on the size of the survey.
+
+Point i is from a `sample` and point j from the `others`, which but for a cross-spectrum are the same object. Each is in
+random order, with weights that sum to one.
 """
 
 from collections.abc import Callable, Iterable
@@ -21,7 +24,7 @@ from hpclss.survey.harmonics import spherical_bessels, stored_sign
 from hpclss.survey.lattice import REACH, Box, fit_box, plan_mesh
 from hpclss.survey.neighbours import Columns, find_neighbours, index_points
 from hpclss.survey.painting import blank_field, paint, sharpen
-from hpclss.survey.points import Chunk, bounds, normalised
+from hpclss.survey.points import Chunk, bounds, enclosing, normalised
 from hpclss.survey.separations import Separations
 from hpclss.survey.transform import Transformer, bin_modes, sum_power
 
@@ -36,14 +39,13 @@ _BINS = 128  # in separation, and in μ
 _PARTS = 8  # each with sums of its own: fixed, so that rounding does not depend on the threads
 
 
-def sum_random_pairs(sample: Chunk, grid: Separations, terms: Iterable[tuple[int, int]], threads: int) -> Array:
-    """The sums on the nodes of `grid`, shape (`ORDERS`, `HIGHEST` + 1, nodes), of which only the (n, L) `terms` hold.
-
-    `sample` is in random order, and its weights sum to one.
-    """
+def sum_random_pairs(
+    sample: Chunk, others: Chunk, grid: Separations, terms: Iterable[tuple[int, int]], threads: int
+) -> Array:
+    """The sums on the nodes of `grid`, of shape (`ORDERS`, `HIGHEST` + 1, nodes). Only the (n, L) `terms` hold."""
     terms = sorted(terms)
-    axes = fit_box(sample.positions[:4096]).axes
-    extent = np.diff(bounds(sample.positions, axes), axis=0)[0]
+    axes = fit_box(np.concatenate([sample.positions[:2048], others.positions[-2048:]])).axes
+    extent = np.diff(enclosing(bounds(sample.positions, axes), bounds(others.positions, axes)), axis=0)[0]
     coarse_box = Box(extent + grid.s[-1], axes)  # no pair wraps to a separation that is used
     coarse_cell = np.cbrt(coarse_box.sides.prod() / _COARSE_NODES)
     fine_box = Box(extent + (_HANDOVER[1] + 2) * coarse_cell, axes)
@@ -51,23 +53,24 @@ def sum_random_pairs(sample: Chunk, grid: Separations, terms: Iterable[tuple[int
 
     beyond_pairs = _taken_over(grid.s, fine_cell)
     beyond_fine = _taken_over(grid.s, coarse_cell)
-    sums = _from_mesh(sample, coarse_box, coarse_cell, grid, beyond_fine, terms, threads)
-    sums += _from_mesh(sample, fine_box, fine_cell, grid, beyond_pairs - beyond_fine, terms, threads)
+    sums = _from_mesh(sample, others, coarse_box, coarse_cell, grid, beyond_fine, terms, threads)
+    sums += _from_mesh(sample, others, fine_box, fine_cell, grid, beyond_pairs - beyond_fine, terms, threads)
     reaches = _HANDOVER[1] * fine_cell * np.array([0, 0.16, 0.4, 1])
     for inner, reach in pairwise(reaches):
-        s, counted = _from_pairs(sample, inner, reach, threads)
+        s, counted = _from_pairs(sample, others, inner, reach, threads)
         sums += grid.share(s, counted * (1 - _taken_over(s, fine_cell)))
     return sums
 
 
-def sum_cut_pairs(sample: Chunk, grid: Separations, theta_cut: float, threads: int) -> Array:
+def sum_cut_pairs(sample: Chunk, others: Chunk, grid: Separations, theta_cut: float, threads: int) -> Array:
     """The part of `sum_random_pairs` that comes from pairs closer on the sky than `theta_cut`, degrees."""
 
-    def count(points: Chunk) -> Array:
-        sky = index_sky(points, theta_cut)
-        return sum_close_pairs(sky, sky, HIGHEST, threads, ORDERS)
+    def count(centres: Chunk, neighbours: Chunk) -> Array:
+        first = [index_sky(centres, theta_cut)]
+        second = first if neighbours is centres else [index_sky(neighbours, theta_cut)]
+        return sum_close_pairs(first, second, HIGHEST, threads, ORDERS)[0]
 
-    sums = _within_budget(sample, count)
+    sums = _within_budget(sample, others, count)
     used = np.flatnonzero(sums[0, 0])
     return grid.share(STEP * used, sums[..., used]) if used.size else np.zeros((ORDERS, HIGHEST + 1, len(grid.s)))
 
@@ -79,7 +82,14 @@ def _taken_over(s: Array, cell: float) -> Array:
 
 
 def _from_mesh(
-    sample: Chunk, box: Box, cell: float, grid: Separations, shares: Array, terms: list[tuple[int, int]], threads: int
+    sample: Chunk,
+    others: Chunk,
+    box: Box,
+    cell: float,
+    grid: Separations,
+    shares: Array,
+    terms: list[tuple[int, int]],
+    threads: int,
 ) -> Array:
     """`shares` of the sums, as Hankel transforms of the multipoles of the window's own power."""
     sums = np.zeros((ORDERS, HIGHEST + 1, len(grid.s)))
@@ -88,11 +98,15 @@ def _from_mesh(
         return sums
     largest = grid.s[used].max()
     k_max = REACH * np.pi / cell
-    modes = bin_modes(plan_mesh(box, k_max), np.linspace(0, k_max, int(k_max * largest / 0.1) + 2))
-    field = blank_field(modes.mesh, sample.positions)
-    paint(sample, field, 1.0, threads)
-    transformer = Transformer(sharpen(field, threads), modes, threads)
-    monopole = transformer.multipole(0)
+    modes = bin_modes(plan_mesh(box, k_max), _fine_edges(k_max, largest))
+
+    def transformer_of(points: Chunk) -> Transformer:
+        field = blank_field(modes.mesh, points.positions)
+        paint(points, field, 1.0, threads)
+        return Transformer(sharpen(field, threads), modes, threads)
+
+    transformer = transformer_of(sample)
+    monopole = (transformer if others is sample else transformer_of(others)).multipole(0)
 
     filled = modes.counts > 0
     s = np.arange(0, largest + cell, cell / 3)
@@ -104,49 +118,68 @@ def _from_mesh(
         zero_mode = 0.0
         if ell == 0:
             weights = sample.weights / distances**order
-            zero_mode = weights.sum() - np.sum(weights * sample.weights)
-            power -= modes.counts[filled] * np.sum(weights * sample.weights)  # each point's pair with itself
+            self_pairs = weights @ sample.weights if others is sample else 0.0
+            zero_mode = weights.sum() - self_pairs
+            power -= modes.counts[filled] * self_pairs
         density = (zero_mode + stored_sign(ell) * bessels[ell] @ (taper * power)) / box.sides.prod()
         sums[order, ell, used] = CubicSpline(s, density)(grid.s[used])
     return sums * shares * 4 * np.pi * grid.s**2 * grid.widths
 
 
-def _from_pairs(sample: Chunk, inner: float, reach: float, threads: int) -> tuple[Array, Array]:
+def _fine_edges(k_max: float, largest: float) -> Array:
+    """Bins within which j_L(ks) hardly changes, for s up to `largest`.
+
+    The first few hundred modes hold most of the window's power, and so unequally that no mean wavenumber serves a bin
+    of several. Their bins are much narrower.
+    """
+    even = np.linspace(0, k_max, int(k_max * largest / 0.1) + 2)
+    lowest = np.geomspace(0.5, 40, 3000) / largest
+    return np.union1d(even, lowest[lowest < k_max])
+
+
+def _from_pairs(sample: Chunk, others: Chunk, inner: float, reach: float, threads: int) -> tuple[Array, Array]:
     """The centres of fine bins in separation from `inner` to `reach`, and the sums in them."""
     integrals = legval(np.linspace(-1, 1, _BINS + 1), legint(np.eye(HIGHEST + 1)))
     mean_legendre = np.diff(integrals) * _BINS / 2
 
-    def count(points: Chunk) -> Array:
-        index = index_points(points.positions, reach)
-        weights = points.weights[index.order]
+    def count(centres: Chunk, neighbours: Chunk) -> Array:
+        index = index_points(neighbours.positions, reach)
+        weights = neighbours.weights[index.order]
+        order = index.order if centres is neighbours else index_points(centres.positions, reach).order
 
         def count_part(part: range) -> Array:
-            return _count_pairs(part.start, part.stop, index.columns, weights, inner, reach)
+            nearby = centres.take(order[part.start : part.stop])
+            return _count_pairs(nearby.positions, nearby.weights, index.columns, weights, inner, reach)
 
-        histogram = np.sum(thread_map(count_part, split(len(points), _PARTS), threads), axis=0)
+        histogram = np.sum(thread_map(count_part, split(len(centres), _PARTS), threads), axis=0)
         return mean_legendre @ histogram.transpose(2, 1, 0)
 
-    return inner + (reach - inner) * (np.arange(_BINS) + 0.5) / _BINS, _within_budget(sample, count)
+    return inner + (reach - inner) * (np.arange(_BINS) + 0.5) / _BINS, _within_budget(sample, others, count)
 
 
-def _within_budget(sample: Chunk, count: Callable[[Chunk], Array]) -> Array:
-    """`count` of as much of `sample` as has `_PAIR_BUDGET` pairs, which a trial on a small part tells."""
-    trial = count(normalised(sample.take(slice(_TRIAL_POINTS))))
+def _within_budget(sample: Chunk, others: Chunk, count: Callable[[Chunk, Chunk], Array]) -> Array:
+    """`count` of as much of the samples as has `_PAIR_BUDGET` pairs, which a trial on a small part tells."""
+
+    def count_first(size: int) -> Array:
+        centres = normalised(sample.take(slice(size)))
+        return count(centres, centres if others is sample else normalised(others.take(slice(size))))
+
+    trial = count_first(_TRIAL_POINTS)
     size = int(np.sqrt(_PAIR_BUDGET / max(trial[0, 0].sum(), 1e-12)))
-    if min(size, len(sample)) <= _TRIAL_POINTS:
-        return trial
-    return count(normalised(sample.take(slice(size))))
+    return trial if min(size, max(len(sample), len(others))) <= _TRIAL_POINTS else count_first(size)
 
 
 @kernel
-def _count_pairs(start: int, stop: int, columns: Columns, weights: Array, inner: float, reach: float) -> Array:
+def _count_pairs(
+    centres: Array, centre_weights: Array, columns: Columns, weights: Array, inner: float, reach: float
+) -> Array:
     """The histogram in separation and μ of w w and of w w / x, with shape (bins, bins, 2)."""
     points = columns[0]
     histogram = np.zeros((_BINS + 1, _BINS, 2))  # the first row takes what is nearer than `inner`
     rows = np.empty(len(points) + 1, np.int64)
     per_bin = _BINS / (reach - inner)
-    for i in range(start, stop):
-        x, y, z = points[i, 0], points[i, 1], points[i, 2]
+    for i in range(len(centres)):
+        x, y, z = centres[i, 0], centres[i, 1], centres[i, 2]
         inverse = 1 / max(np.sqrt(x * x + y * y + z * z), 1e-3)
         for n in range(find_neighbours(columns, x, y, z, reach, rows)):
             j = np.uint64(rows[n])
@@ -156,6 +189,6 @@ def _count_pairs(start: int, stop: int, columns: Columns, weights: Array, inner:
                 mu = (along_x * x + along_y * y + along_z * z) * inverse / separation
                 row = np.uint64(min(max(int((separation - inner) * per_bin + 1), 0), _BINS))
                 column = np.uint64(min(int((mu + 1) * (_BINS / 2)), _BINS - 1))
-                histogram[row, column, 0] += weights[i] * weights[j]
-                histogram[row, column, 1] += weights[i] * weights[j] * inverse
+                histogram[row, column, 0] += centre_weights[i] * weights[j]
+                histogram[row, column, 1] += centre_weights[i] * weights[j] * inverse
     return histogram[1:]

@@ -10,7 +10,7 @@ from hpclss.core import Array
 from hpclss.errors import InputError
 from hpclss.measure.multipoles import check_edges
 from hpclss.measure.threads import thread_count
-from hpclss.survey.close_pairs import SkyIndex, check_theta_cut, index_sky, sum_close_pairs
+from hpclss.survey.close_pairs import StoredSky, check_theta_cut, sum_close_pairs
 from hpclss.survey.density import Density, assign_density
 from hpclss.survey.lattice import Box, check_holds, fit_box, plan_mesh, stated_box
 from hpclss.survey.matching import SAMPLE_SIZE
@@ -25,7 +25,7 @@ _FINEST = 3  # times the mesh that the wavenumbers alone ask for, or 128 nodes a
 
 @dataclass(frozen=True, eq=False)
 class PaintedRandoms:
-    """All that a measurement needs of the randoms. Without a θ-cut its size does not depend on their number.
+    """All that a measurement needs of the randoms. The memory that it takes does not depend on their number.
 
     Attributes:
         modes: The bins, the mesh and the box.
@@ -33,7 +33,7 @@ class PaintedRandoms:
         density: The weights on DESI's mesh, and their sums.
         sample: A fair sample, to compare with galaxies.
         theta_cut: In degrees, or None.
-        sky: With a θ-cut, all the randoms.
+        sky: With a θ-cut, all the randoms, in a temporary file if they are many.
         close_pairs: With a θ-cut, the sums over their close pairs.
     """
 
@@ -42,7 +42,7 @@ class PaintedRandoms:
     density: Density
     sample: Chunk
     theta_cut: float | None = None
-    sky: SkyIndex | None = None
+    sky: StoredSky | None = None
     close_pairs: Array | None = None
 
 
@@ -70,15 +70,28 @@ def paint_randoms(
         edges: Edges of the bins [lo, hi), h/Mpc.
         box_size: One side or three, Mpc/h, taken unturned; or the `Box` of other randoms of the same survey. By
             default a box is turned and fitted to the randoms.
-        theta_cut: Pairs closer than this on the sky, in degrees, are left out. The randoms are then kept in memory.
+        theta_cut: Pairs closer than this on the sky, in degrees, are left out. That takes a third pass.
         threads: By default, one for each core that this process may use. The result does not depend on it.
 
     Raises:
         InputError: For bad randoms or settings, a box that does not hold them, or a mesh too large for the memory.
     """
+    return paint_together([randoms], edges, box_size, theta_cut=theta_cut, threads=threads)[0]
+
+
+def paint_together(
+    tracers: Sequence[PointSource],
+    edges: ArrayLike,
+    box_size: ArrayLike | Box | None = None,
+    *,
+    theta_cut: float | None = None,
+    threads: int | None = None,
+) -> list[PaintedRandoms]:
+    """Do as `paint_randoms` for the randoms of several `tracers`, on the one mesh that their cross-spectra need."""
     edges, threads = check_edges(edges), thread_count(threads)
     check_theta_cut(theta_cut)
-    return paint_outlined([outline_randoms(randoms, threads)], edges, box_size, theta_cut, threads)[0]
+    outlined = [outline_randoms(randoms, threads) for randoms in tracers]
+    return paint_outlined(outlined, edges, box_size, theta_cut, threads)
 
 
 def outline_randoms(randoms: PointSource, threads: int, name: str = "randoms") -> Outlined:
@@ -131,8 +144,8 @@ def paint_outlined(
             raise InputError(f"the randoms changed while they were read: {tracer.density.count} rows, and then {count}")
         sky = close_pairs = None
         if theta_cut is not None:
-            sky = index_sky(join(read_chunks(tracer.source, "randoms")), theta_cut)
-            close_pairs = sum_close_pairs(sky, sky, HIGHEST_ELL, threads)
+            sky = StoredSky(read_chunks(tracer.source, "randoms"), theta_cut)
+            close_pairs = sum_close_pairs(sky, sky, HIGHEST_ELL, threads)[0]
         painted.append(PaintedRandoms(modes, field, tracer.density, tracer.sample, theta_cut, sky, close_pairs))
     return painted
 

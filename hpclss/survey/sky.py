@@ -137,10 +137,11 @@ def sky_angles(vectors: Array) -> tuple[Array, Array]:
     return np.degrees(np.arctan2(y, x)) % 360, np.degrees(np.arctan2(z, np.hypot(x, y)))
 
 
-def effective_redshift(randoms: PointSource, distances: Distances) -> float:
-    """∫ W² z / ∫ W², in one pass through the `randoms`."""
+def effective_redshift(randoms: PointSource, distances: Distances, other_randoms: PointSource | None = None) -> float:
+    """∫ W² z / ∫ W², in one pass through the `randoms`. With a second tracer's, W² is the two windows' product."""
     sample = sample_points(randoms, 1 << 21)
-    squared = squared_window(sample.take(slice(0, None, 2)), sample.take(slice(1, None, 2)))
+    others = sample if other_randoms is None else sample_points(other_randoms, 1 << 21)
+    squared = squared_window(sample.take(slice(0, None, 2)), others.take(slice(1, None, 2)))
     if not squared.weights.sum() > 0:
         raise InputError("too few randoms for an effective redshift: no two are within 20 Mpc/h of each other")
     return float(np.average(distances.redshift(squared.distances), weights=squared.weights))

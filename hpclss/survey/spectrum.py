@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +11,7 @@ from hpclss.core import Array, Measurement
 from hpclss.errors import InputError
 from hpclss.measure.multipoles import bin_bounds, check_edges
 from hpclss.measure.threads import thread_count
-from hpclss.survey.close_pairs import STEP, check_theta_cut, index_sky, sum_close_pairs
+from hpclss.survey.close_pairs import STEP, add_padded, check_theta_cut, index_sky, sum_close_pairs
 from hpclss.survey.lattice import Box, check_holds, radial_nodes, stated_box
 from hpclss.survey.matching import SAMPLE_SIZE, check_enough, check_match
 from hpclss.survey.painting import paint, scaled_field, sharpen
@@ -35,7 +35,7 @@ class SurveySpectrum:
         random_shot_noise: The randoms' part of S.
         norm: A, (h/Mpc)³.
         alpha: Σ_galaxies w / Σ_randoms w. In a cross-spectrum it is the first tracer's.
-        weight: Σ_galaxies w. A window goes as its square over A.
+        weight: Σ_galaxies w, or the geometric mean of two tracers' sums. A window goes as its square over A.
         box: The box whose modes were averaged, or None for patches that have been combined.
         theta_cut: The angle below which pairs were left out, in degrees, or None.
         cross: Whether it is the cross-spectrum of two tracers.
@@ -135,6 +135,27 @@ def measure_galaxies(
     return _measure(tracer, tracer, ells, norm, threads)
 
 
+def measure_cross(
+    galaxies: Sequence[Points],
+    randoms: Sequence[PaintedRandoms],
+    ells: Sequence[int] = (0, 2, 4),
+    norm: float | None = None,
+    threads: int | None = None,
+) -> SurveySpectrum:
+    """Measure the cross-spectrum of two tracers' `galaxies`, each against its `randoms` from `paint_together`.
+
+    The second tracer gives the line of sight. Two tracers that share their randoms take the same object twice.
+    """
+    ells, threads = check_ells(ells), thread_count(threads)
+    _check_norm(norm)
+    if len(galaxies) != 2 or len(randoms) != 2 or randoms[0].modes is not randoms[1].modes:
+        raise InputError("a cross-spectrum needs two tracers, with randoms from one call of paint_together")
+    first, second = map(_Tracer, map(_read_galaxies, galaxies), randoms)
+    for tracer in (first, second):
+        _check_against(tracer.galaxies, tracer.randoms)
+    return _measure(first, second, ells, norm, threads)
+
+
 def check_ells(ells: Sequence[int]) -> tuple[int, ...]:
     """The multipole orders as a tuple, or InputError."""
     if np.ndim(ells) != 1 or len(ells) == 0 or not set(ells) <= set(range(HIGHEST_ELL + 1)):
@@ -143,9 +164,7 @@ def check_ells(ells: Sequence[int]) -> tuple[int, ...]:
 
 
 def check_single_patch(spectrum: SurveySpectrum, wanted: str) -> Box:
-    """The box of an auto-spectrum that was measured in one piece, or InputError about the `wanted` product."""
-    if spectrum.cross:
-        raise InputError(f"the {wanted} of a cross-spectrum is not available")
+    """The box of a spectrum that was measured in one piece, or InputError about the `wanted` product."""
     if spectrum.box is None:
         raise InputError(f"make the {wanted} of each patch of sky from its own spectrum, and then combine them")
     return spectrum.box
@@ -225,7 +244,7 @@ def _measure(
         random_shot_noise=random_noise / norm,
         norm=float(norm),
         alpha=first.alpha,
-        weight=first.weight,
+        weight=first.weight if second is first else float(np.sqrt(first.weight) * np.sqrt(second.weight)),
         box=modes.mesh.box,
         theta_cut=first.randoms.theta_cut,
         cross=second is not first,
@@ -242,17 +261,20 @@ def _close_power(first: _Tracer, second: _Tracer, ells: tuple[int, ...], threads
     """(2ℓ + 1) (−i)^ℓ Σ v v j_ℓ(ks) L_ℓ(ŝ·x̂₁) over the close pairs, averaged over the wavenumbers of each bin."""
     theta_cut = first.randoms.theta_cut
     assert theta_cut is not None and first.randoms.sky is not None and second.randoms.sky is not None
-    far_galaxies = index_sky(first.galaxies, theta_cut)
-    near_galaxies = far_galaxies if second is first else index_sky(second.galaxies, theta_cut)
-    terms = []
-    for near, near_factor in ((near_galaxies, 1.0), (second.randoms.sky, -second.alpha)):
-        for far, far_factor in ((far_galaxies, 1.0), (first.randoms.sky, -first.alpha)):
-            stored = first.randoms.close_pairs if near is far is first.randoms.sky else None
-            pairs = sum_close_pairs(near, far, HIGHEST_ELL, threads) if stored is None else stored
-            terms.append(near_factor * far_factor * pairs[0])
-    sums = np.zeros((HIGHEST_ELL + 1, max(term.shape[1] for term in terms)))
-    for term in terms:
-        sums[:, : term.shape[1]] += term
+    far_galaxies = [index_sky(first.galaxies, theta_cut)]
+    near_galaxies = far_galaxies if second is first else [index_sky(second.galaxies, theta_cut)]
+    far_randoms, near_randoms = first.randoms.sky, second.randoms.sky
+    count = partial(sum_close_pairs, highest=HIGHEST_ELL, threads=threads)
+    about_near_galaxies = count(near_galaxies, far_randoms)
+    about_far_galaxies = about_near_galaxies if second is first else count(far_galaxies, near_randoms)
+    of_randoms = first.randoms.close_pairs if near_randoms is far_randoms else count(near_randoms, far_randoms)[0]
+    assert of_randoms is not None
+    sums = add_padded(
+        count(near_galaxies, far_galaxies)[0],
+        -first.alpha * about_near_galaxies[0],
+        -second.alpha * about_far_galaxies[1],
+        first.alpha * second.alpha * of_randoms,
+    )[0]
 
     modes = first.randoms.modes
     used = np.flatnonzero(sums.any(axis=0))

@@ -16,7 +16,7 @@ from hpclss.core import Array, Measurement
 from hpclss.errors import InputError, check_choice
 from hpclss.measure.threads import thread_count
 from hpclss.survey.close_pairs import chord_of, legendre_of_powers
-from hpclss.survey.constraints import constraint_terms
+from hpclss.survey.constraints import constraint_terms, distance_span
 from hpclss.survey.density import squared_window
 from hpclss.survey.footprint_pairs import largest_chord
 from hpclss.survey.harmonics import multinomial_terms
@@ -90,6 +90,7 @@ def survey_window(
     spectrum: SurveySpectrum,
     constraint: Constraint = "global",
     *,
+    other_randoms: PointSource | None = None,
     radial_edges: ArrayLike | None = None,
     wide_angle: bool = True,
     threads: int | None = None,
@@ -101,6 +102,7 @@ def survey_window(
         spectrum: The measurement. `match_window` scales the result to any other with the same randoms.
         constraint: "global" where α comes from the galaxies, as it does here; "radial" where the randoms' redshifts
             do too, which includes the global one; or "none".
+        other_randoms: For a cross-spectrum, the second tracer's randoms, if it has its own.
         radial_edges: Evenly spaced distances, Mpc/h, if the randoms follow the galaxies only in shells that thick.
         wide_angle: Whether the first order in s / x₁ is included.
         threads: By default, one for each core that this process may use.
@@ -108,18 +110,33 @@ def survey_window(
     box = check_single_patch(spectrum, "window")
     check_choice("constraint", constraint, get_args(Constraint))
     threads = thread_count(threads)
-    sample = sample_points(randoms, SAMPLE_SIZE)
+    if (other_randoms is not None) != (spectrum.cross and not spectrum.random_shot_noise):
+        raise InputError(
+            "other_randoms must be given for a cross-spectrum that was measured with them, and for no other"
+        )
+    others = sample_points(randoms, SAMPLE_SIZE)
+    sample = others if other_randoms is None else sample_points(other_randoms, SAMPLE_SIZE)
     ells = _EVEN + tuple(ell for ell in (1, 3) if ell in spectrum.ells)
     k, shares = radial_nodes(box, spectrum.edges)
     window = isotropic_window(
-        sample, ells, k, shares, spectrum.edges[-1], constraint, radial_edges, spectrum.theta_cut, wide_angle, threads
+        sample,
+        ells,
+        k,
+        shares,
+        spectrum.edges[-1],
+        constraint,
+        radial_edges,
+        spectrum.theta_cut,
+        wide_angle,
+        threads,
+        others,
     )
 
     matrix = window.matrix * spectrum.weight**2 / spectrum.norm
     noises = spectrum.shot_noise - spectrum.random_shot_noise, spectrum.random_shot_noise
     offset = np.tensordot(noises, window.noise, axes=1)
-    points, others = sample.take(slice(0, 1 << 17, 2)), sample.take(slice(1, 1 << 20, 2))
-    squared = squared_window(points, others)
+    points = sample.take(slice(0, 1 << 17, 2))
+    squared = squared_window(points, others.take(slice(1, 1 << 20, 2)))
     noise_weighted = Chunk(points.positions, points.weights**2)
     signal_mixing, noise_mixing = _lattice_mixing(box, spectrum.edges, [squared, noise_weighted])
     matrix[:3] = np.einsum("bij,jb...->ib...", signal_mixing, matrix[:3])
@@ -152,21 +169,26 @@ def isotropic_window(
     theta_cut: float | None = None,
     wide_angle: bool = True,
     threads: int = 1,
+    others: Chunk | None = None,
 ) -> IsotropicWindow:
-    """The window of a `sample_points` of randoms, for bins up to `k_max` that average over `k` with `shares`."""
-    distances = sample.distances
-    shell_edges = _shell_edges(constraint, radial_edges, distances)
+    """The window of a `sample_points` of randoms, for bins up to `k_max` that average over `k` with `shares`.
+
+    In a cross-spectrum `sample` is of the tracer that gives the line of sight, and `others` of the other.
+    """
+    others = sample if others is None else others
+    nearest, farthest = distance_span(sample, others)
+    shell_edges = _shell_edges(constraint, radial_edges, nearest, farthest)
     k_end = k_max + _BEYOND
     theory_k = nodes_spanning(2e-3, k_end).k
-    farthest = distances.max()
-    grid = separations_to(min(2 * farthest, np.hypot(np.ptp(distances), farthest * largest_chord(sample))), k_end)
+    diameter = np.hypot(farthest - nearest, farthest * largest_chord(sample, others))
+    grid = separations_to(min(2 * farthest, diameter), k_end)
     rows = to_bins(grid.s, k, shares, max(ells))[list(ells)]
     columns = to_correlation(grid.s, theory_k, k_end)
 
     coupling = _coupling((0, *ells), wide_angle)
     terms = {(int(order), int(ell)) for order, ell in np.argwhere(coupling.any(axis=(0, 1)))}
-    all_pairs = sum_random_pairs(sample, grid, terms | {(0, ell) for ell in ells}, threads)
-    pairs = all_pairs if theta_cut is None else all_pairs - sum_cut_pairs(sample, grid, theta_cut, threads)
+    all_pairs = sum_random_pairs(sample, others, grid, terms | {(0, ell) for ell in ells}, threads)
+    pairs = all_pairs if theta_cut is None else all_pairs - sum_cut_pairs(sample, others, grid, theta_cut, threads)
     powers = np.array([np.ones_like(grid.s), grid.s])[:, None]
     mixing = np.tensordot(coupling[1:], pairs * powers, axes=2)
     matrix = np.stack([(rows * mixing[:, n, None]) @ columns[n] for n in range(3)], axis=2)
@@ -176,7 +198,7 @@ def isotropic_window(
     window_power = np.einsum("lbs,ls->lb", rows, pairs[0, list(ells)])
     variance = np.einsum("ns,nsk->nk", np.tensordot(coupling[0], all_pairs * powers, axes=2), columns)
     chord = 0.0 if theta_cut is None else chord_of(theta_cut)
-    rest = constraint_terms(sample, shell_edges, ells, grid.s, rows, columns, k_end, chord, threads)
+    rest = constraint_terms(sample, others, shell_edges, ells, grid.s, rows, columns, k_end, chord, threads)
     matrix += rest.matrix - np.multiply.outer(window_power, variance)
     return IsotropicWindow(theory_k, matrix, np.array([rest.noise, rest.global_noise]) - window_power)
 
@@ -205,17 +227,19 @@ def for_fit(window: SurveyWindow, spectrum: SurveySpectrum, z: float | None = No
     return data, through_matrix(window.theory_k, window.matrix[[window.ells.index(ell) for ell in data.ells]])
 
 
-def _shell_edges(constraint: Constraint, radial_edges: ArrayLike | None, distances: Array) -> Array | None:
+def _shell_edges(
+    constraint: Constraint, radial_edges: ArrayLike | None, nearest: float, farthest: float
+) -> Array | None:
     if radial_edges is None:
-        return None if constraint == "radial" else np.array([distances.min(), distances.max() + 1e-6])
+        return None if constraint == "radial" else np.array([nearest, farthest])
     if constraint != "radial":
         raise InputError(f"radial_edges is for the radial constraint, and the constraint is {constraint!r}")
     edges = np.asarray(radial_edges, float)
     steps = np.diff(edges.ravel())
     if edges.ndim != 1 or not steps.size or not (steps[0] > 0 and np.allclose(steps, steps[0], rtol=1e-6)):
         raise InputError("radial_edges must be two or more distances that increase in equal steps")
-    if not 0 <= edges[0] <= distances.min() + 0.01 or edges[-1] < distances.max() - 0.01:
-        raise InputError(f"radial_edges must span the randoms, {distances.min():.1f} to {distances.max():.1f} Mpc/h")
+    if not 0 <= edges[0] <= nearest + 0.01 or edges[-1] < farthest - 0.01:
+        raise InputError(f"radial_edges must span the randoms, {nearest:.1f} to {farthest:.1f} Mpc/h")
     return edges
 
 

@@ -5,15 +5,17 @@ from pathlib import Path
 
 import numpy as np
 import yaml
+from numpy.polynomial.legendre import legvander
 from scipy.stats import chi2
+from scipy.stats import f as fisher
 
 from hpclss.config.load import load_analysis
 from hpclss.cosmology import solve_once
 from hpclss.pipeline.suites.measuring import measure
-from hpclss.pipeline.suites.mock_sets import mean_of
 from hpclss.pipeline.suites.surveys.cut_sky import outline_boxes
 from hpclss.runner.folder import stored_results
 from hpclss.runner.runner import Runner
+from hpclss.survey.lattice import octant_modes, stated_box
 from hpclss.survey.window import survey_window
 from tools.harness import main, shift
 
@@ -24,6 +26,7 @@ NBAR = 4e-4
 K_MAX = 0.2
 FIDUCIAL = {"h": 0.6736, "omega_b": 0.02237, "omega_cdm": 0.12, "ln10As": 3.0364, "n_s": 0.9649, "m_nu": 0.06}
 VARIED = {"ln10As": [2.0364, 4.0364], "h": [0.5536, 0.7936], "omega_cdm": [0.08, 0.16]}
+FEWEST_MODES = 50  # of a bin of the boxes, for its three multipoles to be told apart
 RARE = 1e-3  # the chance of a χ² that counts as a failure
 
 
@@ -55,47 +58,73 @@ def written(v, name, **settings):
     return path
 
 
-def true_spectrum(boxes, suite, k):
-    """The boxes' mean multipoles at `k`, interpolated as ratios to the linear spectrum."""
+def true_spectra(boxes, suite, k):
+    """Return each box's P0, P2 and P4 at `k`, with shape (boxes, 3, len(k)).
+
+    The modes of a bin fill the directions unevenly, which mixes the multipoles and puts shot noise in P2 and P4. That
+    is undone, and the multipoles are interpolated as ratios to the linear spectrum.
+    """
     linear = solve_once(suite.cosmology, (suite.z,)).spectrum(suite.z)
-    filled = boxes.modes > 0
-    ratios = boxes.poles[:, filled] / np.interp(boxes.k[filled], linear.k, linear.p)
-    return np.array([np.interp(k, boxes.k[filled], ratio) for ratio in ratios]) * np.interp(k, linear.k, linear.p)
+    modes, bins, mirrors = octant_modes(stated_box(BOX_SIZE), np.unique(boxes[0].bins))
+    sizes = np.linalg.norm(modes, axis=1)
+    legendre = legvander(modes[:, 2] / sizes, 4).T[::2]
+    power = np.interp(sizes, linear.k, linear.p)
+    used = np.flatnonzero(boxes[0].modes >= FEWEST_MODES)
+    noises = np.array([box.shot_noise for box in boxes])
+    poles = np.array([box.poles for box in boxes])
+    poles[:, 0] += noises[:, None]
+    ratios = []
+    for index in used:
+        rows = bins == index
+        projector = np.array([[1], [5], [9]]) * legendre[:, rows] * mirrors[rows] / mirrors[rows].sum()
+        signal = poles[:, :, index] - np.outer(noises, projector.sum(axis=1))
+        ratios.append(np.linalg.solve(projector @ (legendre[:, rows] * power[rows]).T, signal.T).T)
+    to_k = np.array([np.interp(k, boxes[0].k[used], row) for row in np.eye(len(used))])
+    return np.stack(ratios, axis=-1) @ to_k * np.interp(k, linear.k, linear.p)
+
+
+def hotelling(differences):
+    """Return the χ² of the mean of `differences` in their own covariance, scaled to have χ²'s distribution."""
+    count, size = differences.shape
+    mean = differences.mean(axis=0)
+    squared = count * mean @ np.linalg.solve(np.cov(differences.T), mean)
+    chance = fisher.sf(squared * (count - size) / (size * (count - 1)), size, count - size)
+    return chi2.isf(max(chance, 1e-300), size)
 
 
 def compare(v, shuffled):
-    path = written(v, "shuffled" if shuffled else "true", suites=suites(shuffled))
+    kind = "shuffled" if shuffled else "true"
+    path = written(v, kind, suites=suites(shuffled))
     output, _ = v.command("measure", path)
     analysis = load_analysis(path)
     measured = measure(analysis, Runner(cache=stored_results(output), quiet=True), unused_too=True)
     suite = analysis.suites["sky"]
     geometry = measured.sets["sky"].geometry
-    mocks = list(measured.mocks["sky"].values())
     (window,) = geometry.windows
-    theory = true_spectrum(mean_of(list(measured.mocks["boxes"].values())), suite, window.theory_k)
-    mean = mean_of(mocks).poles + window.offset
-    filled = np.tile(window.modes > 0, 3)
-    of_mean = geometry.covariance[np.ix_(filled, filled)] / MOCKS
+    poles = np.array([mock.poles for mock in measured.mocks["sky"].values()]) + window.offset
+    theories = true_spectra(list(measured.mocks["boxes"].values()), suite, window.theory_k)
+    variances = poles.var(axis=0, ddof=1)
 
-    def misfit(candidate):
-        difference = (mean - candidate.predict(theory)).ravel()[filled]
-        return difference @ np.linalg.solve(of_mean, difference)
+    def differences(candidate):
+        return (poles - [candidate.predict(theory) for theory in theories]).reshape(MOCKS, -1)
 
-    limit = chi2.isf(RARE, filled.sum())
-    v.hold(
-        f"χ² of the mean of {MOCKS}, {filled.sum()} values, {window.constraint} constraint", misfit(window), 0, limit
-    )
+    limit = round(chi2.isf(RARE, variances.size))
+    label = f"{kind.capitalize()} randoms"
+    own = differences(window)
+    v.hold(f"{label}: χ² of {variances.size} means, {window.constraint} constraint", hotelling(own), 0, limit)
+    v.hold(f"{label}: largest difference, in σ of one survey", np.abs(own.mean(axis=0) / own.std(axis=0)).max(), 0, 0.3)
     randoms = outline_boxes("sky", suite).survey.randoms(0)
-    v.hold("the same with no constraint", misfit(survey_window(randoms, geometry.references[0], "none")), limit)
+    wrong = "global" if shuffled else "none"
+    without = differences(survey_window(randoms, geometry.references[0], wrong))
+    v.hold(f"{label}: χ² without the {window.constraint} constraint", hotelling(without), limit)
 
-    variances = np.var([mock.poles for mock in mocks], axis=0, ddof=1)
     analytic = geometry.covariance.diagonal().reshape(variances.shape)
-    inside = np.flatnonzero(window.k > 0.03)
     print(f"One bin's variance is known to {np.sqrt(2 / (MOCKS - 1)):.0%}, so neighbouring bins are averaged.")
     for row, ell in enumerate(window.ells):
-        for bins in np.array_split(inside, 3):
-            label = f"analytic variance over the mocks', P{ell}, k = {window.k[bins[0]]:.3f}-{window.k[bins[-1]]:.3f}"
-            v.hold(label, 1 / np.mean(variances[row, bins] / analytic[row, bins]), 0.85, 1.15)
+        for bins in np.array_split(np.flatnonzero(window.k > 0.03), 3):
+            span = f"{window.edges[bins[0]]:.2f} to {window.edges[bins[-1] + 1]:.2f}"
+            ratio = 1 / np.mean(variances[row, bins] / analytic[row, bins])
+            v.hold(f"{label}: analytic over mocks' variance, P{ell}, k = {span}", ratio, 0.85, 1.15)
 
 
 def true_randoms(v):
