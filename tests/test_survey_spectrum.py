@@ -1,10 +1,12 @@
+import tracemalloc
+
 import numpy as np
 import pytest
-from scipy.spatial import KDTree
 from scipy.special import eval_legendre, spherical_jn
 from small_surveys import SHAPES, binned_modes, clustered, direct_power, overdensity, pair_power, uniform, unit
 
 from hpclss import InputError, measure_survey
+from hpclss.survey import close_pairs
 from hpclss.survey.harmonics import harmonics_at, spherical_bessels
 from hpclss.survey.points import Points, sample_points
 from hpclss.survey.randoms import paint_randoms
@@ -78,18 +80,51 @@ def test_cross_spectrum(shared):
     np.testing.assert_allclose(spectrum.poles, power, atol=1e-3 * np.sum(fields[1].weights ** 2))
 
 
-def test_theta_cut_equals_the_sum_over_close_pairs():
+@pytest.mark.parametrize("kind", ["auto", "in a file", "cross", "cross with shared randoms"])
+def test_theta_cut_equals_the_sum_over_close_pairs(kind, monkeypatch):
     galaxies, randoms = catalogues()
-    field = overdensity(galaxies, randoms)
-    whole, cut = measure(galaxies, randoms, norm=1.0), measure(galaxies, randoms, norm=1.0, theta_cut=0.5)
-    pairs = KDTree(unit(field.positions)).query_pairs(2 * np.sin(np.radians(0.25)), output_type="ndarray")
-    first, second = np.concatenate([pairs, pairs[:, ::-1]]).T
+    other, other_randoms = catalogues(seed=1, galaxies=200)
+    if kind == "in a file":
+        monkeypatch.setattr(close_pairs, "_PIECE", 200)
+        monkeypatch.setattr(close_pairs, "_BYTES_IN_MEMORY", 1)
+    options = {"other": other} if "cross" in kind else {}
+    options |= {"other_randoms": other_randoms} if kind == "cross" else {}
+    source = in_pieces(randoms, [100, 250, 600, 850])
+    whole, cut = (
+        measure_survey(galaxies.positions, source, EDGES, ELLS, galaxies.weights, norm=1.0, theta_cut=angle, **options)
+        for angle in (None, 0.5)
+    )
+    near = overdensity(options.get("other", galaxies), options.get("other_randoms", randoms))
+    far = overdensity(galaxies, randoms)
+    cosines = unit(near.positions) @ unit(far.positions).T
+    first, second = np.nonzero((cosines > np.cos(np.radians(0.5))) & (cosines < 1 - 1e-14))
+    second += len(near)
+    field = Points(np.concatenate([near.positions, far.positions]), np.concatenate([near.weights, far.weights]))
     k, bins = binned_modes(whole.box, EDGES)
     sizes, index = np.unique(np.linalg.norm(k, axis=1).round(7), return_inverse=True)
     for ell in ELLS:
         power = pair_power(field.positions, first, second, field.weights[first] * field.weights[second], sizes, ell)
         expected = np.bincount(bins, power[index]) / np.bincount(bins)
         np.testing.assert_allclose(whole.poles[ell] - cut.poles[ell], expected, atol=2e-3 * np.abs(expected).max())
+
+
+def test_memory_does_not_grow_with_the_randoms_of_a_theta_cut(monkeypatch):
+    monkeypatch.setattr(close_pairs, "_PIECE", 20_000)
+    monkeypatch.setattr(close_pairs, "_BYTES_IN_MEMORY", 1)
+
+    def peak(pieces):
+        def randoms():
+            return (uniform("distant", 20_000, np.random.default_rng(seed)) for seed in range(pieces))
+
+        tracemalloc.start()
+        paint_randoms(randoms, [0, 0.02], theta_cut=0.03, threads=1)
+        highest = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return highest
+
+    peak(2)  # which loads the kernels
+    bytes_a_random = (peak(12) - peak(3)) / (9 * 20_000)
+    assert bytes_a_random < 8  # to hold one takes 40
 
 
 def test_threads_pieces_and_painting_once_change_nothing():

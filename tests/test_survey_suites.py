@@ -1,10 +1,13 @@
 """Suites on the sky: from a parameter file to spectra, a window, a covariance and a fit."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import yaml
 from astropy.io import fits
+from launch import call
 
 import hpclss
 from hpclss.config.load import load_analysis
@@ -23,6 +26,7 @@ from hpclss.pipeline.suites.measuring import measure
 from hpclss.pipeline.suites.mock_sets import plan_suites
 from hpclss.pipeline.suites.surveys import tasks
 from hpclss.pipeline.suites.surveys.base import distances_of
+from hpclss.runner.folder import stored_results
 from hpclss.runner.runner import Runner
 from hpclss.runner.tasks import SerialExecutor
 from hpclss.survey.cut_sky import Selection, draw_randoms, simple_footprint
@@ -69,6 +73,13 @@ def columns_of(ra, count, seed):
     }
 
 
+def points_of(distances, *tables):
+    each = {key: np.concatenate([table[key] for table in tables]) for key in tables[0]}
+    each = {key: values[(each["Z"] >= 0.1) & (each["Z"] < 0.16)] for key, values in each.items()}
+    positions = distances.distance(each["Z"])[:, None] * unit_vectors(each["RA"], each["DEC"])
+    return Points(positions, each["WEIGHT"] * each["WEIGHT_FKP"])
+
+
 def write(path, columns):
     fits.BinTableHDU(np.rec.fromarrays(list(columns.values()), names=list(columns))).writeto(path, overwrite=True)
 
@@ -100,6 +111,14 @@ def first_mock(suite):
     return plan_suites(load_analysis(settings(suite)))["sky"].tasks[1].compute()["spectra"][0]
 
 
+def refusal(folder, analysis, *overrides, command="run"):
+    """What the command line says of an analysis, which it must refuse."""
+    (folder / "analysis.yaml").write_text(yaml.safe_dump(analysis))
+    result = call(command, "analysis.yaml", "--output", "out", *(f"--set={each}" for each in overrides), cwd=folder)
+    assert result.returncode == 2
+    return " ".join(result.stderr.split())
+
+
 def test_weights_are_arithmetic_and_never_code():
     columns = {"A": np.array([2.0, 3.0]), "B": np.array([1.0, 5.0])}
     assert evaluate("-A * (B + 1.5 - 1) / 2", columns).tolist() == [-1.5, -8.25]
@@ -125,14 +144,8 @@ def test_files_give_the_spectrum_of_their_points(tmp_path, tables):
     distances = distances_of(load_analysis(settings(GENERATED)).cosmology.fiducial)
     assert distances.distance(0.16) == pytest.approx(flat_distances(0.14237 / 0.6736**2).distance(0.16), rel=1e-4)
 
-    def points(*names):
-        each = {key: np.concatenate([tables[name][key] for name in names]) for key in tables[names[0]]}
-        each = {key: values[(each["Z"] >= 0.1) & (each["Z"] < 0.16)] for key, values in each.items()}
-        positions = distances.distance(each["Z"])[:, None] * unit_vectors(each["RA"], each["DEC"])
-        return Points(positions, each["WEIGHT"] * each["WEIGHT_FKP"])
-
-    galaxies = points("NGC_dat")
-    randoms = points("NGC_0.ran", "NGC_1.ran")
+    galaxies = points_of(distances, tables["NGC_dat"])
+    randoms = points_of(distances, tables["NGC_0.ran"], tables["NGC_1.ran"])
     expected = hpclss.measure_survey(galaxies.positions, randoms, 0.02 * np.arange(7), weights=galaxies.weights)
     for changes in ({}, {"fkp_power": 7000}):
         spectrum = first_mock(survey_in(tmp_path, tables, **changes))
@@ -155,8 +168,8 @@ def test_boss_columns_are_known_and_ebosss_are_not_taken_for_them(tmp_path, tabl
 def test_shared_randoms_are_painted_once(tmp_path, tables, monkeypatch):
     suite = survey_in(tmp_path, tables | {"NGC_dat2": columns_of(CAPS["NGC"], 4000, 99)})
     calls = []
-    paint = tasks.paint_randoms
-    monkeypatch.setattr(tasks, "paint_randoms", lambda *args, **kwargs: calls.append(1) or paint(*args, **kwargs))
+    paint = tasks.paint_together
+    monkeypatch.setattr(tasks, "paint_together", lambda *args, **kwargs: calls.append(1) or paint(*args, **kwargs))
     planned = plan_suites(load_analysis(settings(suite, data={"suite": "sky"})))["sky"]
     first, second = (task.compute()["spectra"][0] for task in planned.tasks.values())
     assert len(calls) == 1
@@ -185,13 +198,20 @@ def test_mocks_with_their_own_randoms_share_their_modes(tmp_path, tables):
         ("NGC_dat", lambda c: c | {"WEIGHT": np.where(c["RA"] < 151, np.nan, 1)}, "NGC_dat.*NaN"),
         ("NGC_dat", lambda c: {key: c[key] for key in c if key != "WEIGHT_FKP"}, "only the randoms"),
         ("NGC_dat", lambda c: {key.replace("DEC", "DECL"): c[key] for key in c}, "did you mean 'DECL'"),
+        ("NGC_0.ran", lambda c: c | {"RA": np.radians(c["RA"]), "DEC": np.radians(c["DEC"])}, "NGC_0.ran.*radians"),
+        ("NGC_0.ran", lambda c: c | {"RA": c["DEC"], "DEC": c["RA"]}, "NGC_0.ran.*swapped"),
+        ("NGC_0.ran", lambda c: c | {"WEIGHT": np.where(c["RA"] < 151, np.nan, 1)}, "NGC_0.ran.*NaN"),
         ("NGC_0.ran", lambda c: {key: c[key][:2000] for key in c}, "too few randoms"),
     ],
 )
 def test_bad_catalogues_are_refused(tmp_path, tables, name, change, cause):
     files = {each: tables[each] for each in ("NGC_dat", "NGC_0.ran")} | {name: change(tables[name])}
-    with pytest.raises(InputError, match=cause):
-        first_mock(survey_in(tmp_path, files))
+    assert re.search(cause, refusal(tmp_path, settings(survey_in(tmp_path, files) | {"bin_width": 0.01})))
+
+
+def test_a_mesh_too_large_for_a_surveys_files_is_refused(tmp_path, tables):
+    analysis = settings(survey_in(tmp_path, tables))
+    assert re.search("mesh of .* memory", refusal(tmp_path, analysis, "suites.sky.k_max=100", command="check"))
 
 
 @pytest.mark.parametrize(
@@ -206,9 +226,85 @@ def test_bad_catalogues_are_refused(tmp_path, tables, name, change, cause):
         ("tracers.BGS.covariance={gaussian: {volume: 1.0e8}}", "give 'survey: true'"),
     ],
 )
-def test_bad_settings_are_refused_before_any_mock(override, cause):
-    with pytest.raises(InputError, match=cause):
-        check_inputs(load_analysis(settings(GENERATED), [override]))
+def test_bad_settings_are_refused_before_any_mock(tmp_path, override, cause):
+    assert re.search(cause, refusal(tmp_path, settings(GENERATED), override, command="check"))
+
+
+def with_cross(first, second, **cross):
+    """Two tracers and their cross-spectrum, of which only that is fitted."""
+    analysis = settings(first)
+    analysis["suites"] |= {"other": second | {"same_mocks_as": "sky"}, "both": {"of": ["sky", "other"], **BINS}}
+    tracer = analysis["tracers"].pop("BGS")
+    for name, suite in {"A": "sky", "B": "other", "AB": "both"}.items():
+        analysis["tracers"][name] = tracer | {"data": {"suite": suite, "select": 1}, "covariance": {"suite": suite}}
+    analysis["tracers"]["AB"] |= {"cross": ["A", "B"]} | cross
+    return analysis
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_the_cross_spectrum_of_two_surveys_files(tmp_path, tables, shared):
+    (tmp_path / "other").mkdir()
+    first = survey_in(tmp_path, tables)
+    others = {"NGC_dat": columns_of(CAPS["NGC"], 3000, 50), "NGC_0.ran": columns_of(CAPS["NGC"], 15_000, 51)}
+    second = survey_in(tmp_path / "other", others)
+    if shared:
+        second["survey"]["caps"]["NGC"]["randoms"] = first["survey"]["caps"]["NGC"]["randoms"]
+    analysis = load_analysis(with_cross(first, second) | {"tracers": {}})
+    spectrum = plan_suites(analysis)["both"].tasks[1].compute()["spectra"][0]
+
+    distances = distances_of(analysis.cosmology.fiducial)
+    galaxies = points_of(distances, tables["NGC_dat"])
+    expected = hpclss.measure_survey(
+        galaxies.positions,
+        points_of(distances, tables["NGC_0.ran"], tables["NGC_1.ran"]),
+        0.02 * np.arange(7),
+        weights=galaxies.weights,
+        other=points_of(distances, others["NGC_dat"]),
+        other_randoms=None if shared else points_of(distances, others["NGC_0.ran"]),
+    )
+    assert (spectrum["shot_noise"] > 0) == shared
+    np.testing.assert_allclose(spectrum["poles"], expected.poles, atol=1e-3 * np.abs(expected.poles).max())
+
+
+@pytest.mark.parametrize(
+    ("override", "cause"),
+    [
+        ("suites.other.cut_sky.nz=[[0.05, 1.0e-3], [0.09, 1.0e-3]]", "no redshifts in common"),
+        ("suites.other.cut_sky.shuffled=true", "differ in their integral constraints"),
+        ("suites.other.cut_sky.footprint.ra=[0, 50]", "does not hold the survey"),
+        ("suites.other.cut_sky=null", "paired only with another that has it"),
+        ("suites.both.of=sky", "only the cross-spectrum with another survey"),
+        ("suites.both.mesh=64", "does not apply to the cross-spectrum"),
+        ("tracers.AB.covariance={survey: true, suite: null}", "no Gaussian covariance"),
+        ("tracers.AB.cross=null", "needs 'cross'"),
+    ],
+)
+def test_bad_cross_spectra_are_refused(tmp_path, override, cause):
+    assert cause in refusal(tmp_path, with_cross(GENERATED, GENERATED), override, command="check")
+
+
+@pytest.mark.slow
+def test_two_tracers_and_their_cross_spectrum_are_fitted_together(tmp_path):
+    first = GENERATED | {"generate": {"count": 50, "seed": 1, "b1": 1.8}, "box_size": 600}
+    second = first | {"generate": first["generate"] | {"b1": 1.2}}
+    second["cut_sky"] = first["cut_sky"] | {"footprint": {"ra": [160, 205], "dec": [-20, 25]}}
+    analysis = with_cross(first, second) | {"output": str(tmp_path), "sampler": {"seed": 1, "runs": 1}}
+    for suite in analysis["suites"].values():
+        suite["bin_width"] = 0.01
+    for tracer in analysis["tracers"].values():
+        tracer |= {"data": {"suite": tracer["data"]["suite"]}, "ells": [0]}
+    result = hpclss.run(analysis)
+    assert result.parameters["A.b1"]["mean"] > result.parameters["B.b1"]["mean"]
+    assert {"footprint.pdf", "window.pdf"} <= {path.name for path in (tmp_path / "report").iterdir()}
+
+    # On large scales the cross-spectrum is the geometric mean of the two tracers', once each has its window taken out.
+    measured = measure(load_analysis(analysis), Runner(cache=stored_results(tmp_path), quiet=True))
+    amplitudes = {}
+    for name, mocks in measured.mocks.items():
+        bands = measured.sets[name].geometry.bands
+        response = bands.matrix[0, 2:8, 0] @ (1 / (0.02 + np.ravel(bands.k)))
+        amplitudes[name] = np.mean([mock.poles[0, 2:8] / response for mock in mocks.values()])
+    assert amplitudes["both"] == pytest.approx(np.sqrt(amplitudes["sky"] * amplitudes["other"]), rel=0.06)
 
 
 def test_a_footprint_file_says_its_resolution(tmp_path):
@@ -234,7 +330,7 @@ def test_caps_are_combined_exported_and_resumed(tmp_path, tables, monkeypatch):
         compute = plan_suites(alone)["sky"].tasks[1].compute
         measurer = compute.func.__self__
         spectra.append(measurer.measure_cap(*compute.args, 0)[1])
-        windows.append(survey_window(measurer.survey.randoms(0), spectra[-1], "radial"))
+        windows.append(survey_window(measurer.randoms(0)[0], spectra[-1], "radial"))
     data, bands = for_fit(combine_windows(windows, spectra), combine_spectra(spectra))
     mock = measured.mocks["sky"][1]
     np.testing.assert_allclose(mock.poles, data.poles, atol=0.02 * data.shot_noise)
@@ -261,7 +357,7 @@ def test_caps_are_combined_exported_and_resumed(tmp_path, tables, monkeypatch):
 @pytest.mark.slow
 def test_a_users_boxes_are_cut_as_generated_ones_are(tmp_path):
     planned = plan_suites(load_analysis(settings(GENERATED), ["suites.sky.cut_sky.shuffled=true"]))["sky"].tasks[1]
-    box = planned.compute.func.__self__.survey.box(planned.compute.args[0])
+    box = planned.compute.func.__self__.surveys[0].box(*planned.compute.args[0])
     np.save(tmp_path / "box1.npy", np.hstack([box.positions, box.velocities]))
     suite = {key: value for key, value in GENERATED.items() if key != "generate"}
     suite["catalogues"] = {"files": f"{tmp_path}/box*.npy", "add_rsd": True}

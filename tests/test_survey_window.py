@@ -10,6 +10,7 @@ from hpclss.survey import random_pairs
 from hpclss.survey.covariance import covariance_kernels, gaussian_covariance
 from hpclss.survey.patches import combine_covariances, combine_spectra, combine_windows
 from hpclss.survey.points import Points, sample_points
+from hpclss.survey.separations import separations_to, to_bins
 from hpclss.survey.spectrum import with_norm
 from hpclss.survey.window import for_fit, isotropic_window, match_window, survey_window
 
@@ -61,7 +62,32 @@ def test_the_window_equals_the_sum_over_pairs(shape, theta_cut):
     assert errors[1::2].max() < 0.1 * np.abs(expected[1::2]).max()
 
 
-def test_the_constraints_equal_a_projection_on_a_grid_of_points():
+def test_the_windows_own_power_equals_the_sum_over_pairs():
+    """The global constraint subtracts it, so its error enters in full at low k."""
+    randoms = uniform("cone", 1200, np.random.default_rng(0))
+    sample = sample_points(randoms, 10**6)
+    grid = separations_to(500.0, 0.35)
+    sums = random_pairs.sum_random_pairs(sample, sample, grid, [(0, 0), (0, 2), (0, 4)], 1)
+    power = np.einsum("lbs,ls->lb", to_bins(grid.s, K[:, None], np.ones((len(K), 1)), 4)[::2], sums[0, :5:2])
+    expected = summed(randoms, np.ones((1200, 1200)), (0, 2, 4), ~np.eye(1200, dtype=bool))
+    np.testing.assert_allclose(power[:, :3], expected[:, :3], atol=5e-4)
+
+
+def test_the_window_of_a_cross_spectrum_equals_the_sum_over_pairs():
+    rng = np.random.default_rng(0)
+    near, far = uniform("cone", 900, rng), uniform("cone", 800, rng)
+    near, far = (Points(each.positions, each.weights / each.weights.sum()) for each in (near, far))
+    far = Points(1.1 * far.positions + [60, 0, 0], far.weights)
+    both = Points(np.concatenate([near.positions, far.positions]), np.concatenate([near.weights, far.weights]))
+    is_near = np.arange(1700) < 900
+    directions = unit(both.positions)
+    pairs = np.outer(is_near, ~is_near) & (directions @ directions.T < np.cos(np.radians(1.0)))
+    expected = 4 * summed(both, toy_correlation(both.positions), range(5), pairs)
+    power = predicted(near, (0, 1, 2, 3, 4), "none", theta_cut=1.0, others=sample_points(far, 10**6))[0]
+    assert np.abs(power - expected).max() < 2e-3 * expected[0].max()
+
+
+def grid_and_randoms():
     """A cap of 6° at 950 to 1050 Mpc/h. The grid is a quadrature, so its points pair with themselves too."""
     rng = np.random.default_rng(0)
 
@@ -76,6 +102,11 @@ def test_the_constraints_equal_a_projection_on_a_grid_of_points():
         cap(np.tile(spiral + 0.5, 10) / 150, np.tile(spiral, 10) * np.pi * (3 - 5**0.5), radii), np.ones(1500)
     )
     randoms = Points(cap(rng.random(200_000), rng.uniform(0, 2 * np.pi, 200_000), rng.uniform(950, 1050, 200_000)))
+    return grid, radii, randoms
+
+
+def test_the_constraints_equal_a_projection_on_a_grid_of_points():
+    grid, radii, randoms = grid_and_randoms()
     correlation = toy_correlation(grid.positions)
     everything = np.ones_like(correlation, bool)
     peak = summed(grid, correlation, [0], everything).max()
@@ -86,6 +117,28 @@ def test_the_constraints_equal_a_projection_on_a_grid_of_points():
         power, noise = predicted(randoms, (0, 2, 4), constraint)
         np.testing.assert_allclose(power, expected, atol=0.01 * peak)
         np.testing.assert_allclose(noise[0], summed(grid, -1500 * means, (0, 2, 4), everything), atol=0.015)
+
+
+@pytest.mark.slow
+def test_each_tracer_of_a_cross_spectrum_has_its_own_constraint():
+    """The second tracer's weight grows across the sky and with distance."""
+    grid, radii, randoms = grid_and_randoms()
+    correlation = toy_correlation(grid.positions)
+    everything = np.ones_like(correlation, bool)
+    peak = summed(grid, correlation, [0], everything).max()
+
+    def tilt(points):
+        return np.exp(points.positions[:, 0] / 80 + np.linalg.norm(points.positions, axis=1) / 60 - 17)
+
+    weights = tilt(grid) / tilt(grid).mean()
+    others = sample_points(Points(randoms.positions[::2], tilt(randoms)[::2]), 10**6)
+    for constraint, shells in (("global", 0 * radii), ("radial", radii)):
+        same = shells[:, None] == shells
+        own, other = (np.eye(1500) - same * w / (same @ w)[:, None] for w in (grid.weights, weights))
+        expected = summed(grid, own @ correlation @ other.T * weights, (0, 1, 2, 4), everything)
+        power, noise = predicted(Points(randoms.positions[1::2]), (0, 1, 2, 4), constraint, others=others)
+        np.testing.assert_allclose(power, expected, atol=0.01 * peak)
+        assert not noise.any()
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,6 @@
 """Sets of mocks: generated, read as catalogues, or measured elsewhere."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, model_validator
@@ -19,6 +19,7 @@ from hpclss.schema import Section
 MOST_BINS = 10_000
 MOST_SHELLS = 60  # of a bispectrum, which then has 20,000 bins
 _OF_BOXES = ("generate", "catalogues", "box_size", "z", "nbar", "cosmology", "los")  # what `of` takes from its suite
+_ONLY_IN_BOXES = {"observable", "ells", "los", "assignment", "mesh", "interlaced", "nbar"}
 
 
 class Generated(Section):
@@ -89,8 +90,8 @@ class Suite(Section):
     of: str | tuple[str, str] | None = None
     """Measure another suite's catalogues too, in the same pass; or the cross-spectrum of two suites' catalogues."""
     same_mocks_as: str | None = None
-    """Another suite, whose mock of each number is the same realisation as this one's: another tracer in its boxes, or
-    another statistic measured elsewhere. Covariances from the two are then joint."""
+    """Another suite, whose mock of each number is the same realisation as this one's: another tracer in its boxes or
+    on its sky, or another statistic measured elsewhere. Covariances from the two are then joint."""
     box_size: float | None = Field(None, gt=0, le=1e6)
     """The side of the periodic box, Mpc/h. `spectra` need it to be rescaled by volume, or fitted on their modes."""
     z: float | None = Field(None, ge=0, le=10)
@@ -159,8 +160,7 @@ class Suite(Section):
         return self
 
     def _check_cut_sky(self) -> None:
-        of_boxes = {"observable", "ells", "los", "assignment", "mesh", "interlaced", "nbar", "same_mocks_as"}
-        if strays := of_boxes & self._changed():
+        if strays := _ONLY_IN_BOXES & self._changed():
             raise ValueError(f"'{min(strays)}' does not apply with 'cut_sky'")
         if self.catalogues and not self.catalogues.add_rsd:
             raise ValueError(
@@ -208,8 +208,8 @@ def _check_pairing(suite: Suite, other: Suite) -> None:
     """Refuse a suite that cannot have the same realisations as `other`."""
     if other.same_mocks_as or other.of:
         raise ValueError(f"name the suite that '{suite.same_mocks_as}' itself refers to")
-    if other.cut_sky:
-        raise ValueError("a suite with 'cut_sky' cannot be paired with another")
+    if bool(suite.cut_sky) != bool(other.cut_sky):
+        raise ValueError("a suite with 'cut_sky' can be paired only with another that has it")
     for key in ("box_size", "los") if not (suite.spectra or other.spectra) else ():
         if getattr(suite, key) != getattr(other, key):
             raise ValueError(f"the two suites differ in '{key}'")
@@ -220,14 +220,22 @@ def _check_pairing(suite: Suite, other: Suite) -> None:
             raise ValueError(f"the two suites differ in 'generate.{key}', so they would not share their phases")
 
 
+def _check_of_surveys(suite: Suite, parents: Sequence[Suite]) -> None:
+    """Refuse anything but the cross-spectrum of two suites on the sky."""
+    if len(suite.parents) != 2 or not all(parent.on_sky for parent in parents):
+        raise ValueError("of a survey, only the cross-spectrum with another survey is measured; name two of them")
+    if strays := _ONLY_IN_BOXES & suite._changed():
+        raise ValueError(f"'{min(strays)}' does not apply to the cross-spectrum of two surveys")
+
+
 def _on_its_parents_boxes(suite: Suite, suites: Mapping[str, Suite]) -> Suite:
     """Return a suite that is `of` others with the settings of their boxes."""
     for name in suite.parents:
         check_choice("suite", name, suites)
         parent = suites[name]
         if parent.on_sky:
-            raise ValueError(f"'{name}' is a survey, and 'of' measures periodic boxes")
-        if not (parent.generate or parent.catalogues):
+            _check_of_surveys(suite, [suites[each] for each in suite.parents if each in suites])
+        if not (parent.generate or parent.catalogues or parent.survey):
             raise ValueError(f"'{name}' has no catalogues of its own to measure")
         if {parent.observable, suite.observable} & {"Pmm", "Pgm"} or parent.real_space != suite.real_space:
             raise ValueError(
@@ -237,9 +245,9 @@ def _on_its_parents_boxes(suite: Suite, suites: Mapping[str, Suite]) -> Suite:
         if suite.observable not in ("multipoles", "Pgg"):
             raise ValueError(f"two suites give a cross power spectrum, and no '{suite.observable}'")
         if len(set(suite.parents)) < 2 or len({mock_family(suites, name) for name in suite.parents}) > 1:
-            raise ValueError("name two tracers of the same boxes, and give one 'same_mocks_as' the other")
+            raise ValueError("name two tracers of the same boxes or sky, and give one 'same_mocks_as' the other")
     first = suites[suite.parents[0]]
-    kept = [key for key in _OF_BOXES if key != "nbar" or len(suite.parents) == 1]
+    kept = [key for key in (*_OF_BOXES, "cut_sky", "survey") if key != "nbar" or len(suite.parents) == 1]
     return suite.model_copy(update={key: getattr(first, key) for key in kept})
 
 

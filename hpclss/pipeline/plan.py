@@ -81,7 +81,7 @@ def plan(analysis: Analysis, ranks: int) -> tuple[dict[str, str], list[Caution]]
     if mocks := sum(len(each.tasks) for each in suites):
         stages["mocks"] = f"{mocks} to make or read, and measure"
     if windows := sum(bool(each.geometry_task) for each in suites):
-        stages["windows"] = f"{windows} survey window(s), each with its Gaussian covariance, from the randoms"
+        stages["windows"] = f"{windows} survey window(s), with the Gaussian covariance of each tracer, from the randoms"
     if problems:
         memory += [3 * problem.first_training_set.fit_matrix.coefficients.nbytes for problem in problems]
         points = sum(len(problem.first_training_set.points) for problem in problems)

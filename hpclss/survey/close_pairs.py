@@ -154,9 +154,7 @@ def _add_pairs(
     rows = np.empty(len(others) + 1, np.int64)
     for i in range(start, stop):
         x, y, z = directions[i]
-        for j in rows[: find_neighbours(columns, x, y, z, chord, rows)]:
-            if same and j <= i:
-                continue
+        for j in rows[: find_neighbours(columns, x, y, z, chord, i + 1 if same else 0, rows)]:
             squared_chord = (others[j, 0] - x) ** 2 + (others[j, 1] - y) ** 2 + (others[j, 2] - z) ** 2
             ends = distances[i], other_distances[j]
             separation = np.sqrt((ends[1] - ends[0]) ** 2 + ends[0] * ends[1] * squared_chord)

@@ -10,7 +10,7 @@ from hpclss.core import Array, Catalogue
 from hpclss.errors import InputError
 from hpclss.measure.catalogue import check_catalogue
 from hpclss.survey.lattice import fit_cube
-from hpclss.survey.points import Points, bounds, private_generator
+from hpclss.survey.points import Points, bounds, enclosing, private_generator
 from hpclss.survey.sky import Distances, SkyCatalogue, fkp_weights, sky_angles
 
 _FINEST = 1 << 24  # HEALPix's nside at which a pixel stands for a point
@@ -139,14 +139,18 @@ def part_of(footprint: Footprint, ra: tuple[float, float], dec: tuple[float, flo
     return Footprint(completeness)
 
 
-def place_survey(selection: Selection) -> Placement:
-    """Turn the survey so that it fits in as small a cube as can be found."""
+def place_survey(selection: Selection, beside: Placement | None = None) -> Placement:
+    """Turn the survey so that it fits in as small a cube as can be found.
+
+    A second tracer of the same boxes is placed `beside` the first: it keeps those axes, and the extent holds both.
+    """
     sky = selection.footprint.sky
     directions = sky.pix2vec(np.flatnonzero(selection.footprint.completeness))
     radii = selection.distances.distance(selection.z[[0, -1]])
     outline = np.concatenate([radius * directions for radius in radii])
-    axes = fit_cube(outline)
-    return Placement(axes, bounds(outline, axes) + radii[1] * sky.max_pixrad() * np.array([[-1], [1]]))
+    axes = beside.axes if beside else fit_cube(outline)
+    extent = bounds(outline, axes) + radii[1] * sky.max_pixrad() * np.array([[-1], [1]])
+    return Placement(axes, enclosing(extent, beside.extent) if beside else extent)
 
 
 def check_box_holds(placement: Placement, box_size: float) -> None:

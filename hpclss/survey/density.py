@@ -12,6 +12,7 @@ from hpclss.numerics.jit import kernel
 from hpclss.survey.points import Chunk, bounds, counting_sort, enclosing
 
 CELL = 10.0  # Mpc/h
+_PARTS = 16  # of a chunk, each with sums of its own: fixed, so that rounding does not depend on the threads
 _SLACK = 4  # nodes added on each side, so that later chunks seldom need a larger mesh
 
 
@@ -33,9 +34,11 @@ class Density:
     weight: float
     squared_weight: float
 
-    def at(self, positions: Array) -> Array:
+    def at(self, positions: Array, threads: int = 1) -> Array:
         """The weighted density at `positions` of shape (n, 3), by cloud-in-cell, in (h/Mpc)³."""
-        return _interpolate(self.nodes, self.origin, positions) / CELL**3
+        parts = np.array_split(positions, threads)
+        values = thread_map(lambda part: _interpolate(self.nodes, self.origin, part), parts, threads)
+        return np.concatenate(values) / CELL**3
 
     def outline(self) -> Array:
         """The positions of the two ends of each occupied row of nodes, shape (n, 3). Their hull holds every point."""
@@ -55,15 +58,20 @@ def assign_density(chunks: Iterable[Chunk], threads: int = 1) -> Density:
     count = 0
     weight = squared_weight = 0.0
     for chunk in chunks:
-        parts = [chunk.positions[rows.start : rows.stop] for rows in split(len(chunk), threads)]
-        for part_extent in thread_map(lambda part: bounds(part, np.eye(3)), parts, threads):
+        parts = [chunk.take(slice(rows.start, rows.stop)) for rows in split(len(chunk), _PARTS)]
+        for part_extent, part_weight, part_squared_weight in thread_map(_summarise, parts, threads):
             extent = enclosing(extent, part_extent)
+            weight += part_weight
+            squared_weight += part_squared_weight
         origin, nodes = _enlarged(origin, nodes, extent)
         _add_by_planes(chunk, origin, nodes, threads)
         count += len(chunk)
-        weight += chunk.weights.sum()
-        squared_weight += np.einsum("i,i", chunk.weights, chunk.weights)
     return Density(origin, nodes, extent, count, float(weight), float(squared_weight))
+
+
+def _summarise(points: Chunk) -> tuple[Array, float, float]:
+    """The bounds of the points, Σw and Σw²."""
+    return bounds(points.positions, np.eye(3)), points.weights.sum(), np.einsum("i,i", points.weights, points.weights)
 
 
 def _enlarged(origin: Array, nodes: Array, extent: Array) -> tuple[Array, Array]:

@@ -115,7 +115,7 @@ def _count_rings(centres: Array, columns: Columns, weights: Array, reach: float,
     rows = np.empty(len(points) + 1, np.int64)
     for i in range(len(centres)):
         x, y, z = centres[i]
-        for j in rows[: find_neighbours(columns, x, y, z, reach, rows)]:
+        for j in rows[: find_neighbours(columns, x, y, z, reach, 0, rows)]:
             squared = (points[j, 0] - x) ** 2 + (points[j, 1] - y) ** 2 + (points[j, 2] - z) ** 2
             if squared > 0:
                 ring = int(np.log2(np.float32(reach**2 / squared)) * (_STEPS / 4))

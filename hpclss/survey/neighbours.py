@@ -44,10 +44,10 @@ def _sort_keys(coordinates: Array, low: Array, side: float, count: int, height: 
 
 
 @kernel
-def find_neighbours(columns: Columns, x: float, y: float, z: float, reach: float, rows: Array) -> int:
+def find_neighbours(columns: Columns, x: float, y: float, z: float, reach: float, first: int, rows: Array) -> int:
     """Write to `rows` the sorted rows of the points closer than `reach` to (x, y, z), and return how many they are.
 
-    `rows` must have room for all the points and one more.
+    Rows before `first` are left out. `rows` must have room for all the points and one more.
     """
     points, starts, low_x, low_y, side, count = columns
     size = 0
@@ -56,10 +56,10 @@ def find_neighbours(columns: Columns, x: float, y: float, z: float, reach: float
         for j in range(max(0, int((y - reach - low_y) / side)), min(count, int((y + reach - low_y) / side) + 1)):
             gap_y = max(0.0, low_y + j * side - y, y - low_y - (j + 1) * side)
             room = reach**2 - gap_x**2 - gap_y**2
-            if room <= 0:
+            if room <= 0 or starts[i * count + j + 1] <= first:
                 continue
             height = np.sqrt(room)
-            row, stop = np.uint64(starts[i * count + j]), np.uint64(starts[i * count + j + 1])
+            row, stop = np.uint64(max(starts[i * count + j], first)), np.uint64(starts[i * count + j + 1])
             length = stop - row
             while length > 1:  # a bisection without branches
                 half = length >> np.uint64(1)

@@ -75,7 +75,7 @@ def paint(points: Chunk, field: Field, scale: float, threads: int) -> None:
         lambda rows, cursors: _scatter(points.positions[rows], points.weights[rows], scale, *placing, cursors, packed),
         threads,
     )
-    table = np.pad(tabulate("kaiser_bessel").table.astype(np.float32), ((0, 0), (_SIDE, _SIDE)))
+    table = _padded_table()
 
     def paint_slab(slab: int) -> None:
         tile = aligned_zeros((_TILE_PLANES, _TILE_ROWS, _TILE_COLUMNS), np.float32)
@@ -83,6 +83,11 @@ def paint(points: Chunk, field: Field, scale: float, threads: int) -> None:
 
     for parity in range(2):  # a slab of tiles spills into the next one only
         thread_map(paint_slab, range(parity, tiles[0], 2), threads)
+
+
+@cache
+def _padded_table() -> Array:
+    return np.pad(tabulate("kaiser_bessel").table.astype(np.float32), ((0, 0), (_SIDE, _SIDE)))
 
 
 def sharpen(field: Field, threads: int) -> Field:

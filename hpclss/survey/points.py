@@ -62,7 +62,7 @@ class Chunk:
 PointSource = Points | Callable[[], Iterable[Points]]
 
 
-def read_chunks(source: PointSource, name: str) -> Iterator[Chunk]:
+def read_chunks(source: PointSource, name: str, threads: int = 1) -> Iterator[Chunk]:
     """Go once through `source` in chunks of a bounded size, raising InputError about `name` for anything wrong."""
     count = 0
     for piece in [source] if isinstance(source, Points) else source():
@@ -77,7 +77,7 @@ def read_chunks(source: PointSource, name: str) -> Iterator[Chunk]:
         for start in range(0, len(positions), _CHUNK):
             rows = slice(start, start + _CHUNK)
             chunk = Chunk(np.require(positions[rows], float, ["C", "W"]), np.require(weights[rows], float, ["C", "W"]))
-            _check_values(chunk, name, count)
+            _check_values(chunk, name, count, threads)
             count += len(chunk)
             yield chunk
     if count == 0:
@@ -100,19 +100,27 @@ def sample_points(source: PointSource, size: int, name: str = "randoms") -> Chun
     the sample is a fair sample too.
     """
     rng = private_generator("sample of points")
-    kept, keys = Chunk(np.empty((0, 3)), np.empty(0)), np.empty(0)
+    pieces: list[Chunk] = []
+    keys = np.empty(0)
     largest_key = 1.0
     for chunk in read_chunks(source, name):
         new_keys = rng.random(len(chunk))
         rows = np.flatnonzero((new_keys < largest_key) & (chunk.weights != 0))
-        kept = join([kept, chunk.take(rows)])
         keys = np.concatenate([keys, new_keys[rows]])
-        if len(keys) > size:
+        pieces.append(chunk.take(rows))
+        if len(keys) > 1.25 * size:  # some slack spares most chunks this copy
             largest_key = np.partition(keys, size)[size]
-            rows = np.flatnonzero(keys < largest_key)
-            kept, keys = kept.take(rows), keys[rows]
+            keys, pieces = _below(largest_key, keys, pieces)
+    kept = join(pieces).take(np.argsort(keys)[:size])
     check_total(kept.weights.sum(), name)
-    return normalised(kept.take(np.argsort(keys)))
+    return normalised(kept)
+
+
+def _below(limit: float, keys: Array, pieces: list[Chunk]) -> tuple[Array, list[Chunk]]:
+    """The `keys` under `limit`, and the points of `pieces` that have them."""
+    is_kept = keys < limit
+    masks = np.split(is_kept, np.cumsum([len(piece) for piece in pieces])[:-1])
+    return keys[is_kept], [piece.take(np.flatnonzero(mask)) for piece, mask in zip(pieces, masks, strict=True)]
 
 
 def private_generator(purpose: str, seed: int = 0) -> np.random.Generator:
@@ -191,8 +199,12 @@ def _count_beyond(values: Array, limit: float) -> int:
     return count
 
 
-def _check_values(chunk: Chunk, name: str, first_row: int) -> None:
-    if not _count_beyond(chunk.positions.reshape(-1), _HORIZON) + _count_beyond(chunk.weights, np.inf):
+def _check_values(chunk: Chunk, name: str, first_row: int, threads: int) -> None:
+    def count_bad(rows: range) -> int:
+        part = chunk.take(slice(rows.start, rows.stop))
+        return _count_beyond(part.positions.reshape(-1), _HORIZON) + _count_beyond(part.weights, np.inf)
+
+    if not any(thread_map(count_bad, split(len(chunk), threads), threads)):
         return
     for column, values in (("positions", chunk.positions), ("weights", chunk.weights[:, None])):
         rows = np.flatnonzero(~np.isfinite(values).all(axis=1))

@@ -9,6 +9,7 @@ random order, with weights that sum to one.
 """
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -23,6 +24,7 @@ from hpclss.survey.close_pairs import STEP, index_sky, sum_close_pairs
 from hpclss.survey.harmonics import spherical_bessels, stored_sign
 from hpclss.survey.lattice import REACH, Box, fit_box, plan_mesh
 from hpclss.survey.neighbours import Columns, find_neighbours, index_points
+from hpclss.survey.overlap import overlapped
 from hpclss.survey.painting import blank_field, paint, sharpen
 from hpclss.survey.points import Chunk, bounds, enclosing, normalised
 from hpclss.survey.separations import Separations
@@ -53,13 +55,18 @@ def sum_random_pairs(
 
     beyond_pairs = _taken_over(grid.s, fine_cell)
     beyond_fine = _taken_over(grid.s, coarse_cell)
-    sums = _from_mesh(sample, others, coarse_box, coarse_cell, grid, beyond_fine, terms, threads)
-    sums += _from_mesh(sample, others, fine_box, fine_cell, grid, beyond_pairs - beyond_fine, terms, threads)
     reaches = _HANDOVER[1] * fine_cell * np.array([0, 0.16, 0.4, 1])
-    for inner, reach in pairwise(reaches):
-        s, counted = _from_pairs(sample, others, inner, reach, threads)
-        sums += grid.share(s, counted * (1 - _taken_over(s, fine_cell)))
-    return sums
+
+    def counted(inner: float, reach: float) -> Array:
+        s, sums = _from_pairs(sample, others, inner, reach, threads)
+        return grid.share(s, sums * (1 - _taken_over(s, fine_cell)))
+
+    parts = [
+        partial(_from_mesh, sample, others, fine_box, fine_cell, grid, beyond_pairs - beyond_fine, terms, threads),
+        partial(_from_mesh, sample, others, coarse_box, coarse_cell, grid, beyond_fine, terms, threads),
+        *(partial(counted, *span) for span in pairwise(reaches)),
+    ]
+    return np.sum(overlapped(parts, threads), axis=0)
 
 
 def sum_cut_pairs(sample: Chunk, others: Chunk, grid: Separations, theta_cut: float, threads: int) -> Array:
@@ -145,11 +152,15 @@ def _from_pairs(sample: Chunk, others: Chunk, inner: float, reach: float, thread
     def count(centres: Chunk, neighbours: Chunk) -> Array:
         index = index_points(neighbours.positions, reach)
         weights = neighbours.weights[index.order]
-        order = index.order if centres is neighbours else index_points(centres.positions, reach).order
+        same = centres is neighbours
+        nearby = (
+            Chunk(index.columns[0], weights) if same else centres.take(index_points(centres.positions, reach).order)
+        )
 
         def count_part(part: range) -> Array:
-            nearby = centres.take(order[part.start : part.stop])
-            return _count_pairs(nearby.positions, nearby.weights, index.columns, weights, inner, reach)
+            return _count_pairs(
+                part.start, part.stop, nearby.positions, nearby.weights, index.columns, weights, inner, reach, same
+            )
 
         histogram = np.sum(thread_map(count_part, split(len(centres), _PARTS), threads), axis=0)
         return mean_legendre @ histogram.transpose(2, 1, 0)
@@ -171,24 +182,46 @@ def _within_budget(sample: Chunk, others: Chunk, count: Callable[[Chunk, Chunk],
 
 @kernel
 def _count_pairs(
-    centres: Array, centre_weights: Array, columns: Columns, weights: Array, inner: float, reach: float
+    start: int,
+    stop: int,
+    centres: Array,
+    centre_weights: Array,
+    columns: Columns,
+    weights: Array,
+    inner: float,
+    reach: float,
+    same: bool,
 ) -> Array:
-    """The histogram in separation and μ of w w and of w w / x, with shape (bins, bins, 2)."""
+    """The histogram in separation and μ of w w and of w w / x, with shape (bins, bins, 2).
+
+    If the centres are the `same` points as their neighbours, a pair is found once and counted from both ends.
+    """
     points = columns[0]
-    histogram = np.zeros((_BINS + 1, _BINS, 2))  # the first row takes what is nearer than `inner`
+    histogram = np.zeros((_BINS, _BINS, 2))
     rows = np.empty(len(points) + 1, np.int64)
     per_bin = _BINS / (reach - inner)
-    for i in range(len(centres)):
+    for i in range(start, stop):
         x, y, z = centres[i, 0], centres[i, 1], centres[i, 2]
-        inverse = 1 / max(np.sqrt(x * x + y * y + z * z), 1e-3)
-        for n in range(find_neighbours(columns, x, y, z, reach, rows)):
+        squared_distance = x * x + y * y + z * z
+        inverse = 1 / max(np.sqrt(squared_distance), 1e-3)
+        for n in range(find_neighbours(columns, x, y, z, reach, i + 1 if same else 0, rows)):
             j = np.uint64(rows[n])
             along_x, along_y, along_z = points[j, 0] - x, points[j, 1] - y, points[j, 2] - z
-            separation = np.sqrt(along_x**2 + along_y**2 + along_z**2)
-            if separation > 0:
-                mu = (along_x * x + along_y * y + along_z * z) * inverse / separation
-                row = np.uint64(min(max(int((separation - inner) * per_bin + 1), 0), _BINS))
-                column = np.uint64(min(int((mu + 1) * (_BINS / 2)), _BINS - 1))
-                histogram[row, column, 0] += centre_weights[i] * weights[j]
-                histogram[row, column, 1] += centre_weights[i] * weights[j] * inverse
-    return histogram[1:]
+            squared = along_x**2 + along_y**2 + along_z**2
+            if squared > inner**2:
+                separation = np.sqrt(squared)
+                outward = along_x * x + along_y * y + along_z * z
+                row = np.uint64(min(int((separation - inner) * per_bin), _BINS - 1))
+                weight = centre_weights[i] * weights[j]
+                _add_pair(histogram, row, outward * inverse / separation, weight, inverse)
+                if same:
+                    other_inverse = 1 / np.sqrt(max(squared_distance + 2 * outward + squared, 1e-6))
+                    _add_pair(histogram, row, -(outward + squared) * other_inverse / separation, weight, other_inverse)
+    return histogram
+
+
+@kernel
+def _add_pair(histogram: Array, row: int, mu: float, weight: float, inverse_distance: float) -> None:
+    column = np.uint64(min(max(int((mu + 1) * (_BINS / 2)), 0), _BINS - 1))
+    histogram[row, column, 0] += weight
+    histogram[row, column, 1] += weight * inverse_distance

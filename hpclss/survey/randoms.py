@@ -100,7 +100,7 @@ def outline_randoms(randoms: PointSource, threads: int, name: str = "randoms") -
 
     def sampled_chunks() -> Iterator[Chunk]:
         stride, count = 1, 0
-        for chunk in read_chunks(randoms, name):
+        for chunk in read_chunks(randoms, name, threads):
             while count + len(chunk) > stride * SAMPLE_SIZE:  # keep every stride-th row, however many are to come
                 stride *= 2
                 samples[:] = [join(samples).take(slice(None, None, 2))] if samples else []
@@ -137,14 +137,14 @@ def paint_outlined(
     for tracer, outline in zip(tracers, outlines, strict=True):
         field = blank_field(modes.mesh, outline)
         count = 0
-        for chunk in read_chunks(tracer.source, "randoms"):
+        for chunk in read_chunks(tracer.source, "randoms", threads):
             paint(chunk, field, tracer.density.count / tracer.density.weight, threads)
             count += len(chunk)
         if count != tracer.density.count:
             raise InputError(f"the randoms changed while they were read: {tracer.density.count} rows, and then {count}")
         sky = close_pairs = None
         if theta_cut is not None:
-            sky = StoredSky(read_chunks(tracer.source, "randoms"), theta_cut)
+            sky = StoredSky(read_chunks(tracer.source, "randoms", threads), theta_cut)
             close_pairs = sum_close_pairs(sky, sky, HIGHEST_ELL, threads)[0]
         painted.append(PaintedRandoms(modes, field, tracer.density, tracer.sample, theta_cut, sky, close_pairs))
     return painted

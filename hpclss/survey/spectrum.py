@@ -213,7 +213,9 @@ def _measure(
 ) -> SurveySpectrum:
     modes = first.randoms.modes
     if norm is None:
-        norm = _overlap(first, second) if first is second else (_overlap(first, second) + _overlap(second, first)) / 2
+        norm = _overlap(first, second, threads)
+        if second is not first:
+            norm = (norm + _overlap(second, first, threads)) / 2
         if not norm > 0:
             raise InputError("no galaxy lies within 20 Mpc/h of a random, so the normalisation is zero; give norm")
 
@@ -251,9 +253,9 @@ def _measure(
     )
 
 
-def _overlap(first: _Tracer, second: _Tracer) -> float:
+def _overlap(first: _Tracer, second: _Tracer, threads: int) -> float:
     """α Σ D R / v, of the galaxies of `first` with the randoms of `second`."""
-    density = second.randoms.density.at(first.galaxies.positions)
+    density = second.randoms.density.at(first.galaxies.positions, threads)
     return second.alpha * float(np.sum(first.galaxies.weights * density))
 
 

@@ -5,8 +5,10 @@
 with ξ about the pair's mid-point expanded to first order in s / x₁. The second order is left out.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal, get_args
+from functools import partial
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.polynomial.legendre import legmul
@@ -21,6 +23,7 @@ from hpclss.survey.density import squared_window
 from hpclss.survey.footprint_pairs import largest_chord
 from hpclss.survey.harmonics import multinomial_terms
 from hpclss.survey.lattice import Box, octant_modes, radial_nodes
+from hpclss.survey.overlap import overlapped
 from hpclss.survey.points import Chunk, PointSource, sample_points
 from hpclss.survey.random_pairs import HIGHEST, sum_cut_pairs, sum_random_pairs
 from hpclss.survey.separations import separations_to, to_bins, to_correlation
@@ -187,7 +190,15 @@ def isotropic_window(
 
     coupling = _coupling((0, *ells), wide_angle)
     terms = {(int(order), int(ell)) for order, ell in np.argwhere(coupling.any(axis=(0, 1)))}
-    all_pairs = sum_random_pairs(sample, others, grid, terms | {(0, ell) for ell in ells}, threads)
+    chord = 0.0 if theta_cut is None else chord_of(theta_cut)
+    jobs: list[Callable[[], Any]] = [
+        partial(sum_random_pairs, sample, others, grid, terms | {(0, ell) for ell in ells}, threads)
+    ]
+    if constraint != "none":
+        jobs.append(
+            partial(constraint_terms, sample, others, shell_edges, ells, grid.s, rows, columns, k_end, chord, threads)
+        )
+    all_pairs, *constraints = overlapped(jobs, threads)
     pairs = all_pairs if theta_cut is None else all_pairs - sum_cut_pairs(sample, others, grid, theta_cut, threads)
     powers = np.array([np.ones_like(grid.s), grid.s])[:, None]
     mixing = np.tensordot(coupling[1:], pairs * powers, axes=2)
@@ -197,10 +208,10 @@ def isotropic_window(
 
     window_power = np.einsum("lbs,ls->lb", rows, pairs[0, list(ells)])
     variance = np.einsum("ns,nsk->nk", np.tensordot(coupling[0], all_pairs * powers, axes=2), columns)
-    chord = 0.0 if theta_cut is None else chord_of(theta_cut)
-    rest = constraint_terms(sample, others, shell_edges, ells, grid.s, rows, columns, k_end, chord, threads)
+    (rest,) = constraints
     matrix += rest.matrix - np.multiply.outer(window_power, variance)
-    return IsotropicWindow(theory_k, matrix, np.array([rest.noise, rest.global_noise]) - window_power)
+    noise = np.array([rest.noise, rest.global_noise]) - (window_power if others is sample else 0)
+    return IsotropicWindow(theory_k, matrix, noise)
 
 
 def match_window(window: SurveyWindow, spectrum: SurveySpectrum) -> SurveyWindow:
@@ -213,7 +224,7 @@ def match_window(window: SurveyWindow, spectrum: SurveySpectrum) -> SurveyWindow
     return replace(
         window,
         matrix=window.matrix * (spectrum.weight / window.weight) ** 2 * window.norm / spectrum.norm,
-        offset=window.offset * spectrum.shot_noise / window.shot_noise,
+        offset=window.offset * (spectrum.shot_noise / window.shot_noise if window.shot_noise else 0.0),
         norm=spectrum.norm,
         weight=spectrum.weight,
         shot_noise=spectrum.shot_noise,

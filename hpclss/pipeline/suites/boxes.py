@@ -136,7 +136,7 @@ def generator_arguments(suite: Suite, number: int) -> tuple[LinearSpectrum, Reci
     return linear, recipe, (suite.generate.seed, number)
 
 
-def _sample_number(name: str, suite: Suite) -> int:
+def sample_number(name: str, suite: Suite) -> int:
     """Return what tells a generated suite's galaxies from those of other tracers in the same boxes."""
     return zlib.crc32(name.encode()) if suite.same_mocks_as else 0
 
@@ -186,7 +186,7 @@ def _measure_cross_files(suite: Suite, tracers: Mapping[str, Suite], threads: in
 
 
 def _measure_generated_cross(suite: Suite, tracers: Mapping[str, Suite], threads: int, number: int) -> Record:
-    first, second = (_generated_galaxies(each, number, _sample_number(name, each)) for name, each in tracers.items())
+    first, second = (_generated_galaxies(each, number, sample_number(name, each)) for name, each in tracers.items())
     return _measure(suite, first, second, threads)
 
 
@@ -223,7 +223,7 @@ def _generating_task(name: str, settings: str, measure: Callable[[int], Record],
 def plan_generated(name: str, suite: Suite, followers: Mapping[str, Suite], threads: int) -> tuple[Sequence[Task], int]:
     """Return a task for each mock, which measures it for the `followers` too, and the bytes that one needs."""
     assert suite.generate
-    sample = _sample_number(name, suite)
+    sample = sample_number(name, suite)
     settings = key_of(_pass_key(suite, followers), sample)
     measure = partial(_measure_generated, suite, followers, sample, threads)
     tasks = LazySequence(suite.generate.count, partial(_generating_task, name, settings, measure))

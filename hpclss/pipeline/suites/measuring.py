@@ -36,8 +36,8 @@ class Measured:
 def _with_survey_covariances(
     sets: Mapping[str, MockSet], mocks: Mapping[str, Mocks], runner: Runner
 ) -> dict[str, MockSet]:
-    """Give each suite on the sky the Gaussian covariance of the mean of its `mocks`."""
-    geometries = {name: each.geometry for name, each in sets.items() if each.geometry}
+    """Give each auto-spectrum on the sky the Gaussian covariance of the mean of its `mocks`."""
+    geometries = {name: each.geometry for name, each in sets.items() if each.geometry and not each.geometry.is_cross}
     tasks = []
     for name, geometry in geometries.items():
         mean = replace(mean_of(list(mocks[name].values())), mocks=len(mocks[name]))

@@ -165,7 +165,9 @@ def _plan(name: str, analysis: Analysis, threads: int) -> MockSet:
         if suite.on_sky:
             from hpclss.pipeline.suites.surveys.tasks import plan_survey
 
-            tasks, geometry_task, memory = plan_survey(name, suite, threads)
+            family = _filled_in(mock_family(analysis.suites, name), analysis) if suite.cut_sky else None
+            tracers = {each: _filled_in(each, analysis) for each in suite.parents or (name,)}
+            tasks, geometry_task, memory = plan_survey(name, suite, tracers, family, threads)
         elif len(suite.parents) == 2:
             tracers = {parent: _filled_in(parent, analysis) for parent in suite.parents}
             tasks, memory = boxes.plan_cross(name, suite, tracers, threads)

@@ -157,6 +157,15 @@ def files_of(layout: SkyFiles) -> list[Path]:
     return [path for pattern in layout.files for path in matching_files(pattern)]
 
 
+def share_tables(first: Sequence[SkyFiles], second: Sequence[SkyFiles]) -> bool:
+    """Say whether two sets of catalogues read any of the same tables."""
+    one, other = (
+        {(path.resolve(), layout.dataset) for layout in layouts for path in files_of(layout)}
+        for layouts in (first, second)
+    )
+    return bool(one & other)
+
+
 def _check_named_once(paths: Sequence[Path]) -> None:
     seen = set()
     for path in paths:

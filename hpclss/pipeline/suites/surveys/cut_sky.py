@@ -103,11 +103,18 @@ def placed_selection(suite: Suite) -> tuple[Selection, Placement]:
 
 @dataclass(frozen=True, eq=False)
 class CutSkySurvey:
-    """A `Survey` of one cap, which is cut from each box of a `suite`."""
+    """A `Survey` of one cap, which is cut from each box of a `suite`.
+
+    Attributes:
+        placement: Where it lies in a box.
+        sample: What tells its galaxies and randoms from those of other tracers in the same boxes.
+    """
 
     key: str
     suite: Suite
     settings: CutSky
+    placement: Placement
+    sample: int
     caps = ("footprint",)
 
     @property
@@ -123,16 +130,17 @@ class CutSkySurvey:
 
     def catalogues(self, mock: Mock, cap: int) -> tuple[Points, PointSource | None]:
         assert self.suite.box_size
-        selection, placement = placed_selection(self.suite)
+        selection, _ = placed_selection(self.suite)
         to_distance = boxes.velocity_to_distance(self.suite)
-        galaxies = cut_sky.cut_sky(self.box(mock), self.suite.box_size, selection, placement, to_distance, mock.number)
+        seed = (self.sample << 32) + mock.number
+        galaxies = cut_sky.cut_sky(self.box(mock), self.suite.box_size, selection, self.placement, to_distance, seed)
         shuffled = partial(self._stream_shuffled, galaxies, mock.number) if self.settings.shuffled else None
         return to_points(galaxies, selection.distances, fkp_power=self.settings.fkp_power), shuffled
 
     def box(self, mock: Mock) -> Catalogue:
         """Return a mock's periodic box, in real space and with its velocities."""
         if not (layout := self.suite.catalogues):
-            return generate(*boxes.generator_arguments(self.suite, mock.number))
+            return generate(*boxes.generator_arguments(self.suite, mock.number), self.sample)
         velocities = []
         for index, axis in enumerate("xyz"):  # each reading takes the velocity along one axis, and checks it
             box = read_box(self.suite.model_copy(update={"los": axis}), mock.files[0], layout)
@@ -145,7 +153,7 @@ class CutSkySurvey:
         selection, _ = placed_selection(self.suite)
         count = round(self.settings.randoms * selection.cumulative()[1][-1])
         for piece, start in enumerate(range(0, count, _RANDOMS_AT_ONCE)):
-            yield piece, min(_RANDOMS_AT_ONCE, count - start)
+            yield (self.sample << 32) + piece, min(_RANDOMS_AT_ONCE, count - start)
 
     def _stream(self) -> Iterator[Points]:
         selection, _ = placed_selection(self.suite)
@@ -166,11 +174,16 @@ def _generated_mock(name: str, number: int) -> Mock:
     return Mock(number, f"{name} {number}")
 
 
-def outline_boxes(name: str, suite: Suite) -> Outline:
-    """Check that a suite's boxes hold its survey and are dense enough, and list them."""
+def outline_boxes(name: str, suite: Suite, family: Suite | None = None) -> Outline:
+    """Check that a suite's boxes hold its survey and are dense enough, and list them.
+
+    A suite with `same_mocks_as` is observed from the same place, and turned the same way, as that `family`.
+    """
     assert suite.cut_sky and suite.box_size
     settings, box_size = suite.cut_sky, suite.box_size
     selection, placement = placed_selection(suite)
+    if family and suite.same_mocks_as:
+        placement = cut_sky.place_survey(selection, beside=placed_selection(family)[1])
     cut_sky.check_box_holds(placement, box_size)
     if (expected := selection.cumulative()[1][-1]) < _FEWEST_GALAXIES:
         raise ValueError(f"cut_sky: the survey holds {expected:.3g} galaxies; are the angles in degrees?")
@@ -190,6 +203,7 @@ def outline_boxes(name: str, suite: Suite) -> Outline:
         memory = _BYTES_A_POINT * outline_files(suite, paths, suite.catalogues).points
     left_out = {"generate": {"count"}, "catalogues": {"files"}, "cut_sky": {"footprint", "nz"}}
     described = suite.model_dump(mode="json", exclude=left_out)
-    key = key_of(described, selection.footprint.completeness, selection.z, selection.nbar)
+    number = boxes.sample_number(name, suite)
+    key = key_of(described, selection.footprint.completeness, selection.z, selection.nbar, number, placement)
     sample = to_points(cut_sky.draw_randoms(selection, 4096, 0), selection.distances)
-    return Outline(CutSkySurvey(key, suite, settings), mocks, (), [sample], memory)
+    return Outline(CutSkySurvey(key, suite, settings, placement, number), mocks, (), [sample], memory)

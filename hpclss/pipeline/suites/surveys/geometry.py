@@ -46,6 +46,7 @@ class Geometry:
     Attributes:
         record: The result of the task that describes them with the suite's first mock.
         covariance: The Gaussian one of a `measurement`, with the bins running fastest, once the mocks are measured.
+            A cross-spectrum has none.
     """
 
     record: Record
@@ -55,6 +56,11 @@ class Geometry:
     def references(self) -> list[SurveySpectrum]:
         """The first mock's spectrum in each cap."""
         return [_spectrum(cap["spectrum"]) for cap in self.record["caps"]]
+
+    @property
+    def is_cross(self) -> bool:
+        """Whether the suite is the cross-spectrum of two tracers."""
+        return self.references[0].cross
 
     @cached_property
     def windows(self) -> list[SurveyWindow]:
@@ -125,8 +131,8 @@ class Geometry:
         files = {
             "spectrum.h5": _hdf5(lsstypes_output.write_spectrum, mean, norm),
             "window.h5": _hdf5(lsstypes_output.write_window, self.bands.matrix, np.ravel(self.bands.k), mean, norm),
-            "gaussian_covariance.h5": _hdf5(lsstypes_output.write_covariance, self.covariance, mean, norm),
         }
-        if sample_covariance is not None:
-            files["covariance.h5"] = _hdf5(lsstypes_output.write_covariance, sample_covariance, mean, norm)
+        for name, matrix in (("gaussian_covariance.h5", self.covariance), ("covariance.h5", sample_covariance)):
+            if matrix is not None:
+                files[name] = _hdf5(lsstypes_output.write_covariance, matrix, mean, norm)
         return files

@@ -12,7 +12,6 @@ from hpclss.config.tracers import TracerObservable
 from hpclss.core import Array
 from hpclss.errors import InputError
 from hpclss.formats.binning import rows_of
-from hpclss.formats.files import matching_files
 from hpclss.pipeline.inputs.sources import Cut, Sources
 
 _SAME_WINDOW = 0.02  # of P0
@@ -42,8 +41,14 @@ def _check_observable(analysis: Analysis, observable: TracerObservable) -> None:
         raise InputError(f"{observable.key}.window: the suite '{observable.data.suite}' brings its own; remove this")
     if covariance.gaussian:
         raise InputError(f"{observable.covariance_key}: 'gaussian' is a periodic box's; give 'survey: true'")
-    if observable.cross:
-        raise InputError(f"{observable.key}.data: a suite on the sky holds no cross-spectrum")
+    if bool(observable.cross) != bool(suite.of):
+        holds = "a cross-spectrum, so the tracer needs 'cross'" if suite.of else "no cross-spectrum; make one with 'of'"
+        raise InputError(f"{observable.key}.data: the suite '{observable.data.suite}' holds {holds}")
+    if observable.cross and covariance.survey:
+        raise InputError(
+            f"{observable.covariance_key}: a survey's cross-spectrum has no Gaussian covariance; give a 'suite' of "
+            "mocks or a 'file'"
+        )
     if suite.survey and not suite.survey.z_range[0] <= observable.z <= suite.survey.z_range[1]:
         raise InputError(
             f"{observable.key}.z: {observable.z:g} is outside the z_range of the suite '{observable.data.suite}', "
@@ -52,17 +57,11 @@ def _check_observable(analysis: Analysis, observable: TracerObservable) -> None:
 
 
 def _share_galaxies(first: SurveyCatalogues, second: SurveyCatalogues) -> bool:
-    def tables(survey: SurveyCatalogues) -> set[object]:
-        layouts = [cap.galaxies for cap in survey.caps.values()]
-        return {
-            (path.resolve(), layout.dataset)
-            for layout in layouts
-            for pattern in layout.files
-            for path in matching_files(pattern)
-        }
+    from hpclss.pipeline.suites.surveys.catalogues import share_tables  # brings in the survey's estimator
 
+    layouts = [[cap.galaxies for cap in survey.caps.values()] for survey in (first, second)]
     overlap = max(first.z_range[0], second.z_range[0]) < min(first.z_range[1], second.z_range[1])
-    return overlap and bool(tables(first) & tables(second))
+    return overlap and share_tables(*layouts)
 
 
 def check_survey_tracers(analysis: Analysis) -> None:
