@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from hpclss.core import Array, Measurement
+from hpclss.core import Array, LinearSpectrum, Measurement
 from hpclss.cosmology import LinearTheory
 from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.numerics.polynomial import Monomial, Polynomial
@@ -84,6 +84,12 @@ class Theory:
     inputs: Mapping[str, float]
     shared: dict[object, Any] = field(default_factory=dict)
 
+    def spectrum(self, z: float) -> LinearSpectrum:
+        """Return the linear spectrum at one redshift, which every observable there shares."""
+        if ("spectrum", z) not in self.shared:
+            self.shared["spectrum", z] = self.linear.spectrum(z)
+        return self.shared["spectrum", z]
+
 
 @dataclass(frozen=True)
 class Epoch:
@@ -99,9 +105,10 @@ class Epoch:
 
     def scales(self, theory: Theory) -> dict[str, float]:
         """Return the tracer's `scale_values` at a point, by full name."""
-        key = "scales", self.z, *self.distortion(theory)
+        distortion = self.distortion(theory)
+        key = "scales", self.z, distortion
         if key not in theory.shared:
-            theory.shared[key] = scale_values(theory.linear.spectrum(self.z), *self.distortion(theory))
+            theory.shared[key] = scale_values(theory.spectrum(self.z), *distortion)
         return {full_name(self.tracer, name): value for name, value in theory.shared[key].items()}
 
 

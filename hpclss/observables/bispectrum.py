@@ -44,7 +44,7 @@ class TreeLevel(Observable):
 
     def own_terms(self, theory: Theory) -> Array:
         shapes = theory.shared.setdefault(("triangles", self.z), {})
-        return self.model.terms(theory.linear.spectrum(self.z), *self.epochs[0].distortion(theory), shared=shapes)
+        return self.model.terms(theory.spectrum(self.z), *self.epochs[0].distortion(theory), shared=shapes)
 
     def tree_monopole(self, theory: Theory, values: Mapping[str, float]) -> Array:
         """Return `clustering` for each value, shape (size,), at the free parameters `values`."""

@@ -63,7 +63,7 @@ class OneLoop(Observable):
     def own_terms(self, theory: Theory) -> Array:
         q_par, q_perp = self.epochs[0].distortion(theory)
         loops = theory.shared.setdefault(("loops", self.z), {})
-        return self.model.terms(theory.linear.spectrum(self.z), q_par, q_perp, self.damping_at(theory), shared=loops)
+        return self.model.terms(theory.spectrum(self.z), q_par, q_perp, self.damping_at(theory), shared=loops)
 
     @property
     def error_sizes(self) -> tuple[str, ...]:

@@ -102,7 +102,7 @@ def _resummed_waves(
 ) -> None:
     """Fill in what resummation adds to the spectrum, from each multipole ℓ' of ξ.
 
-    `loop_map` takes any one-loop ξ to the change in the multipoles ℓ, and has axes (ℓ', ℓ, k, q). `tree_change` is the
+    `loop_map` takes any one-loop ξ to the change in the multipoles ℓ, and has axes (ℓ, k, ℓ', q). `tree_change` is the
     change that `tree_xi` brings, with axes (ℓ', μ node, k). `scratch` has shape (2, μ nodes, q).
     """
     separations = waves.shape[2]
@@ -133,7 +133,7 @@ def _resummed_waves(
                     total = 0.0
                     for m in range(_MU_NODES):
                         total += project[target, m] * scratch[1, m, q]
-                    loop_map[source, target, i, q] = total
+                    loop_map[target, i, source, q] = total
 
 
 def resum(linear: LinearSpectrum, weights: Array, nodes: Nodes, displacement: Array) -> Array:
@@ -148,16 +148,15 @@ def resum(linear: LinearSpectrum, weights: Array, nodes: Nodes, displacement: Ar
     stretch = 1 + linear.f * (2 + linear.f) * mu**2
     angular = _angular_means() @ np.array([1, linear.f, linear.f**2])
     scratch = np.empty((2, _MU_NODES, separations))
-    loop_map = np.empty((3, 3, wavenumbers, separations))
+    loop_map = np.empty((3, wavenumbers, 3, separations))
     tree_change = np.empty((3, _MU_NODES, wavenumbers))
     tree_xi = shape_xi[:, TREE].copy()
     _resummed_waves(
         half_k2, waves, displacements, tree_xi, stretch, angular, legendre, project, scratch, loop_map, tree_change
     )
 
-    # The axes are the multipole ℓ' of a shape, the shape, and the resummed multipole ℓ with k.
-    change = shape_xi @ loop_map.reshape(3, -1, separations).swapaxes(1, 2)
-    change[:, TREE] = (project @ tree_change).reshape(3, -1)
-    weights = multipoles_of_powers(MU_POWERS)[:3] @ weights * growth_of_shapes(amplitude)
-    poles = weights.reshape(len(weights), -1) @ change.reshape(-1, 3 * wavenumbers)
-    return poles.reshape(len(weights), 3, -1) + weights @ nodes.from_log_grid(shapes_of(profile))
+    weights = multipoles_of_powers(MU_POWERS)[:3] @ weights * growth_of_shapes(amplitude)  # (terms, ℓ', shapes)
+    loop_xi = (weights[..., 1:].swapaxes(0, 1) @ shape_xi[:, 1:]).swapaxes(0, 1).reshape(len(weights), -1)
+    change = loop_xi @ loop_map.reshape(3 * wavenumbers, -1).T
+    change += weights[..., TREE] @ (project @ tree_change).reshape(3, -1)
+    return weights @ nodes.from_log_grid(shapes_of(profile)) + change.reshape(len(weights), 3, -1)
