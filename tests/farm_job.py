@@ -73,14 +73,22 @@ def compute(number):
     return {"square": number**2, "rank": RANK}
 
 
+def errand():
+    block_until("[ -e release ]")
+    Path(f"errand{RANK}").touch()
+    return {}
+
+
 def work(executor):
+    if MODE == "errands":
+        executor.delegate([Task("", "an errand", errand)] * 2)
     if MODE == "root":
         raise ZeroDivisionError
     with open_runner(executor, Path("out")) as runner:
         tasks = [Task(str(n), f"square {n}", partial(compute, n)) for n in range(COUNT)]
         squares = [n**2 for n in range(COUNT)]
         assert [record["square"] for record in runner.map("squares", tasks)] == squares
-        if MODE == "late worker":
+        if MODE in ("late worker", "errands"):
             Path("release").touch()
             ranks = set()
             while 1 not in ranks:

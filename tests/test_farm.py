@@ -69,6 +69,13 @@ def test_a_worker_that_comes_back_works_again_and_its_late_result_is_dropped(tmp
     assert min(record["square"] for record in results.values()) == 0
 
 
+def test_no_task_waits_for_a_worker_that_is_on_an_errand_and_it_then_works_again(tmp_path):
+    result, results = farm(tmp_path, "errands", ranks=2)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert {record["rank"] for record in results.values()} == {0}
+    assert [path.name for path in tmp_path.glob("errand*")] == ["errand1"]
+
+
 def test_a_task_that_outlasts_every_timeout_is_not_taken_for_dead(tmp_path):
     result, results = supervised(tmp_path, "long", ranks=2, environment=IMPATIENT)
     assert (result.returncode, len(results)) == (0, 60)

@@ -10,6 +10,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import cycle
 from typing import Any
 
 from hpclss.errors import StopRequested
@@ -32,6 +33,7 @@ class _Batch:
     waiting: deque[int]
     unfinished: set[int]
     copied: set[int] = field(default_factory=set)  # for being overdue, which happens once to a task
+    informed: set[int] = field(default_factory=set)  # the ranks of a small job that have been sent the tasks
     longest: float | None = None  # seconds
     is_stopping: bool = False
 
@@ -66,6 +68,11 @@ class Dispatcher:
     def tell_workers(self, function: Callable[[], object]) -> None:
         self._mailbox.send(Tag.CALL, self._workers, function)
 
+    def delegate(self, tasks: Sequence[Task]) -> None:
+        errands = _Batch(tasks, deque(), set())
+        for index, (rank, worker) in zip(range(len(tasks)), cycle(self._workers.items()), strict=False):
+            self._give(rank, worker, errands, index, tasks[index])
+
     def check_workers(self) -> None:
         """End a large job that has lost most of its ranks, as when rank 0's own link is cut."""
         limit = self._mailbox.timeouts.job
@@ -74,7 +81,7 @@ class Dispatcher:
             self._mailbox.give_up(f"{self._mailbox.describe(silent)} did not answer for {limit:.0f} s")
 
     def _usable(self, batch: _Batch) -> dict[int, _Worker]:
-        """Return the workers that answer, and are not held up by an overdue task or by one of an earlier batch."""
+        """Return the workers that answer, and are not held up by an overdue task or by one of another batch."""
         return {
             rank: worker
             for rank, worker in self._workers.items()
@@ -87,17 +94,26 @@ class Dispatcher:
                 return index
         return None
 
+    def _give(self, rank: int, worker: _Worker, batch: _Batch, index: int, order: Task | int) -> None:
+        if not worker.held:
+            worker.busy_since = self._mailbox.now
+        worker.held.append((batch, index))
+        self._mailbox.send(Tag.RUN, [rank], order)
+
     def _hand_out(self, batch: _Batch) -> None:
         """Fill the workers' queues evenly. They get shorter towards the end, so that all ranks finish together."""
         usable = self._usable(batch) if batch.waiting else {}
+        newcomers = usable.keys() - batch.informed if self._is_small else set()
+        if newcomers:  # they are idle now, so this is the time for large messages
+            self._mailbox.send(Tag.DEFINE, sorted(newcomers), batch.tasks)
+            batch.informed |= newcomers
         for depth in range(_MOST_TASKS_AHEAD):
             for rank in [rank for rank, worker in usable.items() if len(worker.held) == depth]:
                 if len(batch.waiting) < depth * self._size or (index := self._next_task(batch)) is None:
-                    return
-                if not depth:
-                    usable[rank].busy_since = self._mailbox.now
-                usable[rank].held.append((batch, index))
-                self._mailbox.send(Tag.RUN, [rank], index if self._is_small else batch.tasks[index])
+                    break
+                self._give(rank, usable[rank], batch, index, index if self._is_small else batch.tasks[index])
+        if newcomers:
+            self._mailbox.finish_sending(2 * self._mailbox.timeouts.tick, newcomers)
 
     def _collect(self) -> list[tuple[_Batch, int, Letter]]:
         """Return the outcomes that are here. A worker is free for more as soon as one has begun to arrive."""
@@ -189,11 +205,7 @@ class Dispatcher:
         batch = _Batch(tasks, deque(range(len(tasks))), set(range(len(tasks))))
         try:
             self._collect()
-            if self._is_small:  # the workers are idle now, so this is the time for large messages
-                self._mailbox.send(Tag.DEFINE, self._workers, tasks)
             self._hand_out(batch)
-            if self._is_small:
-                self._mailbox.finish_sending(2 * self._mailbox.timeouts.tick)
             idle_since = time.monotonic()
             while not self._is_over(batch):
                 if outcomes := self._step(batch):
@@ -202,7 +214,8 @@ class Dispatcher:
                 else:
                     pause(idle_since)
         finally:
-            self._mailbox.send(Tag.FORGET, [rank for rank, worker in self._workers.items() if worker.held])
+            behind = [rank for rank, worker in self._workers.items() if any(of is batch for of, _ in worker.held)]
+            self._mailbox.send(Tag.FORGET, behind)
 
     def finish(self, ending: Any) -> list[int]:
         """Release the workers with `ending`, and return the ranks of those that do not answer."""

@@ -15,7 +15,7 @@ from mpi4py import MPI
 from hpclss.errors import StopRequested
 from hpclss.runner.timeouts import Timeouts, repeating
 
-LONGEST_PAUSE = 0.005  # seconds
+LONGEST_PAUSE = 0.001  # seconds
 _PAUSE_IN_TRANSFER = 0.02  # of the watching thread
 _PROBES = 3  # a probe makes MPI look at the network, and may report what it finds only at the next
 _MOST_HOSTS_NAMED = 8
@@ -151,9 +151,9 @@ class Mailbox:
                 if tag in (Tag.FINISH, Tag.GOODBYE):  # MPI must end with no message on its way
                     self._told_at.pop(peer, None)
 
-    def is_sending(self) -> bool:
-        """Return whether a message to a peer that is not lost has yet to leave."""
-        return any(not self.is_lost(peer) for peer, _ in self._sending)
+    def is_sending(self, peers: Collection[int] | None = None) -> bool:
+        """Return whether a message has yet to leave for a peer that is not lost: any, or one of `peers`."""
+        return any(not self.is_lost(peer) for peer, _ in self._sending if peers is None or peer in peers)
 
     def _next_message(self, status: MPI.Status) -> MPI.Message | None:
         probes = (self._comm.Improbe(status=status) for _ in range(_PROBES))
@@ -177,11 +177,11 @@ class Mailbox:
             self._receiving = [(letter, request) for letter, request in self._receiving if not letter.is_whole]
             self._sending = [(peer, request) for peer, request in self._sending if not request.Test()]
 
-    def finish_sending(self, seconds: float = float("inf")) -> None:
-        """Wait, for so many `seconds` at most, until the messages to all but lost peers have left."""
+    def finish_sending(self, seconds: float = float("inf"), peers: Collection[int] | None = None) -> None:
+        """Wait, for so many `seconds` at most, until nothing `is_sending` to `peers`."""
         start = time.monotonic()
         self.exchange()
-        while self.is_sending() and time.monotonic() - start < seconds:
+        while self.is_sending(peers) and time.monotonic() - start < seconds:
             pause(start)
             self.exchange()
 

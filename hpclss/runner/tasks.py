@@ -80,6 +80,12 @@ class Executor(Protocol):
     def tell_workers(self, function: Callable[[], object]) -> None:
         """Have every other process call a picklable `function` before its next task, without waiting for that."""
 
+    def delegate(self, tasks: Sequence[Task]) -> None:
+        """Share among the other processes some `tasks` that only save time later, and whose results nobody wants.
+
+        A process takes no other task until it has finished its share.
+        """
+
 
 def preload(executor: Executor, module: str) -> None:
     """Have the other processes import `module` now, while this one is busy."""
@@ -105,4 +111,7 @@ class SerialExecutor:
                 return
 
     def tell_workers(self, function: Callable[[], object]) -> None:
+        """There is no other process."""
+
+    def delegate(self, tasks: Sequence[Task]) -> None:
         """There is no other process."""

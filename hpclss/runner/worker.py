@@ -12,7 +12,7 @@ _TICKS_TO_TIDY_UP = 3  # that a task gets once the job is over, to reach a point
 
 
 def _next_letter(mailbox: Mailbox) -> Letter:
-    longest_pause = LONGEST_PAUSE * min(max(mailbox.ranks / 8, 1), 10)  # many idle ranks must not crowd out rank 0
+    longest_pause = LONGEST_PAUSE * min(max(mailbox.ranks / 2, 1), 50)  # many idle ranks must not crowd out rank 0
     idle_since = time.monotonic()
     mailbox.exchange()
     while not (mailbox.inbox and mailbox.inbox[0].is_whole):
