@@ -40,7 +40,9 @@ def test_every_command_is_in_the_manual():
 
 
 def test_the_python_examples(tmp_path):
-    result = run(sys.executable, "-c", "\n".join(blocks("python.md", "python")), cwd=tmp_path)
+    result = run(
+        sys.executable, "-W", "error::UserWarning", "-c", "\n".join(blocks("python.md", "python")), cwd=tmp_path
+    )
     assert result.returncode == 0, result.stderr
 
 

@@ -148,6 +148,12 @@ def test_other_numbers_are_not_taken_for_that_of_the_mocks(header):
     assert "taken as exact" in fitted(settings())[2]
 
 
+def test_mocks_whose_number_is_unclear_give_a_caution():
+    np.savetxt("covariance.txt", COVARIANCE, header="mocks: 1-130")
+    assert "its header says 'mocks: 1-130'" in command("check", settings()).stdout
+    assert "header" not in command("check", settings(covariance={"file": "covariance.txt", "mocks": 130})).stdout
+
+
 def with_header(header, poles=POLES):
     np.savetxt("mean.txt", np.c_[K, poles.T], header=header)
     return settings()

@@ -74,8 +74,11 @@ def _fit_noise(observed: Observed, poles: Array, variances: Array) -> tuple[floa
     return _TRIALS[best] * poles[0, -1], error * poles[0, -1], np.sqrt(scatter[best])
 
 
-def noise_level(observed: Observed, linear: LinearSpectrum) -> NoiseLevel | None:
-    """Return the noise that the covariance of an auto spectrum shows, or None if it is not of the Gaussian form."""
+def unexpected_noise(observed: Observed, linear: LinearSpectrum, expected: float) -> NoiseLevel | None:
+    """Return the noise that the covariance of an auto spectrum shows.
+
+    It is None if that is near the `expected` one, (Mpc/h)³, or if the variances are not of the Gaussian form.
+    """
     cut = observed.between(*_SCALES)
     k = cut.data.k
     if len(k) < _FEWEST_BINS or k[-1] < 2 * k[0]:
@@ -88,7 +91,7 @@ def noise_level(observed: Observed, linear: LinearSpectrum) -> NoiseLevel | None
         return None
     variances = _gaussian_parts(cut)
     value, error, misfit = _fit_noise(cut, smooth, variances)
-    if misfit > _LARGEST_MISFIT:
+    if misfit > _LARGEST_MISFIT or expected / 2 < value < _NOTABLE * expected:
         return None
 
     # The data's own noise moves the answer too.

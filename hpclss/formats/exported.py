@@ -12,7 +12,13 @@ from hpclss.core import Array, Measurement, Record
 from hpclss.formats.files import head_of, reading
 from hpclss.formats.layout import TRIANGLE_COLUMNS, VALUE_COLUMNS, bin_columns, value_name
 from hpclss.formats.rows import Rows
-from hpclss.formats.statements import mocks_in_covariance, mocks_in_mean, stated_redshift, stated_shot_noise
+from hpclss.formats.statements import (
+    mocks_in_covariance,
+    mocks_in_mean,
+    remark_on_mocks,
+    stated_redshift,
+    stated_shot_noise,
+)
 from hpclss.formats.table import header_lines, header_number, header_numbers
 
 _EXACT = "taken as exact"
@@ -132,7 +138,7 @@ def joint_covariance_text(matrix: Array, order: Sequence[str], mocks: int | None
 
 
 def read_covariance_header(text: str) -> Record:
-    """Return the `rows`, `mocks`, `exact`, `volume` and `z` in a covariance's header. Version 0.1 wrote no edges."""
+    """Return what a covariance's header says, as fields of `StoredCovariance`. Version 0.1 wrote no edges."""
     header = "\n".join(line for line in text.split("\n") if line.startswith("#"))
     statements = header_lines(text)
     rows = []
@@ -147,6 +153,7 @@ def read_covariance_header(text: str) -> Record:
     return {
         "rows": tuple(rows),
         "mocks": mocks_in_covariance(statements),
+        "remark": remark_on_mocks(statements),
         "exact": f"# {_EXACT}" in header,
         "volume": header_number(header, r"box_volume\s*="),
         "z": stated_redshift(statements),

@@ -22,6 +22,7 @@ class StoredCovariance:
         exact: Whether the file says that it has no sampling noise.
         volume: That of the one box whose covariance it is, (Mpc/h)³, where the file says.
         z: The redshift, where the file says.
+        remark: A line of the header that speaks of mocks, whether or not it gives their number.
     """
 
     matrix: Array
@@ -30,6 +31,7 @@ class StoredCovariance:
     exact: bool = False
     volume: float | None = None
     z: float | None = None
+    remark: str | None = None
 
 
 def read_covariance(origin: Origin) -> StoredCovariance:

@@ -12,8 +12,8 @@ _JOIN = r"[ _-]?"
 _EFFECTIVE_REDSHIFT = rf"(?:z|redshift){_JOIN}eff(?:ective)?|eff(?:ective|\.)?{_JOIN}(?:redshift|z)"
 _NAMED_REDSHIFT = rf"redshift|z{_JOIN}(?:snap|snapshot|box|mock|sim|pk|mean|bar)"
 _OTHER_EPOCH = (
-    r"\b(?:(?:initial|start(?:ing|ed)?|ICs?|linear|min(?:imum)?|max(?:imum)?|up to|sigma_?8|σ8|reference)\b[^,;=:]*"
-    r"(?:\bz|redshift)|from z(?=\s*=?\s*[\d.]+\s*to)|to z)\b"
+    r"\b(?:(?:initial|start(?:ing|ed)?|ICs?|(?<!non-)linear|minimum|maximum|min(?= z| red)|max(?= z| red)|"
+    r"up to|sigma_?8|σ8|reference)\b[^,;=:]*(?:\bz|redshift)|from z(?=\s*=?\s*[\d.]+\s*to)|to z)\b"
 )
 _SHOT_NOISE = rf"shot{_JOIN}noise(?:{_JOIN}(?:level|term|subtracted|removed|included))?|poisson{_JOIN}noise|1/n_?bar"
 _SHORT_SHOT_NOISE = r"p_?shot|p_?sn|p_?noise|shot|sn"
@@ -30,20 +30,19 @@ _NOISE_LEFT_IN = (
 _MOCK = r"(?:ez)?mock|reali[sz]ation|sim(?:ulation)?|real"
 _MOCKS = r"(?:\w*mocks|mock catalog(?:ue)?s|reali[sz]ations|simulations|sims)"
 _MOCK_COUNT = (
-    rf"(?:n|nb|num|number|no\.?|\#)(?:[ _]of)?{_JOIN}(?:{_MOCK})s?(?:{_JOIN}used)?|n_?obs|"
+    rf"(?:n|nb|num|number|no\.?|\#)(?:[ _]of)?{_JOIN}(?:{_MOCK})s?(?:{_JOIN}used)?|n_?(?:obs|samples|boxes)|"
     rf"(?:{_MOCK})s?{_JOIN}count|{_MOCKS}(?:{_JOIN}used)?(?=\s*[=:,;\"'])"
 )
 _COUNTED = r"(\d{1,3}(?:,\d{3})+|\d+)\s+(?:(?!\w*pc\b|bins\b)[a-z][\w-]*\s+){0,3}?"  # as in "2048 Patchy mocks"
 _MEAN = r"\b(?:mean|averaged?)\s+(?:\w+\s+){0,2}?(?:of|over|from)\s+(?:the\s+|all\s+)?(?:n\s*=\s*)?"
 _SOURCE = r"(?:^|[(,;:]|\s-|\b(?:from|of|using|with|over|across|on|covariance|matrix)\s|\bn\s*=)\s*(?:the\s+|all\s+)?"
-_NOT_A_SOURCE = (
-    rf"{_MEAN}\d+|\bvolume of \d+|\b(?:validated|tested|checked|calibrated|compared|tuned)\b[^,;]*|\bet al\.?,?\s*\d+"
-)
+_NOT_A_SOURCE = rf"{_MEAN}(?<!from )\d+|\bvolume of \d+|"
+    r"\b(?:validated|tested|checked|calibrated|compared|tuned)\b[^,;]*|\bet al\.?,?\s*\d+"
 _HARTLAP_APPLIED = (
     r"hartlap[ _-]corrected|(?:includes|including|with|times)\s+(?:the\s+)?hartlap|"
     r"hartlap(?:[ _-](?:factor|correction))?[\s=:_]*(?:(?:is|was|has|been|already)\s+)*(?:applied|included|true|yes)"
 )
-_NEGATION = r"\b(?:no|not|without|false|before|must|should)\b"
+_NEGATION = r"\b(?:no|not|without|false|before|must|should|apply|use|multiply)\b"
 
 
 def _search(pattern: str, text: str) -> bool:
@@ -123,10 +122,21 @@ def mocks_in_mean(header: Sequence[str]) -> int | None:
     return _count(_keyed(lines, _MOCK_COUNT)) if is_mean else None
 
 
+def _is_corrected(header: Sequence[str]) -> bool:
+    clauses = [clause for line in header for clause in re.split("[,;(]", line)]
+    return any(_search(_HARTLAP_APPLIED, clause) and not _search(_NEGATION, clause) for clause in clauses)
+
+
+def remark_on_mocks(header: Sequence[str]) -> str | None:
+    """Return a line of a covariance's header that suggests it is from mocks, and needs their number."""
+    if _is_corrected(header) or any(_search("analytic|gaussian|theor|exact", line) for line in header):
+        return None
+    return next((line for line in header if _search(r"mock|reali[sz]ation|sample cov|jack-?knife", line)), None)
+
+
 def mocks_in_covariance(header: Sequence[str]) -> int | None:
     """Return how many mocks a covariance's header says that it is from; None if it is already corrected for them."""
-    clauses = [clause for line in header for clause in re.split("[,;(]", line)]
-    if any(_search(_HARTLAP_APPLIED, clause) and not _search(_NEGATION, clause) for clause in clauses):
+    if _is_corrected(header):
         return None
     lines = _without(_NOT_A_SOURCE, header)
     in_prose = {count for count in _in_prose(lines, _SOURCE, rf"(?:{_MOCKS}|boxes)") if count > 1}

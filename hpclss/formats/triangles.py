@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from hpclss.core import Array
 from hpclss.formats.layout import SIDE_COLUMNS, SIDE_EDGE_COLUMNS
@@ -62,6 +61,8 @@ def triangle_bins(columns: Mapping[str, Any], bin_width: float | None, isotropic
 
 def matching_triangles(bins: Array, wanted: Array) -> Array:
     """Return the index in `bins` of each bin of `wanted`. The rows may be in any order."""
+    from scipy.spatial import KDTree  # slow to import, and `hpclss status` loads this module
+
     distances, rows = KDTree(bins.reshape(-1, 6)).query(wanted.reshape(-1, 6), p=np.inf)
     if (unmatched := distances > _TOLERANCE * np.diff(wanted).min(axis=(1, 2))).any():
         centres = ", ".join(f"{k:.4g}" for k in wanted[unmatched.argmax()].mean(axis=1))

@@ -146,7 +146,14 @@ def _from_file(group: Sequence[TracerObservable], analysis: Analysis, cuts: Mapp
         return np.zeros_like(covariance) if _is_copy(first, second) else covariance
 
     matrix = np.block([[block(first, second) for second in group] for first in group])
-    joint = JointCovariance(_row_names(group, cuts), matrix, counts)
+    cautions = {}
+    if stored.remark and counts[group[0].name] is None:
+        message = (
+            f"{group[0].covariance_key}: {group[0].covariance.origin}: it is taken as exact, but its header says "
+            f"'{stored.remark[:80]}'. If it is estimated from mocks, give their number as 'mocks'"
+        )
+        cautions[group[0].name] = Caution("mock_count", message)
+    joint = JointCovariance(_row_names(group, cuts), matrix, counts, cautions=cautions)
     for first, second in combinations(group, 2):
         where = f"{second.covariance_key}: {second.covariance.origin}"
         if first.tracer == second.tracer:

@@ -226,7 +226,8 @@ class Review:
         """Compare the shot noise that a covariance from a file or from mocks shows with the tracer's."""
         if observed.data.observable not in ("multipoles", "Pgg") or (self.mocks and self.made_here(self.mocks)):
             return
-        if not (level := noise.noise_level(observed, self.expected.linear)):
+        level = noise.unexpected_noise(observed, self.expected.linear, self.shot_noise or USUAL_SHOT_NOISE)
+        if level is None:
             return
         scaled_by_noise = with_named_priors(self.analysis.model).priors in COMMON_PRIORS
         nbar = self.observable.nbar
