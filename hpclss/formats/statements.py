@@ -36,8 +36,10 @@ _MOCK_COUNT = (
 _COUNTED = r"(\d{1,3}(?:,\d{3})+|\d+)\s+(?:(?!\w*pc\b|bins\b)[a-z][\w-]*\s+){0,3}?"  # as in "2048 Patchy mocks"
 _MEAN = r"\b(?:mean|averaged?)\s+(?:\w+\s+){0,2}?(?:of|over|from)\s+(?:the\s+|all\s+)?(?:n\s*=\s*)?"
 _SOURCE = r"(?:^|[(,;:]|\s-|\b(?:from|of|using|with|over|across|on|covariance|matrix)\s|\bn\s*=)\s*(?:the\s+|all\s+)?"
-_NOT_A_SOURCE = rf"{_MEAN}(?<!from )\d+|\bvolume of \d+|"
+_NOT_A_SOURCE = (
+    rf"{_MEAN}(?<!from )\d+|\bvolume of \d+|"
     r"\b(?:validated|tested|checked|calibrated|compared|tuned)\b[^,;]*|\bet al\.?,?\s*\d+"
+)
 _HARTLAP_APPLIED = (
     r"hartlap[ _-]corrected|(?:includes|including|with|times)\s+(?:the\s+)?hartlap|"
     r"hartlap(?:[ _-](?:factor|correction))?[\s=:_]*(?:(?:is|was|has|been|already)\s+)*(?:applied|included|true|yes)"
