@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Source = str | os.PathLike[str] | Mapping[str, Any]
 FIT_MODULE = "hpclss.inference.fit"  # it brings in all that a fit's tasks need
+_DRAWING_MODULE = "hpclss.report.posterior_figures"
+_MOST_RANKS_DRAWING = 8  # about the number of figures
 
 
 @rare_collections()
@@ -39,13 +41,18 @@ def with_executor(comm: Any, work: Callable[[Executor], T]) -> T:
     return drive(comm, work)
 
 
-def fit(analysis: Analysis, executor: Executor) -> Result:
-    """Return the result of a checked analysis: from its output folder if that is current, and else by fitting."""
+def fit(analysis: Analysis, executor: Executor, before_report: bool = False) -> Result:
+    """Return the result of a checked analysis: from its output folder if that is current, and else by fitting.
+
+    If that is `before_report`, the workers of a small job import what draws it while they wait for their first tasks.
+    """
     if result := current_result(analysis):
         say(f"Nothing to do: {analysis.output} is up to date.")
         result.save(output_of(analysis))  # which writes only a file that was lost
         return result
     preload(executor, FIT_MODULE)
+    if before_report and len(executor.hosts) <= _MOST_RANKS_DRAWING:
+        preload(executor, _DRAWING_MODULE)
     from hpclss.pipeline.stages import run_fit
 
     return run_fit(analysis, executor)
@@ -67,7 +74,7 @@ def has_current_report(analysis: Analysis, result: Result) -> bool:
 
 def _run(source: Source, overrides: Sequence[str], executor: Executor) -> Result:
     analysis = load_analysis(source, overrides)
-    result = fit(analysis, executor)
+    result = fit(analysis, executor, before_report=analysis.output is not None)
     if analysis.output and not has_current_report(analysis, result):
         report(analysis, result, executor)
     for caution in result.cautions:

@@ -55,6 +55,9 @@ def _on_all_ranks(
     """Start MPI, and call one of `commands` with the checked parameter file, the ranks, and any `more` arguments."""
 
     def work(executor: "Executor") -> int | None:
+        from hpclss.runner.tasks import preload
+
+        preload(executor, "hpclss.api")
         from hpclss.cli import commands
 
         return getattr(commands, command)(_load(file, output, overrides), executor, *more)

@@ -20,8 +20,8 @@ from hpclss.runner.tasks import Executor, preload
 from hpclss.wording import extent
 
 
-def _fit_and_show(analysis: Analysis, executor: Executor) -> Result:
-    result = api.fit(analysis, executor)
+def _fit_and_show(analysis: Analysis, executor: Executor, before_report: bool = False) -> Result:
+    result = api.fit(analysis, executor, before_report)
     say(f"\n{tables.describe(result)}")
     return result
 
@@ -43,7 +43,7 @@ def run(analysis: Analysis, executor: Executor) -> int:
     if analysis.only_measures:
         covariance(analysis, executor)
         return FINISHED
-    result = _fit_and_show(analysis, executor)
+    result = _fit_and_show(analysis, executor, before_report=True)
     if not api.has_current_report(analysis, result):
         api.report(analysis, result, executor)
     return _conclude(result)
@@ -103,7 +103,7 @@ def report(analysis: Analysis, executor: Executor, overlays: Sequence[Path]) -> 
         raise InputError(f"--overlay: {analysis.output} is this run's own folder; its earlier results go to previous/N")
     shared = os.path.commonpath([folder.resolve().parent for folder in (output, *overlays)])
     others = [load_result(folder, os.path.relpath(folder.resolve(), shared)) for folder in overlays]
-    result = replace(_fit_and_show(analysis, executor), name=os.path.relpath(output, shared))
+    result = replace(_fit_and_show(analysis, executor, before_report=True), name=os.path.relpath(output, shared))
     api.report(analysis, result, executor, others)
     return _conclude(result)
 

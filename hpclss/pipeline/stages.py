@@ -13,7 +13,7 @@ from hpclss.inference.exact_likelihood import ExactTerms, GuardedLikelihood
 from hpclss.inference.fit import exact_terms_of, final_errors, fit, proven_likelihood
 from hpclss.inference.results import Provenance, result_of
 from hpclss.inference.samplers import choose_sampler
-from hpclss.pipeline.checks import check_analysis
+from hpclss.pipeline.checks import check_problems
 from hpclss.pipeline.exports import check_exports_spare_inputs, export
 from hpclss.pipeline.inputs.tracers import TracerInputs, check_inputs
 from hpclss.pipeline.outputs import (
@@ -46,9 +46,15 @@ def with_sampler(analysis: Analysis) -> Analysis:
 
 
 @contextmanager
-def _started(analysis: Analysis, executor: Executor, only_caches: bool = False) -> Iterator[tuple[Runner, str]]:
-    """Check the analysis, take its output folder, and yield a runner with the analysis's `status_key`."""
-    outline = check_analysis(analysis)
+def _started(
+    analysis: Analysis, executor: Executor, only_caches: bool = False, checked: Mapping[str, TracerInputs] | None = None
+) -> Iterator[tuple[Runner, str]]:
+    """Check the analysis, take its output folder, and yield a runner with the analysis's `status_key`.
+
+    Args:
+        checked: What `check_inputs` has returned, if it was called.
+    """
+    outline = check_problems(analysis, check_inputs(analysis) if checked is None else checked)
     key = status_key(analysis)
     with open_runner(executor, analysis.output, only_caches) as runner:
         note_tasks(runner, key, lambda: task_keys(analysis, outline), replacing=False)  # an earlier job knew more
@@ -146,17 +152,19 @@ def _fit_problems(
     return result_of(fits, conversion, runner, provenance, analysis.sampler.seed, analysis.profile)
 
 
-def fit_and_save(analysis: Analysis, measured: Measured, runner: Runner, key: str) -> Result:
+def fit_and_save(
+    analysis: Analysis, measured: Measured, runner: Runner, key: str, inputs: Mapping[str, TracerInputs] | None = None
+) -> Result:
     """Fit the analysis whose `status_key` is `key` and whose mocks are `measured`, and save it if it has an output.
 
-    A stored result is kept if only the status of its files has changed.
+    A stored result is kept if only the status of its files has changed. The tracers' `inputs` are read unless given.
     """
     contents = contents_key(analysis, measured.contents)
     if result := stored_result(analysis, "contents_key", contents):
         runner.say(f"Nothing to do: {analysis.output} is up to date.")
         result = replace(result, summary=result.summary | {"key": key})
     else:
-        inputs = measured.inputs(analysis)
+        inputs = inputs or measured.inputs(analysis)
         problems = _keyed(solved_problems(analysis, runner, inputs), contents)
         note_tasks(runner, key, lambda: task_keys(analysis, with_conversion(analysis, problems)))
         _set_aside(analysis, runner)
@@ -170,14 +178,15 @@ def fit_and_save(analysis: Analysis, measured: Measured, runner: Runner, key: st
 def run_fit(analysis: Analysis, executor: Executor) -> Result:
     """Run every stage that is stale, and return the result."""
     sampler = choose_sampler(analysis.sampler.name)
-    with _started(analysis, executor) as (runner, key):
+    checked = check_inputs(analysis)
+    with _started(analysis, executor, checked=checked) as (runner, key):
         runner.say(
             f"Fitting {', '.join([*analysis.tracers, *analysis.external])} with {sampler} on {runner.ranks} rank(s)"
         )
         measured = measure(analysis, runner)
         if analysis.output:
             export(analysis, measured, only_refresh=True)
-        return fit_and_save(analysis, measured, runner, key)
+        return fit_and_save(analysis, measured, runner, key, None if analysis.suites else checked)
 
 
 def guarded_likelihood(analysis: Analysis, executor: Executor) -> GuardedLikelihood:

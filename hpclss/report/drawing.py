@@ -12,6 +12,9 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps, rc_context, rcParamsDefault
 from matplotlib.artist import Artist
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.backends.backend_pdf import FigureCanvasPdf
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
@@ -36,6 +39,7 @@ _FONT = FontProperties(
 )
 _CAPITAL_HEIGHT = 0.73  # of the font's size
 _PNG_DPI = 130
+_CANVASES = {"pdf": FigureCanvasPdf, "svg": FigureCanvasSVG, "png": FigureCanvasAgg}
 _UNDATED: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
 _SETTINGS: dict[Any, Any] = {
     **{key: rcParamsDefault[key] for key in rcParamsDefault if key.startswith(("figure.", "savefig.", "svg."))},
@@ -181,5 +185,5 @@ class Drawing(Artist):
         with rc_context(_SETTINGS):
             figure = Figure((self.width, self.height))
             figure.artists.append(self)
-            figure.savefig(buffer, format=kind, dpi=_PNG_DPI, metadata=_UNDATED[kind])
+            _CANVASES[kind](figure).print_figure(buffer, format=kind, dpi=_PNG_DPI, metadata=_UNDATED[kind])
         return buffer.getvalue()

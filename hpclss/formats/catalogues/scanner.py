@@ -9,6 +9,7 @@ character is the word's lowest byte, and a test of all eight leaves its answers 
 # Numba's stubs describe neither its casts nor all of its options.
 # mypy: disable-error-code="arg-type, call-arg, call-overload, operator, return-value"
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -107,7 +108,7 @@ def _after_blanks(text: Array, at: Any, separator: int) -> Any:
     return at
 
 
-@njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+@njit(nogil=True, error_model="numpy", _nrt=False)
 def _scan(text: Array, words: Array, start: int, separator: int, destinations: Array, rows: Array) -> tuple[int, int]:
     at = uint64(start)
     count = uint64(0)
@@ -135,6 +136,10 @@ def _scan(text: Array, words: Array, start: int, separator: int, destinations: A
         at += _ONE
         count += _ONE
     return text.size, int64(count)
+
+
+with suppress(RuntimeError):  # no folder can be written, so each process compiles it
+    _scan.enable_caching()
 
 
 def scan_rows(
