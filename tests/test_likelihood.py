@@ -54,7 +54,9 @@ def problem(request):
     blocks = [random_block(random, *rest) for rest in [("a", 30, ("c", "d", "e")), ("b", 6, ("c",)), ("c", 12, ())]]
     likelihood = Likelihood(blocks, SHARED)
     assert likelihood.names == ["h", "A", "a.b1", "b.b1", "c.b1"]
-    return blocks, likelihood, random.uniform(size=(4, 5))
+    for block, as_seen in zip(blocks, likelihood.blocks, strict=True):  # which is rounded to single precision
+        np.testing.assert_allclose(as_seen.terms.coefficients, block.terms.coefficients, atol=3e-6)
+    return likelihood.blocks, likelihood, random.uniform(size=(4, 5))
 
 
 def test_marginalising_equals_widening_the_covariance(problem):
@@ -66,7 +68,18 @@ def test_marginalising_equals_widening_the_covariance(problem):
             widened = block.data.covariance + design.T * sigma**2 @ design
             expected += multivariate_normal(offset + mean @ design, widened).logpdf(block.data.values)
         assert value == pytest.approx(expected, rel=1e-8)
-        assert likelihood(list(point)) == value
+        assert likelihood(list(point)) == pytest.approx(expected, rel=1e-8)
+
+
+def test_points_that_share_the_inputs_have_the_values_that_they_have_among_others(problem):
+    _, likelihood, _ = problem
+    random = np.random.default_rng(0)
+    points = random.uniform(size=(45, 5))
+    points[:, :2] = np.repeat(points[:4, :2], [19, 5, 8, 13], axis=0)
+    order = random.permutation(len(points))
+    np.testing.assert_allclose(likelihood.by_block(points)[order], likelihood.by_block(points[order]), rtol=1e-10)
+    together, shuffled = likelihood.complete(points), likelihood.complete(points[order])
+    np.testing.assert_allclose(together["a.d"][order], shuffled["a.d"], rtol=1e-9)
 
 
 @pytest.mark.parametrize("flat", [False, True])

@@ -12,12 +12,10 @@ from hpclss.core import Array
 from hpclss.data import DataVector
 from hpclss.emulator.evaluation import solve_run
 from hpclss.emulator.exact import References
-from hpclss.emulator.features import with_features
 from hpclss.emulator.polynomial import Emulator
 from hpclss.errors import InputError
 from hpclss.likelihood.block import Block
 from hpclss.likelihood.gaussian import Likelihood, Points, coordinate_map, stack
-from hpclss.likelihood.kernels import is_inside
 from hpclss.problem import Problem
 
 _RARE = 1e-6  # the share of a Gaussian posterior that lies outside the emulator's range
@@ -123,10 +121,7 @@ class GuardedLikelihood(Likelihood):
 
     def contains(self, x: Points) -> Any:
         """Return whether the emulator serves one point, or an array of that for several."""
-        points = self._as_array(x)
-        extended = with_features(np.atleast_2d(points), self._tables.features)
-        inside = np.array([is_inside(row, self._ellipsoids) for row in extended], bool)
-        return inside[0] if points.ndim == 1 else inside
+        return ~np.isnan(super()._evaluate(x, *self._marginalised))
 
     def _exact_at(self, point: Array) -> Likelihood | None:
         if not np.isfinite(point).all():

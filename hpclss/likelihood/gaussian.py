@@ -12,10 +12,13 @@ from hpclss.core import Array
 from hpclss.emulator.polynomial import Emulator
 from hpclss.errors import InputError, check_choice
 from hpclss.likelihood.block import Block
-from hpclss.likelihood.kernels import UNROLL, Tables, linear_parameters, log_likelihood_by_block, log_likelihoods
+from hpclss.likelihood.kernels import Tables, distinct_inputs, log_likelihoods
+from hpclss.measure.simd import aligned_zeros
+from hpclss.numerics.lanes import LANES, TILE
 from hpclss.parameters import Prior
 
 Points = ArrayLike | Mapping[str, ArrayLike]
+_NO_LINEAR = np.zeros((0, 0, 0, 0))
 _NEGLIGIBLE = 1e-5  # of a term's size
 _NEGLIGIBLE_VARIANCE = 0.01  # of the data's, in a mode of the scaled covariances at their largest
 
@@ -28,15 +31,16 @@ def _error_modes(block: Block, scaled: Array) -> tuple[Array, Array]:
     return modes.T[matters], modes.T[~matters]
 
 
-def _leading_modes(curves: Array, beside: int = 0) -> Array:
-    """Return the modes that span the rows of `curves`, and more to make a multiple of eight with those `beside`."""
-    _, singular, modes = np.linalg.svd(curves, full_matrices=False)
-    count = np.count_nonzero(singular > _NEGLIGIBLE)
-    return modes[: count + -(count + beside) % 8]
+def _leading_modes(curves: Array) -> Array:
+    """Return the modes that span the rows of `curves`."""
+    _, singular, modes = np.linalg.svd(np.linalg.qr(curves, mode="r"), full_matrices=False)
+    return modes[singular > _NEGLIGIBLE]
 
 
 def _compress(block: Block) -> tuple[Block, Array, Array, Array, float]:
     """Whiten, and keep only the few combinations of bins along which the model can move, or its error lie.
+
+    All coefficients but the emulator's constant are rounded to single precision, which is far below `_NEGLIGIBLE`.
 
     Returns:
         The block as the likelihood will see it; its coefficients and its data in the kept modes; its scaled
@@ -51,25 +55,40 @@ def _compress(block: Block) -> tuple[Block, Array, Array, Array, float]:
     if block.data.scaled:
         scaled = whitening.T @ np.array(list(block.data.scaled.values())) @ whitening
         first, others = _error_modes(block, scaled)
-        modes = np.concatenate([first, _leading_modes(curves @ others.T, len(first)) @ others])
+        modes = np.concatenate([first, _leading_modes(curves @ others.T) @ others])
         scaled = first @ scaled @ first.T
     else:
         modes, scaled = _leading_modes(curves), np.zeros((0, 0, 0))
 
     coefficients, kept_data = coefficients @ modes.T, modes @ data
+    coefficients[1:] = coefficients[1:].astype(np.float32)
     constant = np.sum((data - kept_data @ modes) ** 2) + np.sum(np.log(2 * np.pi * np.diag(lower) ** 2))
     as_seen = replace(block, terms=block.terms.with_coefficients(coefficients @ modes @ lower.T))
     return as_seen, coefficients, kept_data, scaled, float(constant)
 
 
-def stack(arrays: Sequence[Array], fill: float = 0, multiple: int = 1) -> Array:
-    """Stack `arrays`, padding each axis to the longest, and the first also to a `multiple`."""
-    shape = np.max([array.shape for array in arrays], axis=0)
-    shape[0] += -shape[0] % multiple
-    stacked = np.full((len(arrays), *shape), fill, arrays[0].dtype)
+def stack(arrays: Sequence[Array]) -> Array:
+    """Stack `arrays`, padding each axis with zeros to the longest."""
+    shape = map(max, zip(*(array.shape for array in arrays), strict=True))
+    stacked = np.zeros((len(arrays), *shape), arrays[0].dtype)
     for slot, array in zip(stacked, arrays, strict=True):
         slot[tuple(map(slice, array.shape))] = array
     return stacked
+
+
+def _in_tiles(coefficients: Array) -> Array:
+    """Return coefficients of shape (monomials, terms, modes) in the shape (tiles, monomials, TILE)."""
+    count, terms, modes = coefficients.shape
+    flat = np.zeros((count, -(-modes * terms // TILE) * TILE))
+    flat[:, : modes * terms] = coefficients.swapaxes(1, 2).reshape(count, -1)
+    return flat.reshape(count, flat.shape[1] // TILE, TILE).swapaxes(0, 1)
+
+
+def _on_cache_lines(tiles: Array) -> Array:
+    """Return a copy of `tiles` in single precision, placed where the kernel reads them fastest."""
+    aligned = aligned_zeros(tiles.shape, np.float32)
+    aligned[:] = tiles
+    return aligned
 
 
 def coordinate_map(emulator: Emulator, inputs: Sequence[str], names: Sequence[str]) -> Array:
@@ -81,14 +100,34 @@ def coordinate_map(emulator: Emulator, inputs: Sequence[str], names: Sequence[st
     return affine
 
 
-def _term_indices(block: Block, names: Sequence[str]) -> Array:
-    linear = block.linear
-    indices = np.zeros((len(block.monomials), 1 + max(map(len, block.monomials))), np.int64)
-    for row, product in zip(indices, block.monomials, strict=True):
-        row[0] = next((linear.index(name) for name in product if name in linear), -1)
-        sampled = [1 + names.index(name) for name in product if name not in linear]
-        row[1 : 1 + len(sampled)] = sampled
-    return indices
+def _tables_of(block: Block, coefficients: Array, data: Array, scaled: Array, names: Sequence[str]) -> Tables:
+    """Return one block's part of the tables, from what `_compress` gives."""
+    linear, monomials = block.linear, list(block.monomials)
+    if () not in monomials:
+        monomials.append(())
+        coefficients = np.concatenate([coefficients, np.zeros((len(coefficients), 1, len(data)))], axis=1)
+    less_data = coefficients.copy()
+    less_data[0, monomials.index(())] -= data
+
+    rows = [next((linear.index(name) for name in product if name in linear), len(linear)) for product in monomials]
+    order = np.argsort(rows, kind="stable")
+    terms = [np.array([1 + names.index(name) for name in monomials[n] if name not in linear], int) for n in order]
+    tiles = _in_tiles(less_data[:, order])
+    affine = coordinate_map(block.terms, block.inputs, names)
+    inputs = np.flatnonzero(affine.any(axis=0))
+    return Tables(
+        counts=np.array([len(coefficients) - 1, len(monomials), len(data), len(linear), scaled.shape[1]]),
+        inputs=inputs,
+        affine=affine[:, inputs],
+        factors=block.terms.factors[1:],
+        constants=tiles[:, 0],
+        coefficients=tiles[:, 1:],
+        terms=stack(terms),
+        starts=np.searchsorted(sorted(rows), np.arange(len(linear) + 2)),
+        priors=_linear_priors(block),
+        sizes=np.array([1 + names.index(name) for name in block.data.scaled], int),
+        scaled=scaled,
+    )
 
 
 def _linear_priors(block: Block) -> Array:
@@ -124,36 +163,30 @@ class Likelihood:
         self.owners = np.array([owners.get(name, 0) for name in self.names], int)
         self.linear_names = [name for block in blocks for name in block.linear]
 
-        linear_priors = [_linear_priors(block) for block in blocks]
-        padded = stack(coefficients, multiple=UNROLL)
-        self._tables = Tables(
-            affine=stack([coordinate_map(block.terms, block.inputs, self.names) for block in blocks]),
-            factors=stack([block.terms.factors for block in blocks], multiple=UNROLL),
-            coefficients=padded.reshape(*padded.shape[:2], -1),
-            terms=stack([_term_indices(block, self.names) for block in blocks]),
-            data=stack(data),
-            priors=stack(linear_priors, fill=1),
-            sizes=stack(
-                [np.array([1 + self.names.index(name) for name in block.data.scaled], int) for block in blocks]
-            ),
-            scaled=stack(scaled),
-            features=blocks[0].terms.features,  # blocks with features share their emulator, whose inputs come first
-        )
+        by_block = [_tables_of(*each, self.names) for each in zip(blocks, coefficients, data, scaled, strict=True)]
+        tables = Tables(*map(stack, zip(*by_block, strict=True)))
+        self._tables = tables._replace(coefficients=_on_cache_lines(tables.coefficients))
+        self._shared = len(shared)
+        self._features = blocks[0].terms.features  # blocks with features share their emulator, whose inputs come first
         self._ellipsoids = np.zeros((0, 0, 0))  # outside any of which the kernel gives NaN
         self._is_linear = stack([np.ones(len(block.linear), bool) for block in blocks])
         self._constant = -sum(constants) / 2
         # A flat prior has unit density, so only differences of evidence between models that share it mean anything.
-        precisions = np.concatenate([precision for _, precision in linear_priors])
+        precisions = np.concatenate([each.priors[1] for each in by_block])
         prior_volume = np.log(np.where(precisions > 0, precisions, 2 * np.pi)).sum() / 2
         self._marginalised = (0.0, self._constant) if jeffreys else (1.0, self._constant + prior_volume)
         self._not_gaussian = [
             (block, [self.names.index(name) for name in block.inputs]) for block in self.blocks if block.data.mixture
         ]
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        tables = state["_tables"]
+        vars(self).update(state, _tables=tables._replace(coefficients=_on_cache_lines(tables.coefficients)))
+
     @property
     def identity(self) -> object:
         """Everything that the values depend on."""
-        return self.priors, list(self._tables), self._marginalised, [block.data.mixture for block in self.blocks]
+        return self.priors, [*self._tables, self._features], self._marginalised, [b.data.mixture for b in self.blocks]
 
     def __call__(self, x: Points) -> Any:
         """Return the marginalised ln L at one point, or an array of it at several."""
@@ -180,32 +213,34 @@ class Likelihood:
     def _evaluate(self, x: Points, determinant_weight: float, constant: float) -> Any:
         points = self._as_array(x)
         rows = points[None] if points.ndim == 1 else points
-        values = log_likelihoods(rows, determinant_weight, constant, self._ellipsoids, *self._tables)
-        if self._not_gaussian:
-            values += self._beyond_gaussian(rows)
-        return values[0] if points.ndim == 1 else values
+        parts = self._parts(rows, determinant_weight, constant)
+        return parts[0, -1] if points.ndim == 1 else parts[:, -1]
 
-    def _beyond_gaussian(self, rows: Array) -> Any:
-        return sum(
-            block.data.mixture.log_ratio(block.terms(rows[:, inputs])[:, 0]) for block, inputs in self._not_gaussian
-        )
+    def _parts(self, rows: Array, determinant_weight: float, constant: float, linear: Array = _NO_LINEAR) -> Array:
+        """Return the columns of `by_block`, and then their sum. For `linear`, see `log_likelihoods`."""
+        extended, runs = distinct_inputs(rows, self._shared, self._features)
+        parts = np.empty((len(rows), 2 + len(self.blocks)))
+        settings = self._shared, determinant_weight, constant, self._ellipsoids
+        log_likelihoods(rows, extended, runs, *settings, linear, parts, *self._tables)
+        for block, inputs in self._not_gaussian:
+            parts[:, [0, -1]] += block.data.mixture.log_ratio(block.terms(rows[:, inputs])[:, 0])[:, None]
+        return parts
 
     def by_block(self, rows: Array) -> Array:
         """Return the marginalised ln L split into independent blocks, shape (points, 1 + blocks).
 
         Column 0 holds the terms that are common to all.
         """
-        parts = log_likelihood_by_block(np.ascontiguousarray(rows, float), *self._marginalised, self._tables)
-        parts[:, 0] += self._beyond_gaussian(rows)
-        return parts
+        return self._parts(self._as_array(rows), *self._marginalised)[:, :-1]
 
     def complete(self, x: Points, random: np.random.Generator | None = None) -> dict[str, Array]:
         """Return every parameter by name at each point: the linear ones at their best, or drawn with `random`."""
         points = np.atleast_2d(self._as_array(x))
-        shape = (len(points), *self._is_linear.shape)
-        noise = random.standard_normal(shape) if random else np.zeros(shape)
-        linear = linear_parameters(points, noise, self._tables)[:, self._is_linear]
-        return dict(zip(self.names + self.linear_names, [*points.T, *linear.T], strict=True))
+        shape = (len(self.blocks), -(-len(points) // LANES), self._is_linear.shape[1], LANES)
+        in_lanes = random.standard_normal(shape) if random else np.zeros(shape)
+        self._parts(points, *self._marginalised, in_lanes)
+        linear = in_lanes.swapaxes(1, 2)[self._is_linear].reshape(-1, shape[1] * LANES)[:, : len(points)]
+        return dict(zip(self.names + self.linear_names, [*points.T, *linear], strict=True))
 
     def chi2(self, values: Mapping[str, float]) -> float:
         """Return the data's χ², without priors, at the `values` of all parameters."""

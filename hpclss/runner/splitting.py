@@ -13,6 +13,7 @@ from hpclss.runner.tasks import Task
 
 RowFunction = Callable[[Array], Array]
 
+_GROUP = 8  # rows that stay together, since a kernel that takes them at once may round them differently
 _MOST_PARTS = 16  # beyond which the messages cost more than they save
 _functions: dict[str, RowFunction] = {}  # that this process has been sent, by token
 
@@ -31,7 +32,7 @@ def _part(token: str, rows: Array) -> Record:
 
 @contextmanager
 def split_over_ranks(runner: Runner, function: RowFunction) -> Iterator[RowFunction]:
-    """Yield a faster twin of `function`, whose value at a row must not depend on the other rows.
+    """Yield a faster twin of `function`, whose value at a row may depend only on the rows of its group.
 
     The function may be large, so it is sent to each rank once, and the tasks hold only rows.
     """
@@ -41,7 +42,8 @@ def split_over_ranks(runner: Runner, function: RowFunction) -> Iterator[RowFunct
     token = uuid.uuid4().hex
 
     def in_parts(rows: Array) -> Array:
-        parts = np.array_split(rows, min(runner.ranks, _MOST_PARTS))
+        size = _GROUP * -(-len(rows) // (_GROUP * min(runner.ranks, _MOST_PARTS)))
+        parts = [rows[first : first + size] for first in range(0, len(rows), size)]
         tasks = [Task("", "a batch of likelihoods", partial(_part, token, part)) for part in parts]
         return np.concatenate([record["values"] for record in runner.map_uncached("rows", tasks, quiet=True)])
 
