@@ -91,11 +91,11 @@ def test_the_jeffreys_likelihood_is_the_integral_under_that_prior(problem, flat)
     jeffreys = Likelihood(blocks, SHARED, jeffreys=True)
     for point, value in zip(points, jeffreys(points), strict=True):
         expected = 0
-        for block, with_normal_priors in zip(blocks, problem[0], strict=True):
+        for block, with_normal_priors in zip(jeffreys.blocks, problem[0], strict=True):
             values = dict(zip(plain.names, point, strict=True))
-            offset, design, mean, sigma = offset_and_design(with_normal_priors, values)
+            offset, design, mean, sigma = offset_and_design(replace(block, priors=with_normal_priors.priors), values)
             if flat:
-                sigma[:1] = 1e4  # as good as flat, and the limit is finite
+                sigma[:1] = 1e3  # as good as flat, and the limit is finite
             widened = block.data.covariance + design.T * sigma**2 @ design
             residual = block.data.values - offset - mean @ design
             log_integral = (

@@ -45,6 +45,24 @@ def resample(weights: Array, count: int, random: np.random.Generator) -> Array:
     return np.searchsorted(cumulative, (random.uniform() + np.arange(count)) / count * cumulative[-1])
 
 
+def tempering_step(logs: Array, most: float, surviving: float) -> float:
+    """Return the power, up to `most`, at which weights exp(`logs`) keep a share of the samples' effective number."""
+    finite = logs[np.isfinite(logs)]
+    below_best = finite - finite.max()
+
+    def is_even(power: float) -> bool:
+        weights = np.exp(power * below_best)
+        return bool(weights.sum() ** 2 >= surviving * len(finite) * (weights @ weights))
+
+    if is_even(most):
+        return most
+    low, high = -200.0, np.log(most)
+    while high - low > 0.01:
+        middle = (low + high) / 2
+        low, high = (middle, high) if is_even(np.exp(middle)) else (low, middle)
+    return float(np.exp(low))
+
+
 def merge(runs: Sequence[Chain]) -> Chain:
     """Return independent runs of one posterior as one chain, whose evidence's error is at least their scatter's."""
     count = len(runs)

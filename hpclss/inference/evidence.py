@@ -6,6 +6,7 @@ of one joint draw would grow exponentially with the number of tracers.
 
 from functools import partial
 from itertools import pairwise
+from math import ceil
 
 import numpy as np
 from scipy.special import gammaln, logsumexp
@@ -13,11 +14,11 @@ from scipy.special import gammaln, logsumexp
 from hpclss.core import Array, Record
 from hpclss.inference.chain import Chain
 from hpclss.likelihood.posterior import Posterior
+from hpclss.numerics.lanes import LANES
 from hpclss.runner.runner import Runner
 from hpclss.runner.tasks import Task
 
 _DEGREES_OF_FREEDOM = 5
-_FEWEST_INNER_DRAWS = 8
 _BATCH = 8000  # likelihoods
 _BATCH_COUNTS = (0, 4, 6, 10, 16, 24, 36, 50)  # at which the error is looked at; the same on any number of ranks
 _WANTED_ERROR = 0.02
@@ -37,7 +38,7 @@ def _log_weights(posterior: Posterior, mean: Array, covariance: Array, random: n
     """Return ln of independent estimates of Z, from about `_BATCH` likelihoods."""
     owners = posterior.blocks.owners
     shared = owners == 0
-    inner = 1 if shared.all() else max(_FEWEST_INNER_DRAWS, owners.max())
+    inner = 1 if shared.all() else LANES * ceil(owners.max() / LANES)
     slopes = np.linalg.solve(covariance[np.ix_(shared, shared)], covariance[shared])
     offsets, log_density = _student(covariance[np.ix_(shared, shared)], _BATCH // inner, random)
     z = mean + np.repeat(offsets, inner, axis=0) @ slopes

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import chdtri
+from scipy.special import chdtri, ndtr, ndtri
 
 from hpclss.core import Array
 from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.emulator.exact import ExactModel
-from hpclss.emulator.features import with_features
 from hpclss.emulator.polynomial import Emulator
 from hpclss.likelihood.gaussian import Likelihood
+from hpclss.likelihood.kernels import distinct_inputs
 from hpclss.likelihood.posterior import BlockStructure, Posterior
 from hpclss.numerics.jit import kernel
 from hpclss.parameters import Prior
@@ -27,43 +27,47 @@ _SETBACK = 0.006  # of the penalty at w0 + wa = 0, so that no sample gets far en
 
 
 @kernel
-def _penalties(points: Array, affine: Array, features: Array, pull: float) -> Array:
-    """Return the penalty at each row of the emulator's inputs, with `pull` times the squared radius added.
+def _penalise(parts: Array, extended: Array, runs: Array, affine: Array, log_share: float, pull: float) -> None:
+    """Take the penalty, `log_share`, and `pull` times the squared radius from the first column of `parts`.
 
-    The last row of `affine` gives w0 + wa, and the others the emulator's coordinates.
+    Args:
+        extended, runs: The `distinct_inputs` of the rows.
+        affine: Its last row gives w0 + wa, and the others the emulator's coordinates.
     """
-    extended, penalties = with_features(points, features), np.empty(len(points))
-    for n in range(len(points)):
-        radius2 = early = 0.0
-        for row in range(len(affine)):
-            value = affine[row, 0]
-            for column in range(extended.shape[1]):
-                value += affine[row, 1 + column] * extended[n, column]
-            if row < len(affine) - 1:
-                radius2 += value**2
-            else:
-                early = value + _SETBACK
-        penalties[n] = pull * radius2 + _STEEPNESS * (max(early, 0.0) ** 2 + max(np.sqrt(radius2) - REACH, 0.0) ** 2)
-    return penalties
+    penalty = 0.0
+    for n in range(len(parts)):
+        if n == 0 or runs[n] != runs[n - 1]:
+            radius2 = value = 0.0
+            for row in range(len(affine)):
+                radius2 += value * value
+                value = affine[row, 0]
+                for column in range(extended.shape[1]):
+                    value += affine[row, 1 + column] * extended[runs[n], column]
+            early, beyond = value + _SETBACK, np.sqrt(radius2) - REACH
+            excess = (0.0 if early < 0 else early * early) + (0.0 if beyond < 0 else beyond * beyond)
+            penalty = log_share + pull * radius2 + _STEEPNESS * excess
+        parts[n, 0] -= penalty
+        if not penalty < _STEEPNESS:  # so far outside the emulator's reach, NaN is no fault: its features overflow
+            is_lost = False
+            for column in range(parts.shape[1]):
+                is_lost |= np.isnan(parts[n, column])
+            for column in range(parts.shape[1] if is_lost else 0):
+                parts[n, column] = _FLOOR
 
 
 def _allowed_share(fiducial: CosmologyParameters, priors: Mapping[str, Prior]) -> float:
     """The share of the prior in which matter dominates early on, w0 + wa < 0."""
-    from scipy.stats import norm, uniform
-
-    def distribution(prior: Prior) -> Any:
-        return norm(*prior.normal) if prior.normal else uniform(prior.span[0], np.ptp(prior.span))
-
     first, second = ("w0", "wa") if "wa" in priors else ("wa", "w0")
-    others = (
-        distribution(priors[first]).ppf((np.arange(2000) + 0.5) / 2000) if first in priors else getattr(fiducial, first)
-    )
-    return float(np.mean(distribution(priors[second]).cdf(-others)))
-
-
-def _is_lost(values: Array, penalties: Array) -> Array:
-    """Say which values are NaN far outside the emulator's reach, where that is no fault: its features overflow."""
-    return np.isnan(values) & ~(penalties < _STEEPNESS)
+    levels = (np.arange(2000) + 0.5) / 2000
+    if first not in priors:
+        others = getattr(fiducial, first)
+    elif normal := priors[first].normal:
+        others = normal[0] + normal[1] * ndtri(levels)
+    else:
+        others = np.interp(levels, [0, 1], priors[first].span)
+    if normal := priors[second].normal:
+        return float(np.mean(ndtr((-others - normal[0]) / normal[1])))
+    return float(np.mean(np.interp(-others, priors[second].span, [0, 1])))
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,28 +81,23 @@ class _Penalised:
     features: Array
     log_share: float
 
-    def _penalty(self, rows: Array, pull: float = 0.0) -> Array:
-        points = np.ascontiguousarray(rows[:, : self.inputs])
-        return self.log_share + _penalties(points, self.affine, self.features, pull)
+    def _penalised(self, parts: Array, rows: Array, pull: float = 0.0) -> Array:
+        extended, runs = distinct_inputs(np.ascontiguousarray(rows), self.inputs, self.features)
+        parts = np.ascontiguousarray(parts)
+        _penalise(parts, extended, runs, self.affine, self.log_share, pull)
+        return parts
 
     def __call__(self, x: Array) -> Any:
-        penalty = self._penalty(x[None])[0] if x.ndim == 1 else self._penalty(x)
-        values = self.function(x) - penalty
-        if x.ndim == 1 and values == values:  # not NaN, in a tenth of the time that NumPy takes to say so
-            return values
-        return np.where(_is_lost(values, penalty), _FLOOR, values)[()]
+        values = self._penalised(np.reshape(self.function(x), (-1, 1)), np.atleast_2d(x))
+        return values[0, 0] if x.ndim == 1 else values[:, 0]
 
     def by_block(self, rows: Array) -> Array:
-        parts = self.function_by_block(rows)
-        penalties = self._penalty(rows)
-        parts[:, 0] -= penalties
-        parts[_is_lost(parts.sum(axis=1), penalties)] = _FLOOR
-        return parts
+        return self._penalised(self.function_by_block(rows), rows)
 
     def guide(self, rows: Array) -> Array:
         """ln of the Gaussian that has all but 0.5% of its weight in the unit ball, as the training samples have."""
-        penalties = self._penalty(rows, chdtri(max(self.inputs, 1), 0.005) / 2)
-        return np.where(np.isnan(penalties), -np.inf, -penalties)  # a wide prior has corners with no history
+        logs = self._penalised(np.zeros((len(rows), 1)), rows, chdtri(max(self.inputs, 1), 0.005) / 2)[:, 0]
+        return np.where(logs == _FLOOR, -np.inf, logs)  # a wide prior has corners with no history
 
 
 def restrict_to_emulator(

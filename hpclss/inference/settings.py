@@ -14,7 +14,7 @@ class SamplerSettings(Section):
     """Seeds every random number of the fit."""
     runs: int | None = Field(default=None, ge=1, le=4096)
     """Independent runs, which are merged. Left out: one a rank, from 4 to 64."""
-    live_points: int = Field(default=400, ge=50, le=20_000)
+    live_points: int = Field(default=500, ge=50, le=20_000)
     """MultiNest's live points in each run."""
     efficiency: float = Field(default=0.05, gt=0, le=1)
     """MultiNest's sampling efficiency. Higher values bias the evidence."""

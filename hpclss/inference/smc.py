@@ -1,29 +1,34 @@
-"""A quick first look at the whole posterior, by sequential Monte Carlo (Del Moral, Doucet & Jasra 2006).
+"""A quick first look at the whole posterior, which tells the samplers where to look and the emulator where to hold.
 
-Particles start from the prior and are cooled to the posterior, so no starting guess can hide a mode. They tell the
-samplers where to look, and the emulator where it must hold.
+Particles start from the prior, and are cooled to the emulator's region by sequential Monte Carlo (Del Moral, Doucet &
+Jasra 2006). Given the cosmology, tracers are independent, so importance sampling in the cosmology alone can take them on
+to the posterior; see `refinement`.
 
-Given the cosmology, tracers are independent. So each step moves either the cosmology, or every tracer's own parameters
-on their own merits, and the steps needed hardly grow with the number of tracers.
+Where that fails, or nothing factorises, the particles are cooled all the way, which copes with any shape. Each step
+then moves either the cosmology, or every tracer's own parameters on their own merits.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
-from scipy.optimize import brentq
 
 from hpclss.core import Array
-from hpclss.inference.chain import Chain, resample
+from hpclss.inference.chain import Chain, resample, tempering_step
 from hpclss.inference.proposal import regression_order
+from hpclss.inference.refinement import refine, settle_blocks
 from hpclss.inference.triangular_map import TriangularMap, fit_triangular_map
 from hpclss.likelihood.posterior import Posterior
 
 _PARTICLES = 600
+_GUIDED = 300  # particles from which importance sampling starts
+_SNAPSHOTS = 3
 _SURVIVING = 0.5  # the effective fraction of particles kept in each step of cooling
 _MOST_SWEEPS_A_DIMENSION = 10
 _SCALES = np.array([0.15, 0.5, 1.0])  # of the best step for a Gaussian; the short ones serve curved posteriors
 _OUTGROWN = 1.2  # times a pilot's width, which scatters by about 0.05
+_MODE_LOST = 3.0  # times the refined samples' width; particles that lie so far off are in another mode
 _HOPPING = 0.2  # the fraction of a tracer's steps that span the whole way between two particles, and so between modes
 
 
@@ -41,19 +46,6 @@ class _Path:
     @property
     def owners(self) -> Array:
         return self.posterior.blocks.owners
-
-
-def _cooling_step(change: Array, most: float) -> float:
-    """Return the step in β, up to `most`, after which the particles keep `_SURVIVING` of their effective number."""
-    finite = change[np.isfinite(change)]
-
-    def surplus(log_step: float) -> float:
-        weights = np.exp(np.exp(log_step) * (finite - finite.max()))
-        return weights.sum() ** 2 / np.sum(weights**2) - _SURVIVING * len(finite)
-
-    if surplus(np.log(most)) >= 0:
-        return most
-    return float(np.exp(brentq(surplus, -200, np.log(most), xtol=0.01)))
 
 
 def _differences(z: Array, random: np.random.Generator) -> Array:
@@ -118,7 +110,7 @@ def _cool(path: _Path, z: Array, random: np.random.Generator) -> tuple[Array, Ar
     remaining = 1.0
     while remaining > 0:
         change = logs[:, 1:].sum(axis=1)
-        step = _cooling_step(change, remaining)
+        step = tempering_step(change, remaining, _SURVIVING)
         remaining -= step
         chosen = resample(np.exp(step * (change - change.max())), len(z), random)
         z = z[chosen]
@@ -127,37 +119,66 @@ def _cool(path: _Path, z: Array, random: np.random.Generator) -> tuple[Array, Ar
     return z, logs
 
 
-def run_smc(posterior: Posterior, seed: int) -> Chain:
-    """Return equally weighted, roughly independent samples of `posterior`. The chain has no evidence."""
-    blocks = posterior.blocks
-    random = np.random.default_rng(seed)
-    count = max(_PARTICLES, 40 * int(np.bincount(blocks.owners).max()))
+def _guided(posterior: Posterior, count: int, random: np.random.Generator) -> Array:
+    """Return particles of prior × guide.
 
-    def to_guide(z: Array) -> Array:
-        logs = np.zeros((len(z), 2 + blocks.owners.max()))
-        logs[:, 1] = blocks.guide(posterior.points(z))
-        return logs
+    On the way straight from the prior, the volume of the biases would draw the amplitude far from the posterior.
+    """
+    z, is_shared = posterior.draw_prior(count, random), posterior.blocks.owners == 0
+    if not is_shared.any():
+        return z
+    priors = dict(compress(posterior.priors.items(), is_shared))
+    of_shared = replace(posterior, priors=priors, structure=None)
+    points = posterior.points(z)
+
+    def to_guide(shared: Array) -> Array:
+        points[:, is_shared] = of_shared.points(shared)
+        return np.column_stack([np.zeros(count), posterior.blocks.guide(points)])
+
+    z[:, is_shared] = _cool(_Path(of_shared, to_guide), z[:, is_shared], random)[0]
+    return z
+
+
+def _equally_weighted(z: Array, effective_samples: float) -> Chain:
+    return Chain(z, np.full(len(z), 1 / len(z)), effective_samples)
+
+
+def _cooled(posterior: Posterior, count: int, random: np.random.Generator) -> Chain:
+    """Return `count` particles of the posterior, at several moments."""
 
     def to_posterior(z: Array) -> Array:
         points = posterior.points(z)
-        logs = np.column_stack([blocks.guide(points), posterior.checked(blocks.by_block, points)])
+        logs = np.column_stack([posterior.blocks.guide(points), posterior.checked(posterior.blocks.by_block, points)])
         logs[:, 1] -= logs[:, 0]
         return logs
 
-    # On the way straight from the prior, the volume of the biases would draw the amplitude far from the posterior.
-    z, _ = _cool(_Path(posterior, to_guide), posterior.draw_prior(count, random), random)
     path = _Path(posterior, to_posterior)
-    z, logs = _cool(path, np.where(blocks.owners, posterior.draw_prior(count, random), z), random)
-
+    z, logs = _cool(path, _guided(posterior, count, random), random)
     snapshots = []
-    for _ in range(3):
+    for _ in range(_SNAPSHOTS):
         _mix(path, z, logs, 1.0, 0.6, random)
         snapshots.append(z.copy())
-    return Chain(np.concatenate(snapshots), np.full(3 * count, 1 / (3 * count)), effective_samples=count)
+    return _equally_weighted(np.concatenate(snapshots), count)
 
 
-def outgrew(posterior: Posterior, chain: Chain, pilot: Chain) -> bool:
-    """Return whether `chain` spreads about the pilot's mean well beyond the pilot's width in a shared parameter."""
+def run_smc(posterior: Posterior, seed: int) -> Chain:
+    """Return equally weighted, roughly independent samples of `posterior`. The chain has no evidence."""
+    random, owners = np.random.default_rng(seed), posterior.blocks.owners
+    count = max(_PARTICLES, 40 * int(np.bincount(owners).max()))
+    refined = None
+    if owners.any() and not owners.all():
+        guided = _equally_weighted(_guided(posterior, _GUIDED, random), _GUIDED)
+        refined = refine(posterior, settle_blocks(posterior, guided, random), random)
+    if refined is None:
+        cooled = _cooled(posterior, count, random)
+        refined = refine(posterior, cooled, random)
+        if refined is None or outgrew(posterior, cooled, refined, _MODE_LOST):
+            return cooled
+    return _equally_weighted(refined.z[resample(refined.weights, _SNAPSHOTS * count, random)], refined.effective_samples)
+
+
+def outgrew(posterior: Posterior, chain: Chain, pilot: Chain, factor: float = _OUTGROWN) -> bool:
+    """Return whether `chain` spreads about the pilot's mean beyond a `factor` of its width in a shared parameter."""
     aim = pilot.weights @ posterior.points(pilot.z)
     spread, pilot_spread = (each.weights @ (posterior.points(each.z) - aim) ** 2 for each in (chain, pilot))
-    return bool((spread > _OUTGROWN**2 * pilot_spread)[posterior.blocks.owners == 0].any())
+    return bool((spread > factor**2 * pilot_spread)[posterior.blocks.owners == 0].any())

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hpclss.core import Array
-from hpclss.inference.proposal import regressor_count, regressors_at
+from hpclss.inference.proposal import least_squares, regressor_count, regressors_at
 
 _WORTH_CURVING = 0.85  # of the variance that a straight line leaves; a smaller gain would be mostly noise
 
@@ -31,10 +31,13 @@ class TriangularMap:
 
     def restore(self, residuals: Array) -> Array:
         """Return z at each row of `residuals`, of which this is the inverse."""
-        known = np.zeros((len(residuals), len(self.shared)))
+        known = np.empty((len(residuals), len(self.shared)), order="F")
+        table = np.ones((len(residuals), len(self.slopes)), order="F")
         for place, column in enumerate(self.shared):
-            known[:, place] = residuals[:, column] + regressors_at(known) @ self.slopes[:, column]
-        return self.mean + self.std * (residuals + regressors_at(known) @ self.slopes)
+            first, last = regressor_count(place), regressor_count(place + 1)
+            known[:, place] = residuals[:, column] + table[:, :first] @ self.slopes[:first, column]
+            table[:, first:last] = regressors_at(known[:, : place + 1], first)
+        return self.mean + self.std * (residuals + table @ self.slopes)
 
 
 def fit_triangular_map(z: Array, shared: Array) -> TriangularMap:
@@ -45,10 +48,10 @@ def fit_triangular_map(z: Array, shared: Array) -> TriangularMap:
     slopes = np.zeros((table.shape[1], z.shape[1]))
     for place, columns in enumerate([*shared[:, None], np.setdiff1d(np.arange(z.shape[1]), shared)]):
         linear_regressors = [regressor_count(earlier) for earlier in range(place)]
-        all_regressors = range(regressor_count(place))
+        all_regressors = list(range(regressor_count(place)))
         fits = np.zeros((2, len(slopes), len(columns)))
         for fit, used in zip(fits, (linear_regressors, all_regressors), strict=True):
-            fit[used] = np.linalg.lstsq(table[:, used], standard[:, columns])[0]
+            fit[used] = least_squares(table[:, used], standard[:, columns])
         straight, curved = np.var(standard[:, columns] - table @ fits, axis=1)
         slopes[:, columns] = np.where(curved < _WORTH_CURVING * straight, fits[1], fits[0])
     return TriangularMap(mean, std, shared, slopes)

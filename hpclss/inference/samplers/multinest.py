@@ -1,18 +1,20 @@
 """MultiNest (Feroz, Hobson & Bridges 2009) through pymultinest, set up so that its evidence can be trusted.
 
 It samples a `UnitCube`, whose small volume pays for the low sampling efficiency that an unbiased evidence needs.
+
+The library writes no files. Its draws follow from its seed and the likelihoods that it was given, so a run resumes by
+starting again, and being told those likelihoods from a record.
 """
 
 import ctypes
-import errno
 import io
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import chdir, contextmanager, redirect_stdout
-from dataclasses import replace
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from math import ceil
@@ -29,13 +31,14 @@ from hpclss.inference.settings import SamplerSettings
 from hpclss.inference.unit_cube import UnitCube, unit_cube
 from hpclss.likelihood.posterior import Posterior
 
-_ITERATIONS_PER_LIVE_POINT = 3  # in one advance
+_ITERATIONS_PER_LIVE_POINT = 2.3  # in one advance at most; a posterior close to the proposal needs no more
 _USUAL_COST = 64  # of a likelihood; a dearer one takes fewer, so that an advance still lasts about a second
 _TOLERANCE = 0.5  # on ln Z; the live points left at the end are counted in
 _LIVE_SHARE = 0.25  # of Z, which also ends a run: the library would chase the noise of a collapsed likelihood
+_SAMPLES_PER_LIVE_POINT = 2.0  # effective; with fewer, a few live points hold too much weight, and the run goes on
+_MOST_TO_EVEN_OUT = 6.0  # iterations a live point, after which it does not
 _SEEDS = 30_000  # MultiNest's generator has no more
-_RESUME_FILES = ("resume.dat", "ev.dat", "live.points", "phys_live.points")
-_RESUME_LINES = 7  # of resume.dat, with one mode
+_SAME_PLACE = 1e-9  # in the cube; another kind of processor rounds the library's ellipsoids differently
 
 
 @cache
@@ -95,51 +98,69 @@ def _supervised(binding: ModuleType) -> Iterator[None]:
             os.close(standard_output)
 
 
-def _callback(problem: UnitCube, errors: list[BaseException]) -> Callable[..., float]:
-    """MultiNest prints and ignores exceptions, so they go to `errors`; the largest float then makes it return."""
-    cube = np.empty(problem.dimensions)
-    address, size = cube.ctypes.data, cube.nbytes
+@dataclass(eq=False)
+class _Calls:
+    """The library's calls of the likelihood, the first of which are answered from the record of an earlier step.
 
-    def log_likelihood(pointer: Any, _dimensions: int, _parameters: int) -> float:
+    Attributes:
+        places, values: The first coordinate and ln L of each call.
+        points: The `UnitCube.samples` by the number of the call, which the library carries after the cube.
+        errors: MultiNest prints and ignores exceptions, so they go here; the largest float then makes it return.
+    """
+
+    problem: UnitCube
+    places: list[float] = field(default_factory=list)
+    values: list[float] = field(default_factory=list)
+    points: dict[int, Array] = field(default_factory=dict)
+    errors: list[BaseException] = field(default_factory=list)
+    count: int = 0
+
+    def answer(self, pointer: Any, dimensions: int, _parameters: int) -> float:
         try:
-            ctypes.memmove(address, pointer, size)
-            value = problem.log_likelihood(cube)
+            number = pointer[dimensions] = self.count
+            self.count += 1
+            if number < len(self.places) and abs(self.places[number] - pointer[0]) > _SAME_PLACE:
+                del self.places[number:], self.values[number:]
+            if number == len(self.places):
+                sample = self.points[number] = self.problem.samples(np.array([pointer[:dimensions]]))[0]
+                self.places.append(pointer[0])
+                self.values.append(sample.item(-1))
         except BaseException as error:
-            errors.append(error)
-        return sys.float_info.max if errors else value
-
-    return log_likelihood
+            self.errors.append(error)
+        return sys.float_info.max if self.errors else self.values[number]
 
 
 def run_library(
-    binding: ModuleType, problem: UnitCube, settings: SamplerSettings, seed: int, iterations: int, **options: Any
-) -> Chain | None:
-    """Call MultiNest once, for so many `iterations` at most, with its files in the working directory.
+    binding: ModuleType, calls: _Calls, settings: SamplerSettings, seed: int, iterations: int
+) -> tuple[Chain, int] | None:
+    """Call MultiNest once, for so many `iterations` at most, and return its samples and the iterations that it took.
 
-    The chain is of points in the cube. Under the library's own MPI, only rank 0 gets one.
+    Each sample is a point of the cube, and then the number of its call. Under the library's own MPI, only rank 0 gets
+    any.
     """
-    errors: list[BaseException] = []
-    dump: list[Array] = []
+    dump: list[tuple[Array, float]] = []
 
-    def keep_dump(_samples: int, _live: int, _size: int, _points: Array, samples: Array, *_: Any) -> None:
-        dump[:] = [samples.copy()]  # rows of the cube, ln L and a weight
+    def keep_dump(_samples: int, _live: int, _size: int, _points: Array, samples: Array, *figures: Any) -> None:
+        dump[:] = [(samples.copy(), figures[2])]  # rows that end with ln L and a weight; and ln Z
 
     call = partial(
         binding.run,
-        _callback(problem, errors),
+        calls.answer,
         None,
-        problem.dimensions,
-        importance_nested_sampling=False,  # its evidence drifts with each resume
+        calls.problem.dimensions,
+        calls.problem.dimensions + 1,
+        importance_nested_sampling=False,  # it takes far longer than the likelihood
         multimodal=False,
         n_live_points=settings.live_points,
         evidence_tolerance=_TOLERANCE,
         sampling_efficiency=settings.efficiency,
-        n_iter_before_update=iterations + 1,  # it allocates so many rows, and writes its files anyway when it returns
+        n_iter_before_update=iterations + 1,  # it allocates so many rows, and dumps anyway when it returns
         max_iter=iterations,
-        outputfiles_basename="",  # MultiNest cuts paths at 100 characters
+        outputfiles_basename="",
+        write_output=False,
+        resume=False,
         seed=seed % _SEEDS,
         dump_callback=keep_dump,
-        **options,
     )
     # Signals are handled in the main thread. There pymultinest would replace the handler of Ctrl-C, and the library
     # would swallow whatever a handler raises.
@@ -148,20 +169,20 @@ def run_library(
         try:
             thread.submit(call).result()
         except BaseException as error:
-            errors.append(error)
-    if errors:
-        raise errors[0]
+            calls.errors.append(error)
+    if calls.errors:
+        raise calls.errors[0]
     if not dump:
         return None
-    ordered = dump[0][np.argsort(dump[0][:, -2], kind="stable")]
-    return _weighted(ordered[:, :-2], ordered[:, -2], _lines(np.fromfile("ev.dat", np.uint8)), settings.live_points)
+    samples, log_evidence = dump[0]
+    ordered, live = samples[np.argsort(samples[:, -2], kind="stable")], settings.live_points
+    # It leaves out the samples of no weight, but the best one's volume has shrunk at each death after the first.
+    dead = 1 + round(-live * (np.log(ordered[-1, -1] * live) + log_evidence - ordered[-1, -2]))
+    return _weighted(ordered[:, :-2], ordered[:, -2], dead, live), dead
 
 
 def _weighted(cubes: Array, log_likelihood: Array, dead: int, live: int) -> Chain:
-    """The last points of a run, in order of likelihood, with their weights and evidence (Skilling 2006).
-
-    The library's own miss one shrinking of the volume at each resume.
-    """
+    """The last points of a run, in order of likelihood, with their weights and evidence (Skilling 2006)."""
     deaths = np.arange(dead + live - len(cubes), dead)
     log_volumes = np.append(np.log(-np.expm1(-1 / live)) - deaths / live, np.full(live, -dead / live - np.log(live)))
     log_evidence = float(logsumexp(log_likelihood + log_volumes))
@@ -170,36 +191,37 @@ def _weighted(cubes: Array, log_likelihood: Array, dead: int, live: int) -> Chai
     return Chain(cubes, weights, 1 / np.sum(weights**2), log_evidence, np.sqrt(max(information, 0) / live))
 
 
-def _lines(contents: Array) -> int:
-    return int(np.count_nonzero(contents == ord("\n")))
-
-
-def _check_complete(files: Record, live_points: int, folder: str) -> None:
-    """The library ignores a failed write, and a run whose files were cut short would look converged."""
-    resume, dead, *live = (_lines(files[name]) for name in _RESUME_FILES)
-    whole = resume == _RESUME_LINES and live == [live_points] * 2
-    if not whole or dead + live_points != int(files["resume.dat"].tobytes().split()[1]):
-        raise OSError(errno.ENOSPC, "MultiNest's scratch files were cut short (TMPDIR chooses their place)", folder)
+def _iterations_left(weights: Array, live: int, taken: int) -> int:
+    """Return how many more iterations a run needs, given its samples' `weights`, of which the last are live."""
+    if 1 / np.sum(weights**2) < _SAMPLES_PER_LIVE_POINT * live and taken < _MOST_TO_EVEN_OUT * live:
+        return ceil(0.5 * live)
+    if weights[-live:].sum() <= _LIVE_SHARE:
+        return 0
+    surviving = np.searchsorted(np.cumsum(weights[::-1]), 0.9 * _LIVE_SHARE)
+    return ceil(live * np.log(live / max(surviving, 1)))
 
 
 def advance(
     posterior: Posterior, pilot: Chain, settings: SamplerSettings, seed: int, state: Record | None
 ) -> Record | Chain:
-    """Take more iterations; see `Sampler`. The state is MultiNest's own resume files, at a consistent moment."""
+    """Take more iterations; see `Sampler`. The state is the record of the run so far."""
     if (binding := _serial_binding()) is None:
         raise RuntimeError(why_missing())
-    problem = unit_cube(posterior, pilot)
-    iterations = ceil(_ITERATIONS_PER_LIVE_POINT * settings.live_points * min(1, _USUAL_COST / problem.cost))
-    with tempfile.TemporaryDirectory(prefix="hpclss-") as folder, chdir(folder):
-        for name, contents in (state or {}).items():
-            Path(name).write_bytes(contents.tobytes())
-        chain = run_library(binding, problem, settings, seed, iterations, resume=bool(state))
-        files = {name: np.fromfile(name, np.uint8) for name in _RESUME_FILES}
-        _check_complete(files, settings.live_points, folder)
-    assert chain
+    calls = _Calls(unit_cube(posterior, pilot))
+    step = ceil(_ITERATIONS_PER_LIVE_POINT * settings.live_points * min(1, _USUAL_COST / calls.problem.cost))
+    iterations = step
+    if state:
+        seed, iterations = state["seed"], state["iterations"]
+        known = dict(zip(state["numbers"].tolist(), state["points"], strict=True))
+        calls = _Calls(calls.problem, state["places"].tolist(), state["values"].tolist(), known)
+    outcome = run_library(binding, calls, settings, seed, iterations)
+    assert outcome
+    chain, taken = outcome
+    numbers = chain.z[:, -1].astype(int)
+    points = np.array([calls.points[number] for number in numbers.tolist()])
     # Stopping at `max_iter` looks just like converging, so count the iterations that were taken.
-    taken = _lines(files["ev.dat"]) - (_lines(state["ev.dat"]) if state else 0)
-    if taken >= iterations and chain.weights[-settings.live_points :].sum() > _LIVE_SHARE:
-        return files
-    points = np.array([problem.point(cube) for cube in chain.z.copy()])
-    return replace(chain, z=posterior.coordinates(points), noise=problem.noise)
+    if taken >= iterations and (left := _iterations_left(chain.weights, settings.live_points, taken)):
+        iterations += min(step, left)
+        record = {"places": np.array(calls.places), "values": np.array(calls.values)}
+        return record | {"numbers": numbers, "points": points, "seed": seed, "iterations": iterations}
+    return replace(chain, z=posterior.coordinates(points[:, :-1]), noise=calls.problem.noise)

@@ -1,0 +1,75 @@
+"""Better samples from rough ones, by population Monte Carlo (Cappé, Guillin, Marin & Robert 2004).
+
+Each round weighs draws from a proposal that is fitted to the samples so far. Its heavy tails reach what the rough
+samples missed, such as the far end of a degeneracy, and the weights give that its due.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from hpclss.core import Array
+from hpclss.inference.chain import Chain, tempering_step
+from hpclss.inference.unit_cube import WIDE, UnitCube, fit_unit_cube
+from hpclss.likelihood.posterior import Posterior
+
+_SAMPLES_A_ROUND = 1000
+_ROWS_A_BATCH = 12_000  # of the likelihood, to bound the memory
+_MOST_ROUNDS = 16
+_MOST_DRAWS = 32  # of each block's own parameters at a sample
+_SETTLED = 0.8  # of a proposal's scatter, over that of the round before
+_WANTED_SAMPLES = 600  # effective
+_FEWEST_TO_FIT = 150  # effective samples
+
+
+def _samples(problem: UnitCube, cubes: Array) -> Array:
+    batches = np.array_split(cubes, -(-len(cubes) * problem.draws // _ROWS_A_BATCH))
+    return np.concatenate([problem.samples(batch) for batch in batches])
+
+
+def settle_blocks(posterior: Posterior, rough: Chain, random: np.random.Generator) -> Chain:
+    """Return samples spread as the `rough` ones in the shared parameters, with each block's own as those imply.
+
+    A round keeps one of many draws of each block's parameters, by weight, so their scatter shrinks until it is true.
+    """
+    scatter = np.inf
+    for _ in range(_MOST_ROUNDS):
+        problem = fit_unit_cube(posterior, rough, _MOST_DRAWS)
+        _, std, scale = problem.proposal.moments[:, problem.dimensions :]
+        if np.all(std * scale > _SETTLED * scatter):
+            break
+        scatter = std * scale
+        t = random.standard_normal((len(rough.z), problem.dimensions)) / WIDE
+        samples = _samples(problem, (1 + t / np.sqrt(2 + t**2)) / 2)  # where the proposal's Student t is normal
+        rough = replace(rough, z=posterior.coordinates(samples[:, :-1]))
+    return rough
+
+
+def _weighted_draws(problem: UnitCube, random: np.random.Generator) -> tuple[Chain, bool]:
+    """Return one round, and whether its weights are true. They are tempered if too few samples would count."""
+    samples = _samples(problem, random.random((_SAMPLES_A_ROUND, problem.dimensions)))
+    logs = samples[:, -1] - samples[:, -1].max()
+    power = tempering_step(logs, 1.0, _FEWEST_TO_FIT / _SAMPLES_A_ROUND)
+    weights = np.exp(power * logs)
+    weights /= weights.sum()
+    return Chain(problem.posterior.coordinates(samples[:, :-1]), weights, 1 / np.sum(weights**2)), power == 1
+
+
+def _pooled(chains: Sequence[Chain]) -> Chain:
+    total = sum(chain.effective_samples for chain in chains)
+    weights = [chain.weights * chain.effective_samples / total for chain in chains]
+    return Chain(np.concatenate([chain.z for chain in chains]), np.concatenate(weights), total)
+
+
+def refine(posterior: Posterior, rough: Chain, random: np.random.Generator) -> Chain | None:
+    """Return weighted samples, or None if no proposal comes close enough to `posterior`."""
+    aim, rounds = rough, []
+    for _ in range(_MOST_ROUNDS):
+        latest, is_true = _weighted_draws(fit_unit_cube(posterior, aim, _MOST_DRAWS), random)
+        aim = _pooled([*rounds, latest])
+        if is_true:
+            if aim.effective_samples >= _WANTED_SAMPLES:
+                return aim
+            rounds.append(latest)
+    return None
