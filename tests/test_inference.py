@@ -77,7 +77,7 @@ def test_multinest_does_not_swallow_a_failing_likelihood(pilot, failure):
     def failing(x):
         if next(calls) < 700:
             return log_likelihood(x)
-        return 1 // 0 if failure is ZeroDivisionError else np.nan
+        return 1 // 0 if failure is ZeroDivisionError else np.full(len(x), np.nan)
 
     with pytest.raises(failure):
         run("multinest", Posterior(failing, PRIORS), pilot, seed=1)
@@ -85,12 +85,11 @@ def test_multinest_does_not_swallow_a_failing_likelihood(pilot, failure):
 
 @pytest.mark.multinest
 def test_multinest_does_not_end_the_process_with_status_zero():
-    """It does so by itself when the number of live points changes on a resume."""
+    """It does so by itself when its seed is too large."""
     script = """
 from test_inference import *
-pilot = run_smc(TARGET, 1)
-state = SAMPLERS["multinest"].advance(TARGET, pilot, SamplerSettings(), 1, None)
-SAMPLERS["multinest"].advance(TARGET, pilot, SamplerSettings(live_points=60), 2, state)
+SAMPLERS["multinest"]._SEEDS = 10**9
+SAMPLERS["multinest"].advance(TARGET, run_smc(TARGET, 1), SamplerSettings(), 50_000_000, None)
 """
     result = launch.run(sys.executable, "-c", script, cwd=Path(__file__).parent)
     assert result.returncode == 1

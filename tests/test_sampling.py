@@ -1,8 +1,6 @@
 """Sampler runs that are stopped, resumed and checked, on a Gaussian whose evidence is known."""
 
-import resource
 import sys
-import tempfile
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,6 +11,7 @@ from launch import run
 
 from hpclss.errors import StopRequested
 from hpclss.inference import sampling
+from hpclss.inference.chain import Chain
 from hpclss.inference.samplers import SAMPLERS, multinest
 from hpclss.inference.settings import SamplerSettings
 from hpclss.inference.smc import outgrew, run_smc
@@ -50,6 +49,7 @@ def stop():
 @pytest.mark.parametrize("name", [pytest.param("multinest", marks=pytest.mark.multinest), "emcee"])
 def test_a_run_stopped_at_every_checkpoint_is_the_undisturbed_run(tmp_path, monkeypatch, pilot, name):
     settings = SETTINGS.model_copy(update={"name": name, "seed": 50_000_000})  # MultiNest itself dies of this seed
+    monkeypatch.setattr(multinest, "_ITERATIONS_PER_LIVE_POINT", 0.7)
     undisturbed, stops = sample(tmp_path / "undisturbed", pilot, settings), 0
     monkeypatch.setattr(sampling, "check_stop", stop)
     while True:
@@ -72,6 +72,7 @@ def test_a_restart_on_other_ranks_keeps_the_number_of_runs(tmp_path, monkeypatch
     with monkeypatch.context() as first_job, pytest.raises(StopRequested):
         first_job.setattr(sampling, "FEWEST_RUNS", 2)
         first_job.setattr(sampling, "check_stop", stop)
+        first_job.setattr(multinest, "_ITERATIONS_PER_LIVE_POINT", 1)
         sample(tmp_path, pilot, settings)
     sample(tmp_path, pilot, settings)
     assert len(stored_results(tmp_path).keys("multinest")) == 2
@@ -82,6 +83,7 @@ def test_a_restart_on_other_ranks_keeps_the_number_of_runs(tmp_path, monkeypatch
 def test_another_likelihood_never_resumes_from_the_old_one(tmp_path, monkeypatch, pilot):
     with monkeypatch.context() as first_job, pytest.raises(StopRequested):
         first_job.setattr(sampling, "check_stop", stop)
+        first_job.setattr(multinest, "_ITERATIONS_PER_LIVE_POINT", 1)
         sample(tmp_path, pilot)
     chain = sample(tmp_path, pilot, target=replace(TARGET, likelihood=lambda x: gaussian(x) - 50), key="other")
     assert chain.log_evidence == pytest.approx(LOG_EVIDENCE - 50, abs=3 * chain.log_evidence_error)
@@ -102,10 +104,9 @@ def test_a_biased_evidence_is_caught_and_sampled_again(tmp_path, monkeypatch, ca
 
 
 @pytest.mark.multinest
-def test_long_paths_and_three_digit_exponents_do_no_harm(tmp_path, monkeypatch, pilot):
+def test_long_paths_and_three_digit_exponents_do_no_harm(tmp_path, pilot):
     deep = tmp_path / ("a b" * 60) / ("c" * 200)
     deep.mkdir(parents=True)
-    monkeypatch.setattr(tempfile, "tempdir", str(deep))
     chain = sample(deep, replace(pilot, z=pilot.z * 5))  # starts where weights are below 1e-99
     assert chain.log_evidence == pytest.approx(LOG_EVIDENCE, abs=3 * chain.log_evidence_error)
 
@@ -130,7 +131,7 @@ def interrupted(x):
 with pytest.raises(KeyboardInterrupt):
     multinest.advance(replace(TARGET, likelihood=interrupted), pilot, SamplerSettings(), 1, None)
 assert threading.active_count() == 1, "MultiNest is still running"
-assert len(calls) < 2000, "MultiNest finished its step of 8000 calls"
+assert len(calls) < 2000, "MultiNest finished its step of 5000 calls"
 """
 
 
@@ -141,19 +142,29 @@ def test_ctrl_c_ends_multinest_and_is_not_swallowed(slow_start):
     assert result.returncode == 0, result.stderr
 
 
+def finished(target, pilot, state=None):
+    while not isinstance(state, Chain):
+        state = multinest.advance(target, pilot, SETTINGS, 1, state)
+    return state
+
+
 @pytest.mark.multinest
-def test_files_that_multinest_could_not_write_do_not_pass_for_convergence():
-    script = f"""
-import resource
-from test_sampling import *
-pilot = run_smc(TARGET, 1)
-multinest.advance(TARGET, pilot, SETTINGS, 1, None)
-resource.setrlimit({resource.RLIMIT_FSIZE}, (20_000, 20_000))
-multinest.advance(TARGET, pilot, SETTINGS, 1, None)
-"""
-    result = run(sys.executable, "-c", script, cwd=Path(__file__).parent)
-    assert result.returncode == 1
-    assert "cut short" in result.stderr or "MultiNest stopped the process" in result.stderr
+def test_a_resumed_run_computes_no_likelihood_twice_and_writes_no_file(tmp_path, monkeypatch, pilot):
+    monkeypatch.chdir(tmp_path)
+    rows = []
+    counted = replace(TARGET, likelihood=lambda x: rows.append(x.tobytes()) or gaussian(x), cost=640)
+    finished(counted, pilot)
+    assert len(set(rows)) == len(rows) > 500
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.multinest
+def test_a_record_that_the_library_departs_from_is_dropped_from_there_on(pilot):
+    dear = replace(TARGET, cost=128)
+    state = multinest.advance(dear, pilot, SETTINGS, 1, None)
+    later = np.arange(len(state["places"])) >= 150
+    foreign = state | {"places": state["places"] + 1e-3 * later, "values": state["values"] + 100 * later}
+    np.testing.assert_array_equal(finished(dear, pilot, foreign).z, finished(dear, pilot, state).z)
 
 
 ON_ALL_RANKS = """

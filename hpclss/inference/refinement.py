@@ -64,7 +64,8 @@ def _pooled(chains: Sequence[Chain]) -> Chain:
 
 def refine(posterior: Posterior, rough: Chain, random: np.random.Generator) -> Chain | None:
     """Return weighted samples, or None if no proposal comes close enough to `posterior`."""
-    aim, rounds = rough, []
+    aim = rough
+    rounds: list[Chain] = []
     for _ in range(_MOST_ROUNDS):
         latest, is_true = _weighted_draws(fit_unit_cube(posterior, aim, _MOST_DRAWS), random)
         aim = _pooled([*rounds, latest])

@@ -38,7 +38,9 @@ def with_run_count(runner: Runner, settings: SamplerSettings, key: str) -> Sampl
 def _run(posterior: Posterior, pilot: Chain, settings: SamplerSettings, number: int, saved: Checkpoints) -> Record:
     """Take one run from its latest checkpoint to its chain. Each step has its own seed, so resuming changes nothing."""
     assert settings.name
-    first_seed = int(np.random.default_rng(settings.seed).integers(2**31)) + _SEED_STRIDE * number
+    # A run that repeated the draws of the chain that aims it would meet the points that its proposal was fitted to.
+    attempt = [settings.seed, len(pilot.weights), round(1 / settings.efficiency)]
+    first_seed = int(np.random.default_rng(attempt).integers(2**31)) + _SEED_STRIDE * number
     step, state = saved.latest()
     while True:
         outcome = SAMPLERS[settings.name].advance(posterior, pilot, settings, first_seed + step, state)

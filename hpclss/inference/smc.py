@@ -1,8 +1,8 @@
 """A quick first look at the whole posterior, which tells the samplers where to look and the emulator where to hold.
 
 Particles start from the prior, and are cooled to the emulator's region by sequential Monte Carlo (Del Moral, Doucet &
-Jasra 2006). Given the cosmology, tracers are independent, so importance sampling in the cosmology alone can take them on
-to the posterior; see `refinement`.
+Jasra 2006). Given the cosmology, tracers are independent, so importance sampling in the cosmology alone can take them
+on to the posterior; see `refinement`.
 
 Where that fails, or nothing factorises, the particles are cooled all the way, which copes with any shape. Each step
 then moves either the cosmology, or every tracer's own parameters on their own merits.
@@ -174,7 +174,9 @@ def run_smc(posterior: Posterior, seed: int) -> Chain:
         refined = refine(posterior, cooled, random)
         if refined is None or outgrew(posterior, cooled, refined, _MODE_LOST):
             return cooled
-    return _equally_weighted(refined.z[resample(refined.weights, _SNAPSHOTS * count, random)], refined.effective_samples)
+    return _equally_weighted(
+        refined.z[resample(refined.weights, _SNAPSHOTS * count, random)], refined.effective_samples
+    )
 
 
 def outgrew(posterior: Posterior, chain: Chain, pilot: Chain, factor: float = _OUTGROWN) -> bool:

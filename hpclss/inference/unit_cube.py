@@ -4,8 +4,9 @@ The prior is repartitioned (Chen, Hobson & Feroz 2019): the cube maps to a `Prop
 posterior, and that is divided out of the likelihood. There is then far less volume to compress.
 
 Ellipsoids clip a posterior of many dimensions, so the cube holds only the parameters that the tracers share. Each
-tracer's own are integrated at each point from a few draws, which are a randomly shifted lattice. That estimate is unbiased, so posterior and evidence
-stay exact (Andrieu & Roberts 2009), and one draw chosen by its weight completes the sample.
+tracer's own are integrated at each point from a few draws, which are a randomly shifted lattice. That estimate is
+unbiased, so posterior and evidence stay exact (Andrieu & Roberts 2009), and one draw chosen by its weight completes the
+sample.
 """
 
 from dataclasses import dataclass, replace

@@ -109,8 +109,8 @@ def _clip(typing_context: Any, vector: Any, lowest: Any, highest: Any) -> Any:
 def _address(context: Any, builder: Any, call: Any, arguments: Any, length: int) -> Any:
     """Return a pointer to the vector that starts at an index of an array, which are the first two `arguments`."""
     kind, index_kind = call.args[:2]
-    if isinstance(index_kind, types.BaseTuple):
-        given = list(zip(cgutils.unpack_tuple(builder, arguments[1]), index_kind, strict=True))
+    if hasattr(index_kind, "types"):
+        given = list(zip(cgutils.unpack_tuple(builder, arguments[1]), index_kind.types, strict=True))
     else:
         given = [(arguments[1], index_kind)]
     indices = [context.cast(builder, *each, types.intp) for each in given]

@@ -7,8 +7,6 @@ Each way makes the same number of runs with the same settings. It needs libmulti
 
 import os
 import time
-from contextlib import chdir
-from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -16,8 +14,6 @@ from pathlib import Path
 from tools import workloads
 
 os.environ |= workloads.ONE_CORE_A_RANK
-
-import numpy as np
 
 from hpclss.config.load import load_analysis
 from hpclss.inference.chain import Chain, merge
@@ -55,11 +51,8 @@ def benchmark(arguments):
         return state
 
     def with_own_mpi(seed):
-        with chdir(folder):
-            chain = multinest.run_library(
-                with_mpi, problem := unit_cube(posterior, pilot), settings, seed, 10**6, resume=False
-            )
-        return chain and replace(chain, z=np.array([problem.point(cube) for cube in chain.z.copy()]))
+        outcome = multinest.run_library(with_mpi, multinest.Calls(unit_cube(posterior, pilot)), settings, seed, 10**5)
+        return outcome and outcome[0]
 
     ways = {
         "One rank": lambda: [with_checkpoints(seed) for seed in seeds if rank == 0],

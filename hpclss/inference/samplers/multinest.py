@@ -99,7 +99,7 @@ def _supervised(binding: ModuleType) -> Iterator[None]:
 
 
 @dataclass(eq=False)
-class _Calls:
+class Calls:
     """The library's calls of the likelihood, the first of which are answered from the record of an earlier step.
 
     Attributes:
@@ -131,7 +131,7 @@ class _Calls:
 
 
 def run_library(
-    binding: ModuleType, calls: _Calls, settings: SamplerSettings, seed: int, iterations: int
+    binding: ModuleType, calls: Calls, settings: SamplerSettings, seed: int, iterations: int
 ) -> tuple[Chain, int] | None:
     """Call MultiNest once, for so many `iterations` at most, and return its samples and the iterations that it took.
 
@@ -197,7 +197,7 @@ def _iterations_left(weights: Array, live: int, taken: int) -> int:
         return ceil(0.5 * live)
     if weights[-live:].sum() <= _LIVE_SHARE:
         return 0
-    surviving = np.searchsorted(np.cumsum(weights[::-1]), 0.9 * _LIVE_SHARE)
+    surviving = int(np.searchsorted(np.cumsum(weights[::-1]), 0.95 * _LIVE_SHARE))
     return ceil(live * np.log(live / max(surviving, 1)))
 
 
@@ -207,13 +207,13 @@ def advance(
     """Take more iterations; see `Sampler`. The state is the record of the run so far."""
     if (binding := _serial_binding()) is None:
         raise RuntimeError(why_missing())
-    calls = _Calls(unit_cube(posterior, pilot))
+    calls = Calls(unit_cube(posterior, pilot))
     step = ceil(_ITERATIONS_PER_LIVE_POINT * settings.live_points * min(1, _USUAL_COST / calls.problem.cost))
     iterations = step
     if state:
         seed, iterations = state["seed"], state["iterations"]
         known = dict(zip(state["numbers"].tolist(), state["points"], strict=True))
-        calls = _Calls(calls.problem, state["places"].tolist(), state["values"].tolist(), known)
+        calls = Calls(calls.problem, state["places"].tolist(), state["values"].tolist(), known)
     outcome = run_library(binding, calls, settings, seed, iterations)
     assert outcome
     chain, taken = outcome
