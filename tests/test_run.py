@@ -263,13 +263,13 @@ def spoil_covariance(folder, change):
     ("spoil", "ranks", "message"),
     [
         (lambda folder: (folder / "analysis.yaml").write_text(TEXT.replace("range", "rnage")), 3, "mean 'range'"),
-        (lambda folder: (folder / "data.txt").unlink(), 2, "data.txt"),
+        (lambda folder: (folder / "data.txt").unlink(), 1, "data.txt"),
         (lambda folder: spoil_covariance(folder, lambda matrix: matrix[1:, 1:]), 1, "57"),
         (
             lambda folder: spoil_covariance(
                 folder, lambda matrix: matrix + 3 * np.sqrt(np.outer(*[matrix.diagonal()] * 2)) * np.eye(58)[::-1]
             ),
-            2,
+            1,
             "positive definite",
         ),
         (lambda folder: (folder / "analysis.yaml").write_text(TEXT.replace("mocks: 1000", "mocks: 60")), 2, "mocks"),
