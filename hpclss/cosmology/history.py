@@ -43,7 +43,6 @@ def history_table(
     return np.array([*columns, *(coordinates.get(name, np.nan) for name in _NAMES), fiducial.h, history[-3], *epochs])
 
 
-@kernel
 def history_size(table: Array) -> int:
     """Return how many values `fill_history` gives."""
     return PER_EPOCH * (len(table) - _FIRST_EPOCH) + AFTER_EPOCHS

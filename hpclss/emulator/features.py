@@ -57,22 +57,37 @@ def history_of(names: Sequence[str], cosmology: Parametrisation, redshifts: Sequ
     return ExpansionHistory(history_table(names, cosmology.values({}), cosmology.fiducial, epochs))
 
 
-@kernel
 def feature_count(table: Array) -> int:
     """Return how many features a table adds to a point."""
     return history_size(table) if len(table) > _AMPLITUDE_TABLE else len(table) // _AMPLITUDE_TABLE
 
 
 @kernel
-def with_features(points: Array, table: Array) -> Array:
-    """Return each row of `points` followed by its features."""
-    extended = np.empty((len(points), points.shape[1] + feature_count(table)))
+def _fill_with_amplitude(points: Array, table: Array, extended: Array) -> None:
     for row in range(len(points)):
         for column in range(points.shape[1]):
             extended[row, column] = points[row, column]
-        if len(table) == _AMPLITUDE_TABLE:
-            amplitude = points[row, int(table[0])]
-            extended[row, -1] = np.exp(amplitude) if table[1] else amplitude**2
-        elif len(table):
-            fill_history(points[row], table, extended[row, points.shape[1] :])
+        amplitude = points[row, np.int64(table[0])]
+        extended[row, -1] = np.exp(amplitude) if table[1] else amplitude * amplitude
+
+
+@kernel
+def _fill_with_history(points: Array, table: Array, extended: Array) -> None:
+    for row in range(len(points)):
+        for column in range(points.shape[1]):
+            extended[row, column] = points[row, column]
+        fill_history(points[row], table, extended[row, points.shape[1] :])
+
+
+def with_features(points: Array, table: Array) -> Array:
+    """Return each row of `points` followed by its features. Only a history's table has its kernels compiled."""
+    rows, columns = points.shape
+    if len(table) == _AMPLITUDE_TABLE:
+        extended = np.empty((rows, columns + 1))
+        _fill_with_amplitude(points, table, extended)
+    elif len(table):
+        extended = np.empty((rows, columns + history_size(table)))
+        _fill_with_history(points, table, extended)
+    else:
+        return points
     return extended
