@@ -4,6 +4,10 @@ import sys
 
 import pytest
 from launch import finish, start
+from small_analyses import AMPLITUDE, tracer, write_analysis
+
+import hpclss
+from hpclss.numerics import jit
 
 CALLEE = "from hpclss.numerics.jit import kernel\n@kernel\ndef callee(x):\n    return x + {}\n"
 CALLER = """
@@ -88,3 +92,21 @@ import numba, caller, callee
 assert (caller.caller(1), callee.callee(1), numba.njit(callee.plain)(1)) == (4, 2, 3)
 """
     assert call(folder, before=program) == ["4.0 1"]
+
+
+def test_a_fit_calls_each_expected_kernel_with_the_types_that_it_declares(tmp_path):
+    hpclss.run(write_analysis(tmp_path, AMPLITUDE, tracers={"LRG": tracer(0.8)}), ["output=null"])
+    assert "hpclss.likelihood.kernels:log_likelihoods" in jit.expected
+    for name, (compiled, signature) in jit.expected.items():
+        assert compiled.signatures == [signature], name
+
+
+def test_a_kernel_that_one_process_compiles_ahead_is_not_compiled_by_the_next(folder):
+    declared = "from hpclss.numerics.jit import expecting, integers\n@expecting(integers(0))\n@kernel"
+    (folder / "caller.py").write_text(CALLER.replace("@kernel", declared))
+    ahead = """
+import caller
+from hpclss.numerics import jit
+print(len([jit.compile_expected(name) for name in jit.yet_to_compile()]), end=" ")
+"""
+    assert call(folder, before=ahead) + call(folder, before=ahead) == ["1 4 1", "0 4 0"]

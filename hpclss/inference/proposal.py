@@ -13,7 +13,7 @@ import numpy as np
 from hpclss.core import Array
 from hpclss.inference.chain import Chain
 from hpclss.likelihood.posterior import Posterior
-from hpclss.numerics.jit import kernel
+from hpclss.numerics.jit import expecting, integers, kernel, reals
 from hpclss.numerics.lanes import LANES, clip, empty_lanes, floor, full, load, log, sqrt, store
 
 _CURVED = 7  # how many of the first parameters bring products and cubes
@@ -102,6 +102,13 @@ def fit_proposal(posterior: Posterior, pilot: Chain, scales: Array) -> Proposal:
     return Proposal(order, owners, places, priors, moments, slopes, counts, _regressor_factors(places.max() + 1))
 
 
+@expecting(
+    reals(2),
+    reals(2),
+    reals(2),
+    reals(3),
+    (integers(1), integers(1), integers(1), reals(2), reals(2), reals(2), integers(1), integers(2)),
+)
 @kernel
 def from_cube(shifts: Array, lattice: Array, points: Array, logs: Array, *proposal: Array) -> None:
     """Fill in the `points` of several draws at each row of `shifts`, and add ln(prior / proposal) to `logs`.

@@ -17,7 +17,7 @@ from hpclss.emulator.polynomial import Emulator
 from hpclss.likelihood.gaussian import Likelihood
 from hpclss.likelihood.kernels import distinct_inputs
 from hpclss.likelihood.posterior import BlockStructure, Posterior
-from hpclss.numerics.jit import kernel
+from hpclss.numerics.jit import expecting, integers, kernel, reals
 from hpclss.parameters import Prior
 
 REACH = 2.5  # in the emulator's coordinates, where nine tenths of an accepted posterior lie within 1.25
@@ -26,6 +26,7 @@ _FLOOR = -1e30  # ln L where it cannot be computed; MultiNest would reject âˆ’âˆ
 _SETBACK = 0.006  # of the penalty at w0 + wa = 0, so that no sample gets far enough up it for CLASS to refuse
 
 
+@expecting(reals(2), reals(2), integers(1), reals(2), reals(0), reals(0))
 @kernel
 def _penalise(parts: Array, extended: Array, runs: Array, affine: Array, log_share: float, pull: float) -> None:
     """Take the penalty, `log_share`, and `pull` times the squared radius from the first column of `parts`.

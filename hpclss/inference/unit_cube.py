@@ -18,7 +18,7 @@ from hpclss.core import Array
 from hpclss.inference.chain import MOST_NOISE, Chain
 from hpclss.inference.proposal import Proposal, fit_proposal, from_cube
 from hpclss.likelihood.posterior import Posterior
-from hpclss.numerics.jit import kernel
+from hpclss.numerics.jit import expecting, integers, kernel, reals
 from hpclss.numerics.lanes import LANES
 
 WIDE, _CLOSE = 1.1, 1.0  # the proposal's scale for parameters in the cube, and for those that are integrated
@@ -46,6 +46,7 @@ def _lattice(draws: int, dimensions: int) -> Array:
     return candidates[chosen]
 
 
+@expecting(reals(2), reals(2))
 @kernel
 def _fill_uniform(cubes: Array, numbers: Array) -> None:
     """Fill each row of `numbers` with a point of the cube, and then random ones, seeded by its last digits."""
@@ -60,6 +61,7 @@ def _fill_uniform(cubes: Array, numbers: Array) -> None:
             numbers[row, i] = cubes[row, i] if i < cubes.shape[1] else (bits >> np.uint64(11)) * 2.0**-53
 
 
+@expecting(reals(3), reals(2), reals(2), integers(1), reals(2), reals(2))
 @kernel
 def _integrate(logs: Array, parts: Array, numbers: Array, owners: Array, points: Array, samples: Array) -> bool:
     """Fill in the `UnitCube.samples` from draws whose ln weight is `logs` + `parts`, and return whether any is NaN.

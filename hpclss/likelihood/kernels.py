@@ -11,7 +11,7 @@ import numpy as np
 
 from hpclss.core import Array
 from hpclss.emulator.features import with_features
-from hpclss.numerics.jit import kernel
+from hpclss.numerics.jit import expecting, integers, kernel, reals, singles
 from hpclss.numerics.lanes import LANES, TILE, empty_lanes, exp, full, load, load_tile, log, spread, sqrt, store
 
 _PIVOTS_A_LOGARITHM = 16  # their product cannot overflow
@@ -39,6 +39,22 @@ class Tables(NamedTuple):
     scaled: Array  # (block, part, mode, mode): the covariances that enter times λ². They lie in the first few modes
 
 
+_TABLE_TYPES = Tables(
+    counts=integers(2),
+    inputs=integers(2),
+    affine=reals(3),
+    factors=integers(3),
+    constants=reals(3),
+    coefficients=singles(4),
+    terms=integers(3),
+    starts=integers(2),
+    priors=reals(3),
+    sizes=integers(2),
+    scaled=reals(4),
+)
+
+
+@expecting(reals(2), reals(2), integers(1))
 @kernel
 def _find_runs(points: Array, distinct: Array, runs: Array) -> int:
     count = 0
@@ -239,6 +255,7 @@ def _is_inside(x: Array, n: int, ellipsoids: Array) -> bool:
     return is_inside
 
 
+@expecting(reals(2), reals(2), integers(1), integers(0), reals(0), reals(0), reals(3), reals(4), reals(2), _TABLE_TYPES)
 @kernel
 def log_likelihoods(
     points: Array,

@@ -9,7 +9,9 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import numba
@@ -20,6 +22,7 @@ from numba.core.serialize import dumps
 from numba.core.sigutils import normalize_signature
 from platformdirs import user_cache_path
 
+from hpclss.core import Record
 from hpclss.numerics import linking
 
 # Reordering lets sums vectorise. NaN and infinity keep their meaning, which full fastmath would take away.
@@ -34,6 +37,7 @@ _OWN_SOURCE = Path(__file__).read_bytes() + Path(linking.__file__).read_bytes()
 _LONGEST_WAIT = 30.0  # seconds for another process's compilation; that process may have been stopped
 _DIGEST_BYTES = 32
 _fingerprints: dict[str, str] = {}
+expected: dict[str, tuple[Any, tuple[Any, ...]]] = {}  # kernels by their full names, with their arguments' types
 
 
 def _fingerprint(function: Any) -> str:
@@ -69,6 +73,10 @@ class _SharedCache(NullCache):
         place = (self._function.__module__, self._function.__code__.co_firstlineno)
         identity = repr((place, arguments, compiler)).encode() + dumps(closure)
         return self._folder / f"{self._function.__name__}-{hashlib.sha256(identity).hexdigest()[:16]}.nbc"
+
+    def holds(self, signature: Any, context: Any) -> bool:
+        """Return whether some process has compiled the kernel for this `signature`."""
+        return os.access(self._path(signature, context.codegen()), os.R_OK)
 
     def _read(self, path: Path, context: Any) -> Any:
         with suppress(Exception):  # it is missing, or names a class that has moved
@@ -138,3 +146,42 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     compiled.get_call_template = callee.get_call_template
     compiled.get_overload = callee.get_overload
     return compiled
+
+
+def reals(axes: int, kind: Any = numba.float64) -> Any:
+    """Return Numba's type of a contiguous array with so many `axes`, or with none of a number."""
+    return numba.types.Array(kind, axes, "C") if axes else kind
+
+
+integers = partial(reals, kind=numba.int64)
+singles = partial(reals, kind=numba.float32)
+
+
+def expecting(*arguments: Any) -> Callable[[Any], Any]:
+    """Declare the types with which a fit calls a kernel, so that another rank can compile it before it is needed.
+
+    A tuple has the types of a starred argument.
+    """
+    signature = tuple(numba.types.Tuple(each) if isinstance(each, tuple) else each for each in arguments)
+
+    def declare(compiled: Any) -> Any:
+        if hasattr(compiled, "compile"):  # unless Numba is switched off
+            expected[f"{compiled.__module__}:{compiled.__name__}"] = compiled, signature
+        return compiled
+
+    return declare
+
+
+def yet_to_compile() -> list[str]:
+    """Return the names of the `expected` kernels that neither this process nor the cache has."""
+    return [
+        name
+        for name, (compiled, signature) in expected.items()
+        if signature not in compiled.overloads and not compiled._cache.holds(signature, compiled.targetctx)
+    ]
+
+
+def compile_expected(name: str) -> Record:
+    """Compile one of the `expected` kernels into the cache, as a task with no result."""
+    resolve_name(name).compile(expected[name][1])
+    return {}

@@ -22,7 +22,7 @@ from hpclss.pipeline.inputs.tracers import check_inputs
 from hpclss.pipeline.outputs import output_of, status_key, stored_result
 from hpclss.pipeline.plan import solved_problems
 from hpclss.pipeline.problems import with_conversion
-from hpclss.pipeline.stages import fit_and_save
+from hpclss.pipeline.stages import compile_ahead, fit_and_save
 from hpclss.pipeline.suites.measuring import Measured, measure
 from hpclss.pipeline.suites.mock_sets import MockSet, plan_suites
 from hpclss.result import to_json
@@ -78,6 +78,7 @@ def _fit_variants(runner: Runner, output: Path, name: str, variants: Mapping[str
             result.save(output_of(variant.analysis))  # which writes only a file that was lost
             summaries[label] = result.summary
     if stale := [label for label in variants if label not in summaries]:
+        compile_ahead(runner)
         _prepare(variants[stale[0]], runner)
         serial = runner.nested()
         tasks = [Task("", f"{name} = {label}", partial(_fit_variant, variants[label], serial)) for label in stale]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 from hpclss.config.analysis import Analysis
 from hpclss.core import Record
@@ -13,6 +14,7 @@ from hpclss.inference.exact_likelihood import ExactTerms, GuardedLikelihood
 from hpclss.inference.fit import exact_terms_of, final_errors, fit, proven_likelihood
 from hpclss.inference.results import Provenance, result_of
 from hpclss.inference.samplers import choose_sampler
+from hpclss.numerics.jit import compile_expected, yet_to_compile
 from hpclss.pipeline.checks import check_problems
 from hpclss.pipeline.exports import check_exports_spare_inputs, export
 from hpclss.pipeline.inputs.tracers import TracerInputs, check_inputs
@@ -34,7 +36,7 @@ from hpclss.result import THEORY_ERROR, Result, to_json
 from hpclss.runner.folder import open_runner
 from hpclss.runner.keys import key_of
 from hpclss.runner.runner import Runner
-from hpclss.runner.tasks import Executor
+from hpclss.runner.tasks import Executor, Task
 from hpclss.storage import write_atomically
 from hpclss.theory_error.stored import to_records
 
@@ -43,6 +45,13 @@ def with_sampler(analysis: Analysis) -> Analysis:
     """Return the analysis with its sampler named."""
     sampler = analysis.sampler.model_copy(update={"name": choose_sampler(analysis.sampler.name)})
     return analysis.model_copy(update={"sampler": sampler})
+
+
+def compile_ahead(runner: Runner) -> None:
+    """Have the workers compile the fit's kernels, if none has yet, while this rank goes on to the model and its own."""
+    if runner.ranks > 1:
+        tasks = [Task("", f"compiling {name}", partial(compile_expected, name)) for name in yet_to_compile()]
+        runner.executor.delegate(tasks)
 
 
 @contextmanager
@@ -183,6 +192,7 @@ def run_fit(analysis: Analysis, executor: Executor) -> Result:
         runner.say(
             f"Fitting {', '.join([*analysis.tracers, *analysis.external])} with {sampler} on {runner.ranks} rank(s)"
         )
+        compile_ahead(runner)
         measured = measure(analysis, runner)
         if analysis.output:
             export(analysis, measured, only_refresh=True)
