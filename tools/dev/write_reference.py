@@ -1,7 +1,9 @@
 """Write docs/parameters.md from the schema: `python tools/dev/write_reference.py`."""
 
+import ast
 import json
-from inspect import cleandoc
+from inspect import cleandoc, getsource
+from itertools import pairwise
 from pathlib import Path
 from typing import get_args
 
@@ -45,16 +47,28 @@ def default_of(field):
     return f"`{default if isinstance(default, str) else json.dumps(default)}`"
 
 
+def docstrings_of(section):
+    """The text under each field of a section or its bases. Pydantic could keep these, but would slow every start."""
+    texts = {}
+    for base in reversed(section.__mro__[: section.__mro__.index(BaseModel)]):
+        (definition,) = ast.parse(getsource(base)).body
+        for field, below in pairwise(definition.body):
+            if isinstance(field, ast.AnnAssign) and isinstance(below, ast.Expr):
+                texts[field.target.id] = below.value.value
+    return texts
+
+
 def render():
     lines, sections = [INTRODUCTION], [Analysis]
     for section in sections:  # grows as nested sections are met
         lines += [f"## {section.__name__}\n", f"{cleandoc(section.__doc__)}\n"]
         lines += ["| Key | Default | Meaning |", "|---|---|---|"]
+        docstrings = docstrings_of(section)
         for name, field in section.model_fields.items():
             nested = sections_in(field.annotation)
             sections += [each for each in nested if each not in sections]
             links = " and ".join(f"[{each.__name__}](#{each.__name__.lower()})" for each in nested)
-            meaning = " ".join(field.description.split()) + (f" See {links}." if links else "")
+            meaning = " ".join(docstrings[name].split()) + (f" See {links}." if links else "")
             lines.append(f"| `{name}` | {default_of(field)} | {meaning} |")
         lines.append("")
     return "\n".join(lines)
