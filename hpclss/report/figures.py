@@ -15,6 +15,7 @@ from hpclss.result import Result
 from hpclss.runner.tasks import Task
 
 _DEGENERATE = 0.995  # a correlation beyond which contours are a line
+_FEW_OBSERVABLES = 8  # whose figures one worker draws in less time than rank 0 needs to import Matplotlib
 _DERIVED_SHOWN = ("Omega_m", "sigma8")
 
 
@@ -38,9 +39,10 @@ def _files(function: str, *arguments: object) -> Record:
 def figure_tasks(run: Result, overlays: Sequence[Result]) -> dict[str, Task]:
     """Return a task for each figure that applies to `run`, by its files' stem. Each gives the `pdf` and the `svg`."""
     tasks = {}
+    is_short = len(run.posterior["tracers"]) <= _FEW_OBSERVABLES
 
     def add(stem: str, function: str, *arguments: object) -> None:
-        tasks[stem] = Task("", f"the figure {stem}", partial(_files, function, *arguments))
+        tasks[stem] = Task("", f"the figure {stem}", partial(_files, function, *arguments), suits_workers=is_short)
 
     run, *overlays = (replace(each, posterior_file=b"") for each in (run, *overlays))  # which would double a message
     triangles = triangle_parameters(run)

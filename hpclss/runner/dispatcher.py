@@ -189,7 +189,8 @@ class Dispatcher:
             self._hand_out(batch)
         if outcomes or not batch.waiting:
             return outcomes
-        computes_too = stops or self._is_small or len(batch.tasks) == self._size or not self._usable(batch)
+        has_share = (self._is_small or len(batch.tasks) == self._size) and not batch.tasks[0].suits_workers
+        computes_too = stops or has_share or not self._usable(batch)
         if computes_too and (own := self._next_task(batch)) is not None:
             started = time.monotonic()
             outcomes.append((own, execute(batch.tasks[own])))

@@ -4,7 +4,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_NEW_OBJECTS = 300_000  # between two searches; some tens of MB
+_NEW_OBJECTS = 1_000_000  # between two searches; more than all the imports make, and about 100 MB
 
 
 @contextmanager

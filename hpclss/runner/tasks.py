@@ -3,7 +3,7 @@
 import errno
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
 from typing import Protocol
@@ -30,11 +30,13 @@ class Task:
         key: A hash of everything but the code that its result depends on.
         name: What messages call it.
         compute: The work, which another rank may do. So it must pickle, as a `partial` of a module's function does.
+        suits_workers: Whether rank 0 should leave it to the others, because only they have imported what it needs.
     """
 
     key: str
     name: str
     compute: Callable[[], Record]
+    suits_workers: bool = field(default=False, kw_only=True)
 
 
 def execute(task: Task) -> Outcome:
