@@ -111,3 +111,11 @@ def test_resuming_every_few_iterations_does_not_bias_the_evidence(pilot, monkeyp
         state, step = SAMPLERS["multinest"].advance(TARGET, pilot, settings, step, state), step + 1
     assert step > 100
     assert abs(state.log_evidence - LOG_EVIDENCE) < 3 * state.log_evidence_error < 0.3
+
+
+def test_the_best_of_several_starts_is_found_in_a_curved_valley_against_a_bound():
+    def two_valleys(x):
+        return np.maximum(log_likelihood(x + np.array([-2, 0, 0, 1])), log_likelihood(x - 12) - 70)
+
+    starts = np.array([[12.0, 12, 6, 12], [-9, 20, -3, 5], [13, 11, 7, 14]])
+    np.testing.assert_allclose(best_fit(Posterior(two_valleys, PRIORS), starts, np.ones(4)), [2, 0, 0.5, 0], atol=1e-4)

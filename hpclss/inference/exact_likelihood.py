@@ -16,6 +16,7 @@ from hpclss.emulator.polynomial import Emulator
 from hpclss.errors import InputError
 from hpclss.likelihood.block import Block
 from hpclss.likelihood.gaussian import Likelihood, Points, coordinate_map, stack
+from hpclss.likelihood.kernels import Distinct
 from hpclss.problem import Problem
 
 _RARE = 1e-6  # the share of a Gaussian posterior that lies outside the emulator's range
@@ -63,7 +64,7 @@ class ExactLikelihood:
                 self._last = inputs, None
         return self._last[1]
 
-    def by_block(self, rows: Array) -> Array:
+    def by_block(self, rows: Array, _distinct: Distinct | None = None) -> Array:
         """See `Likelihood.by_block`. The emulator stands in at impossible points, where samplers add a vast penalty."""
         parts = []
         for row in rows[:, None]:
@@ -147,8 +148,8 @@ class GuardedLikelihood(Likelihood):
                 values[row] = -np.inf
         return values[0] if points.ndim == 1 else values
 
-    def by_block(self, rows: Array) -> Array:
-        parts = super().by_block(rows)
+    def by_block(self, rows: Array, distinct: Distinct | None = None) -> Array:
+        parts = super().by_block(rows, distinct)
         for row in np.flatnonzero(~self.contains(rows)):
             exact = self._exact_at(rows[row])
             parts[row] = exact.by_block(rows[None, row, self._exact.inputs :]) if exact else -np.inf

@@ -37,6 +37,7 @@ _PRESSED = 0.95  # of the samplers' reach, where samples are held by the penalty
 _PILOT_MARGIN = 0.08  # of the emulator's radius
 _UNTESTED = EmulatorError()
 _OPTIMISER_STARTS = 8
+_RANKED_SAMPLES = 1000  # from which those are chosen
 _TYPICAL_SAMPLES = 4000
 _CLASS_COST, _LOOPS_COST = 50_000, 400  # in emulated likelihoods of one tracer
 
@@ -92,8 +93,9 @@ class Fit:
     @cached_property
     def peak(self) -> Array:
         """The best fit, from starts across the most likely tenth of the samples."""
-        likely = np.argsort(self.profiled.likelihood(self.points))[::-1][: len(self.points) // 10]
-        return best_fit(self.profiled, self.points[likely[:: -(-len(likely) // _OPTIMISER_STARTS)]], self.widths)
+        points = self.points[:: -(-len(self.points) // _RANKED_SAMPLES)]
+        likely = np.argsort(self.profiled.likelihood(points))[::-1][: len(points) // 10]
+        return best_fit(self.profiled, points[likely[:: -(-len(likely) // _OPTIMISER_STARTS)]], self.widths)
 
     @cached_property
     def fitted_errors(self) -> Errors:

@@ -15,7 +15,7 @@ from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.emulator.exact import ExactModel
 from hpclss.emulator.polynomial import Emulator
 from hpclss.likelihood.gaussian import Likelihood
-from hpclss.likelihood.kernels import distinct_inputs
+from hpclss.likelihood.kernels import Distinct, distinct_inputs
 from hpclss.likelihood.posterior import BlockStructure, Posterior
 from hpclss.numerics.jit import expecting, integers, kernel, reals
 from hpclss.parameters import Prior
@@ -76,28 +76,30 @@ class _Penalised:
     """A function of points, less the penalty on their first `inputs` columns and ln of the prior's allowed share."""
 
     function: Callable[[Array], Any]
-    function_by_block: Callable[[Array], Array]
+    function_by_block: Callable[[Array, Distinct], Array]
     inputs: int
     affine: Array
     features: Array
     log_share: float
 
-    def _penalised(self, parts: Array, rows: Array, pull: float = 0.0) -> Array:
-        extended, runs = distinct_inputs(np.ascontiguousarray(rows), self.inputs, self.features)
-        parts = np.ascontiguousarray(parts)
-        _penalise(parts, extended, runs, self.affine, self.log_share, pull)
-        return parts
+    def _distinct(self, rows: Array) -> Distinct:
+        return distinct_inputs(np.ascontiguousarray(rows), self.inputs, self.features)
 
     def __call__(self, x: Array) -> Any:
-        values = self._penalised(np.reshape(self.function(x), (-1, 1)), np.atleast_2d(x))
+        values = np.array(self.function(x)).reshape(-1, 1)
+        _penalise(values, *self._distinct(np.atleast_2d(x)), self.affine, self.log_share, 0.0)
         return values[0, 0] if x.ndim == 1 else values[:, 0]
 
     def by_block(self, rows: Array) -> Array:
-        return self._penalised(self.function_by_block(rows), rows)
+        distinct = self._distinct(rows)
+        parts = self.function_by_block(rows, distinct)
+        _penalise(parts, *distinct, self.affine, self.log_share, 0.0)
+        return parts
 
     def guide(self, rows: Array) -> Array:
         """ln of the Gaussian that has all but 0.5% of its weight in the unit ball, as the training samples have."""
-        logs = self._penalised(np.zeros((len(rows), 1)), rows, chdtri(max(self.inputs, 1), 0.005) / 2)[:, 0]
+        logs, pull = np.zeros(len(rows)), chdtri(max(self.inputs, 1), 0.005) / 2
+        _penalise(logs.reshape(-1, 1), *self._distinct(rows), self.affine, self.log_share, pull)
         return np.where(logs == _FLOOR, -np.inf, logs)  # a wide prior has corners with no history
 
 
@@ -106,7 +108,7 @@ def restrict_to_emulator(
     exact: ExactModel,
     emulator: Emulator,
     function: Callable[[Array], Any] | None = None,
-    by_block: Callable[[Array], Array] | None = None,
+    by_block: Callable[[Array, Distinct], Array] | None = None,
 ) -> Posterior:
     """Return the posterior of `likelihood`, with a steep penalty outside the emulator's reach and at w0 + wa ≥ 0.
 

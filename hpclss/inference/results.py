@@ -72,10 +72,14 @@ class Provenance:
 
 @dataclass(frozen=True, eq=False)
 class _Outcome:
-    """One fit with every parameter by name. `fitted` has each observable's data, and its model at the `best` fit."""
+    """One fit with every parameter by name, and ln L at each sample.
+
+    `fitted` has each observable's data, and its model at the `best` fit.
+    """
 
     fit: Fit
     samples: dict[str, Array]
+    log_likelihood: Array
     best: dict[str, float]
     fitted: dict[str, tuple[DataVector, Array]]
 
@@ -113,7 +117,8 @@ def _outcome(fit: Fit, seed: int) -> _Outcome:
         for block in fit.likelihood.blocks
         for name in block.data.names
     }
-    return _Outcome(fit, _all_parameters(fit, fit.points, np.random.default_rng(seed)), best, fitted)
+    samples = _all_parameters(fit, fit.points, np.random.default_rng(seed))
+    return _Outcome(fit, samples, fit.likelihood(fit.points), best, fitted)
 
 
 def _fiducial_values(problem: Problem, runner: Runner) -> dict[str, float]:
@@ -123,16 +128,17 @@ def _fiducial_values(problem: Problem, runner: Runner) -> dict[str, float]:
     return {name: float(column[0]) for name, column in values.items() if own_name(name) != DAMPING}
 
 
-def _without_percival(fit: Fit) -> tuple[float, float]:
+def _without_percival(outcome: _Outcome) -> tuple[float, float]:
     """Return the change of ln Z, and its error, when the covariances lose Percival's factor.
 
     That factor counts the model's parameters, so with it two models would not be judged on the same errors.
     """
+    fit = outcome.fit
     if not any(vector.mocks for vector in fit.problem.data):
         return 0.0, 0.0
     problem = replace(fit.problem, percival=False)
     likelihood = problem.emulated_likelihood(with_theory_errors(problem, fit.errors), fit.emulator)
-    log_ratios = likelihood(fit.points) - fit.likelihood(fit.points)
+    log_ratios = likelihood(fit.points) - outcome.log_likelihood
     change = float(logsumexp(log_ratios, b=fit.chain.weights))
     variance = fit.chain.weights @ np.expm1(log_ratios - change) ** 2
     return change, float(np.sqrt(variance / fit.chain.effective_samples))
@@ -143,11 +149,12 @@ def _has_evidence(problem: Problem) -> bool:
     return not (problem.jeffreys or any(recipe.follows_best_fit for recipe in problem.theory_errors.values()))
 
 
-def _evidence(fits: Sequence[Fit]) -> Record:
+def _evidence(outcomes: Sequence[_Outcome]) -> Record:
     """Return ln Z of independent fits, and its check. Both are None where models cannot be compared by it."""
+    fits = [outcome.fit for outcome in outcomes]
     reported = np.array([(fit.chain.log_evidence, fit.chain.log_evidence_error) for fit in fits], float)
     checks = np.array([fit.evidence_check for fit in fits], float)
-    changes = np.array([_without_percival(fit) for fit in fits])
+    changes = np.array([_without_percival(outcome) for outcome in outcomes])
     samplers_own = np.array([fit.chain.refuted_log_evidence or fit.chain.log_evidence for fit in fits], float)
     is_refuted = any(fit.chain.refuted_log_evidence is not None for fit in fits)
     figures: Record = {}
@@ -178,7 +185,7 @@ def _statistics(outcomes: Sequence[_Outcome]) -> Record:
         "n_data": size,
         "n_parameters": parameters,
         "dof": size - parameters,
-        **_evidence(fits),
+        **_evidence(outcomes),
         "likelihood_noise": max(fit.chain.noise for fit in fits),
         "effective_samples": min(fit.chain.effective_samples for fit in fits),
         "emulator_chi2": max(fit.emulator_chi2 for fit in fits),
@@ -198,7 +205,7 @@ def _joint_samples(outcomes: Sequence[_Outcome], of_data: Sequence[_Outcome]) ->
     return {
         "samples": {name: column[rows[each]] for each in outcomes for name, column in each.samples.items()},
         "weights": weights,
-        "log_likelihood": sum(each.fit.likelihood(each.fit.points[rows[each]]) for each in of_data),
+        "log_likelihood": sum(each.log_likelihood[rows[each]] for each in of_data),
     }
 
 

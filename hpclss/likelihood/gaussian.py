@@ -12,7 +12,7 @@ from hpclss.core import Array
 from hpclss.emulator.polynomial import Emulator
 from hpclss.errors import InputError, check_choice
 from hpclss.likelihood.block import Block
-from hpclss.likelihood.kernels import Tables, distinct_inputs, log_likelihoods
+from hpclss.likelihood.kernels import Distinct, Tables, distinct_inputs, log_likelihoods
 from hpclss.measure.simd import aligned_zeros
 from hpclss.numerics.lanes import LANES, TILE
 from hpclss.parameters import Prior
@@ -213,32 +213,42 @@ class Likelihood:
     def _evaluate(self, x: Points, determinant_weight: float, constant: float) -> Any:
         points = self._as_array(x)
         rows = points[None] if points.ndim == 1 else points
-        parts = self._parts(rows, determinant_weight, constant)
+        parts = np.empty((len(rows), 2 + len(self.blocks)))
+        self._fill(parts, rows, determinant_weight, constant)
         return parts[0, -1] if points.ndim == 1 else parts[:, -1]
 
-    def _parts(self, rows: Array, determinant_weight: float, constant: float, linear: Array = _NO_LINEAR) -> Array:
-        """Return the columns of `by_block`, and then their sum. For `linear`, see `log_likelihoods`."""
-        extended, runs = distinct_inputs(rows, self._shared, self._features)
-        parts = np.empty((len(rows), 2 + len(self.blocks)))
+    def _fill(
+        self,
+        parts: Array,
+        rows: Array,
+        determinant_weight: float,
+        constant: float,
+        distinct: Distinct | None = None,
+        linear: Array = _NO_LINEAR,
+    ) -> None:
+        """Fill in `parts` and `linear`; see `log_likelihoods`."""
+        extended, runs = distinct or distinct_inputs(rows, self._shared, self._features)
         settings = self._shared, determinant_weight, constant, self._ellipsoids
         log_likelihoods(rows, extended, runs, *settings, linear, parts, *self._tables)
         for block, inputs in self._not_gaussian:
-            parts[:, [0, -1]] += block.data.mixture.log_ratio(block.terms(rows[:, inputs])[:, 0])[:, None]
-        return parts
+            first_and_sum = parts[:, :: 1 + len(self.blocks)]
+            first_and_sum += block.data.mixture.log_ratio(block.terms(rows[:, inputs])[:, 0])[:, None]
 
-    def by_block(self, rows: Array) -> Array:
+    def by_block(self, rows: Array, distinct: Distinct | None = None) -> Array:
         """Return the marginalised ln L split into independent blocks, shape (points, 1 + blocks).
 
-        Column 0 holds the terms that are common to all.
+        Column 0 holds the terms that are common to all. A caller that has the rows' `distinct_inputs` may give them.
         """
-        return self._parts(self._as_array(rows), *self._marginalised)[:, :-1]
+        parts = np.empty((len(rows), 1 + len(self.blocks)))
+        self._fill(parts, self._as_array(rows), *self._marginalised, distinct)
+        return parts
 
     def complete(self, x: Points, random: np.random.Generator | None = None) -> dict[str, Array]:
         """Return every parameter by name at each point: the linear ones at their best, or drawn with `random`."""
         points = np.atleast_2d(self._as_array(x))
         shape = (len(self.blocks), -(-len(points) // LANES), self._is_linear.shape[1], LANES)
         in_lanes = random.standard_normal(shape) if random else np.zeros(shape)
-        self._parts(points, *self._marginalised, in_lanes)
+        self._fill(np.empty((len(points), 1 + len(self.blocks))), points, *self._marginalised, linear=in_lanes)
         linear = in_lanes.swapaxes(1, 2)[self._is_linear].reshape(-1, shape[1] * LANES)[:, : len(points)]
         return dict(zip(self.names + self.linear_names, [*points.T, *linear], strict=True))
 

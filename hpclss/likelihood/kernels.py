@@ -16,6 +16,7 @@ from hpclss.numerics.lanes import LANES, TILE, empty_lanes, exp, full, load, loa
 
 _PIVOTS_A_LOGARITHM = 16  # their product cannot overflow
 _LN_100 = float(np.log(100))
+Distinct = tuple[Array, Array]  # see `distinct_inputs`
 _ONE_RUN = np.zeros(1, int)
 MONOMIALS, TERMS, MODES, LINEAR, ERROR_MODES = range(5)  # the columns of `Tables.counts`
 
@@ -69,7 +70,7 @@ def _find_runs(points: Array, distinct: Array, runs: Array) -> int:
     return count
 
 
-def distinct_inputs(points: Array, inputs: int, features: Array) -> tuple[Array, Array]:
+def distinct_inputs(points: Array, inputs: int, features: Array) -> Distinct:
     """Return the first `inputs` columns with their features, once for each run of rows that repeat them.
 
     The second array has the run of each row.
@@ -269,11 +270,11 @@ def log_likelihoods(
     parts: Array,
     *tables: Array,
 ) -> None:
-    """Fill in each row's `parts`: `constant`, each block's −½ (χ² + ln det C + `weight` ln det F2), and their sum.
+    """Fill in each row's `parts`: `constant`, and each block's −½ (χ² + ln det C + `weight` ln det F2).
 
     Args:
         extended, runs: The `distinct_inputs` of the first `shared` columns, on which alone the emulators depend.
-        ellipsoids: Outside any of these, the sum is NaN.
+        ellipsoids: If `parts` has a further column it gets their sum, or NaN outside any of these.
         linear: Empty, or of shape (block, group, linear parameter, LANES). Where it is 0 it gets the best values of
             the linear parameters, and where it is standard normal it gets draws of them.
         tables: The `Tables`, which Numba takes in sooner one by one.
@@ -325,6 +326,7 @@ def log_likelihoods(
 
     for n in range(len(points)):
         parts[n, 0] = constant
-        parts[n, -1] = constant if _is_inside(x, n, ellipsoids) else np.nan
-        for block in range(len(counts)):
-            parts[n, -1] += parts[n, 1 + block]
+        if parts.shape[1] > 1 + len(counts):
+            parts[n, -1] = constant if _is_inside(x, n, ellipsoids) else np.nan
+            for block in range(len(counts)):
+                parts[n, -1] += parts[n, 1 + block]
