@@ -107,7 +107,7 @@ def test_a_mixture_follows_a_skewed_density():
 def test_the_cut_on_dark_energy_leaves_the_prior_normalised():
     priors = {"w0": Prior(uniform=(-2, 0)), "wa": Prior(uniform=(-1, 3))}
     everywhere = Emulator(np.zeros(2), np.eye(2) / 100, np.zeros(0), np.zeros(0))
-    flat = SimpleNamespace(priors=priors, owners=np.zeros(2, int), by_block=lambda x: 0 * x[:, :1])
+    flat = SimpleNamespace(priors=priors, owners=np.zeros(2, int), by_block=lambda x, _: 0 * x[:, :1])
     varied = tuple(Parameter(name, priors[name], getattr(FIDUCIAL, name), TABLE[name].traits) for name in priors)
     exact = ExactModel(parametrise(FIDUCIAL, priors), varied, {}, (0.5,))
     posterior = restrict_to_emulator(flat, exact, everywhere)
