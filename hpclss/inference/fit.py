@@ -17,7 +17,7 @@ from hpclss.errors import InputError
 from hpclss.inference.accuracy import EMULATOR_TOLERANCE, EmulatorError, emulator_error
 from hpclss.inference.chain import Chain, resample
 from hpclss.inference.exact_likelihood import ExactLikelihood, ExactTerms, GuardedLikelihood
-from hpclss.inference.region import REACH, restrict_to_emulator
+from hpclss.inference.region import REACH, profiled_posterior, restrict_to_emulator
 from hpclss.inference.sampling import sample, with_run_count
 from hpclss.inference.settings import SamplerSettings
 from hpclss.inference.smc import outgrew, run_smc
@@ -88,7 +88,7 @@ class Fit:
     @cached_property
     def profiled(self) -> Posterior:
         """The posterior with the linear parameters at their best values, in place of marginalised."""
-        return restrict_to_emulator(self.likelihood, self.problem.exact, self.emulator, self.likelihood.profile)
+        return profiled_posterior(self.likelihood, self.problem.exact, self.emulator)
 
     @cached_property
     def peak(self) -> Array:

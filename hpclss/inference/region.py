@@ -112,7 +112,7 @@ def restrict_to_emulator(
 ) -> Posterior:
     """Return the posterior of `likelihood`, with a steep penalty outside the emulator's reach and at w0 + wa ≥ 0.
 
-    A `function` of the same parameters, such as the profile or the exact likelihood, takes its place if it is given.
+    A `function` of the same parameters and its split `by_block`, such as the exact likelihood's, may take its place.
     """
     priors, fiducial = likelihood.priors, exact.cosmology.fiducial
     is_dark_energy = np.isin(exact.names, ["w0", "wa"])
@@ -124,7 +124,11 @@ def restrict_to_emulator(
     penalised = _Penalised(
         function or likelihood, by_block or likelihood.by_block, emulator.inputs, affine, emulator.features, log_share
     )
-    factorises = function is None or by_block is not None
-    structure = BlockStructure(penalised.by_block, likelihood.owners, penalised.guide) if factorises else None
+    structure = BlockStructure(penalised.by_block, likelihood.owners, penalised.guide)
     precedence = {each.name: each.traits.precedence for each in exact.inputs}
     return Posterior(penalised, priors, structure, precedence=precedence)
+
+
+def profiled_posterior(likelihood: Likelihood, exact: ExactModel, emulator: Emulator) -> Posterior:
+    """Return `restrict_to_emulator` with the linear parameters at their best values, in place of marginalised."""
+    return restrict_to_emulator(likelihood, exact, emulator, likelihood.profile, likelihood.profile_by_block)

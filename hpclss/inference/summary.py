@@ -24,6 +24,6 @@ def summarise(samples: Mapping[str, Array], weights: Array, best: Mapping[str, f
             "best_fit": best[name],
             "projection": (mean - best[name]) / std if std else 0.0,
         }
-        for label, levels in _INTERVALS.items():
-            summary[name][label] = np.quantile(values, levels, weights=weights, method="inverted_cdf").tolist()
+        intervals = np.quantile(values, list(_INTERVALS.values()), weights=weights, method="inverted_cdf")
+        summary[name] |= zip(_INTERVALS, intervals.tolist(), strict=True)
     return summary

@@ -8,7 +8,7 @@ import numpy as np
 from hpclss.core import Record
 from hpclss.emulator.anchors import Anchors
 from hpclss.emulator.polynomial import Emulator
-from hpclss.inference.region import restrict_to_emulator
+from hpclss.inference.region import profiled_posterior
 from hpclss.likelihood.optimiser import best_fit
 from hpclss.problem import Problem
 from hpclss.runner.keys import key_of
@@ -29,7 +29,7 @@ def _best_inputs(problem: Problem, emulator: Emulator, errors: Errors) -> Record
     for block in problem.constant_blocks(data, exact.split(emulator(centre[None])[0])):
         start |= best_nuisance(block)[0] if block.priors else {}
     likelihood = problem.emulated_likelihood(data, emulator)
-    posterior = restrict_to_emulator(likelihood, exact, emulator, likelihood.profile)
+    posterior = profiled_posterior(likelihood, exact, emulator)
     scales = np.append([each.traits.width / 3 for each in exact.inputs], posterior.table[2, emulator.inputs :] / 100)
     best = best_fit(posterior, np.array([[start[name] for name in likelihood.names]]), scales)
     return {"point": best[: emulator.inputs]}

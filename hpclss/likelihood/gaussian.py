@@ -243,6 +243,12 @@ class Likelihood:
         self._fill(parts, self._as_array(rows), *self._marginalised, distinct)
         return parts
 
+    def profile_by_block(self, rows: Array, distinct: Distinct | None = None) -> Array:
+        """Return the emulator's `profile`, split as in `by_block`."""
+        parts = np.empty((len(rows), 1 + len(self.blocks)))
+        self._fill(parts, self._as_array(rows), 0.0, self._constant, distinct)
+        return parts
+
     def complete(self, x: Points, random: np.random.Generator | None = None) -> dict[str, Array]:
         """Return every parameter by name at each point: the linear ones at their best, or drawn with `random`."""
         points = np.atleast_2d(self._as_array(x))

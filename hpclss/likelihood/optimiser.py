@@ -57,6 +57,29 @@ def _contenders(costs_at: Costs, starts: Array, bounds: Array) -> Array:
     return points[np.union1d(moving, np.argmin(costs))]
 
 
+def _cost_and_gradient(posterior: Posterior, scales: Array) -> Callable[[Array], tuple[float, Array]]:
+    """Return the function to minimise, of a point in units of `scales`.
+
+    Each row of its finite differences moves one shared parameter, or one parameter of every block.
+    """
+    blocks, (uniform, origin, width) = posterior.blocks, posterior.table
+    owners, is_shared = blocks.owners, blocks.owners == 0
+    pairs = np.tril(owners[:, None] == owners, -1).sum(axis=1)  # each parameter's pair of rows
+    pairs[is_shared] += pairs[~is_shared].max(initial=-1) + 1
+    offsets = np.zeros((3 + 2 * pairs.max(), len(scales)))
+    offsets[1 + 2 * pairs, range(len(scales))] = _STEP
+    offsets[2 + 2 * pairs, range(len(scales))] = -_STEP
+
+    def function(scaled: Array) -> tuple[float, Array]:
+        parts = blocks.by_block((scaled + offsets) * scales)
+        differences = (parts[1::2] - parts[2::2]) / (2 * _STEP)
+        slopes = np.where(is_shared, differences.sum(axis=1)[pairs], differences[pairs, owners])
+        pulls = (1 - uniform) * (scaled * scales - origin) / width
+        return pulls @ pulls / 2 - parts[0].sum(), pulls * scales / width - slopes
+
+    return function
+
+
 def best_fit(posterior: Posterior, starts: Array, scales: Array, held: int | None = None) -> Array:
     """Return the highest point reached from any row of `starts`. `scales` are rough widths, one a parameter.
 
@@ -66,16 +89,10 @@ def best_fit(posterior: Posterior, starts: Array, scales: Array, held: int | Non
     bounds = np.where(uniform, [origin, origin + width], [[-np.inf], [np.inf]]) / scales
     if held is not None:
         bounds[:, held] = starts[0, held] / scales[held]
-    offsets = _STEP * np.concatenate([np.zeros((1, len(scales))), np.eye(len(scales)), -np.eye(len(scales))])
 
     def costs_at(scaled: Array) -> Array:
         points = scaled.reshape(-1, len(scales)) * scales
         return (prior_chi2(posterior, points) / 2 - posterior.likelihood(points)).reshape(scaled.shape[:-1])
-
-    def cost_and_gradient(scaled: Array) -> tuple[float, Array]:
-        costs = costs_at(scaled + offsets)
-        forward, backward = costs[1:].reshape(2, -1)
-        return costs[0], (forward - backward) / (2 * _STEP)
 
     free_count = len(scales) if held is None else len(scales) - 1
     if not free_count:
@@ -83,6 +100,7 @@ def best_fit(posterior: Posterior, starts: Array, scales: Array, held: int | Non
     starts = starts / scales
     if len(starts) > 1 and len(scales) <= _MOST_FOR_NEWTON:
         starts = _contenders(costs_at, starts, bounds)
+    cost_and_gradient = _cost_and_gradient(posterior, scales)
     options = {"ftol": 1e-14, "gtol": 1e-5, "maxcor": 30}
     results = [
         minimize(cost_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds.T, options=options)
