@@ -1,14 +1,19 @@
 """Twelve tracers in 26 dimensions, each with two modes of its own, where posterior and evidence are known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.stats import norm
 
 from hpclss.inference.chain import Chain
 from hpclss.inference.evidence import importance_evidence
+from hpclss.inference.refinement import refine
 from hpclss.inference.samplers import multinest
 from hpclss.inference.settings import SamplerSettings
 from hpclss.inference.smc import run_smc
+from hpclss.inference.unit_cube import fit_unit_cube
+from hpclss.likelihood.optimiser import best_fit
 from hpclss.likelihood.posterior import BlockStructure, Posterior
 from hpclss.parameters import Prior
 from hpclss.runner.runner import Runner
@@ -65,3 +70,32 @@ def test_multinest_finds_both(pilot):
         state, step = multinest.advance(TARGET, pilot, SamplerSettings(), step, state), step + 1
     check_posterior(state, 0.1)
     assert abs(state.log_evidence - LOG_EVIDENCE) < 3 * state.log_evidence_error < 0.3
+
+
+def test_importance_sampling_mends_a_pilot_that_is_narrow_and_off_centre(pilot):
+    mean = pilot.z.mean(axis=0)
+    rough = replace(pilot, z=mean + 0.4 * (pilot.z - mean) + pilot.z.std(axis=0) * (OWNERS == 0))
+    check_posterior(refine(TARGET, rough, np.random.default_rng(0)), 0.2)
+
+
+def test_the_integral_on_a_shifted_lattice_is_unbiased(pilot):
+    problem = fit_unit_cube(TARGET, pilot)
+    estimates = np.exp(problem.samples(np.random.default_rng(0).random((4000, 2)))[:, -1] - LOG_EVIDENCE)
+    assert abs(estimates.mean() - 1) < 3 * estimates.std() / np.sqrt(len(estimates)) < 0.05
+
+
+def test_the_best_fit_moves_every_tracer_at_once():
+    best = best_fit(TARGET, np.random.default_rng(0).uniform(0, 2, (1, len(PRIORS))), np.full(len(PRIORS), 0.1))
+    np.testing.assert_allclose(best, [1, 1, *[2, 1] * TRACERS], atol=1e-4)
+
+
+def test_the_pilot_keeps_separate_modes_of_the_shared_parameters():
+    def two_peaks(x):
+        near, far = (np.sum((x[:, :3] - centre) ** 2, axis=1) / 0.18 for centre in (5, -5))
+        return np.column_stack(
+            [np.logaddexp(np.log(0.8) - near, np.log(0.2) - far), -((x[:, 3] - x[:, 0]) ** 2) / 0.02]
+        )
+
+    structure = BlockStructure(two_peaks, np.array([0, 0, 0, 1]), lambda x: np.zeros(len(x)))
+    target = Posterior(lambda x: two_peaks(x).sum(axis=1), dict.fromkeys("abcd", Prior(uniform=(-10, 10))), structure)
+    assert np.mean(target.points(run_smc(target, seed=1).z)[:, 0] > 0) == pytest.approx(0.8, abs=0.1)
