@@ -82,7 +82,7 @@ def race_models(peer_python, folder):
 
 def race_likelihoods(peer_python, folder):
     """Three tracers, P0 and P2, four cosmological parameters, six linear ones a tracer marginalised."""
-    file, output = TOOLS.parent / "params" / "desi_abacus.yaml", f"output={folder}"
+    file, output = TOOLS.parents[1] / "params" / "desi_abacus.yaml", f"output={folder}"
     sharp = hpclss.load_likelihood(file, (output, "theory_error=null", "tracers.*.range=[0.02, 0.2]"))
     with_error = hpclss.load_likelihood(file, (output,))
     point = np.array([3.04, 0.675, 0.1195, 0.0224, 2.0, 0.9, 1.23, 0.5, 2.12, 1.1])
