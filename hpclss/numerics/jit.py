@@ -143,6 +143,16 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
     # Other kernels call a twin that Python cannot, which therefore needs no machine code of its own.
     callee: Any = numba.njit(function, **_CALLEE_OPTIONS)
+    compile_callee = callee._compiler.compile
+
+    def compile_for_linking(arguments: Any, return_type: Any) -> Any:
+        result = compile_callee(arguments, return_type)
+        is_in_a_hurry = any(name.startswith(f"{function.__module__}:") for name in expected)
+        if hasattr(result.library, "optimise") and not is_in_a_hurry:  # a program's own Numba has done so already
+            result.library.optimise()
+        return result
+
+    callee._compiler.compile = compile_for_linking
     compiled.get_call_template = callee.get_call_template
     compiled.get_overload = callee.get_overload
     return compiled
@@ -160,7 +170,9 @@ singles = partial(reals, kind=numba.float32)
 def expecting(*arguments: Any) -> Callable[[Any], Any]:
     """Declare the types with which a fit calls a kernel, so that another rank can compile it before it is needed.
 
-    A tuple has the types of a starred argument.
+    A tuple has the types of a starred argument. A first run waits for such a kernel, so the other kernels of its module
+    are optimised only as part of their callers. That is a third quicker, but one that is given arrays then counts their
+    references at each call: keep such calls out of the innermost loops.
     """
     signature = tuple(numba.types.Tuple(each) if isinstance(each, tuple) else each for each in arguments)
 

@@ -1,10 +1,10 @@
 """Have Numba make machine code once for each kernel that Python calls, and none for the functions inside it.
 
 Numba optimises and emits every function that it compiles, down to each form of `np.empty`. It then links that function
-into its caller and does both again, at every level. That is half of the time of a first run's compilation.
+into its caller and does both again, at every level.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,20 +16,27 @@ class _LazyLibrary(JITCodeLibrary):
 
     def __init__(self, codegen: Any, name: str) -> None:
         super().__init__(codegen, name)
-        self._postponed: list[Callable[[], None]] = []
+        self._is_optimised = False
+        self._is_emitted = False
 
     def _optimize_final_module(self) -> None:
-        self._postponed.append(super()._optimize_final_module)
+        """Leave that to `optimise`."""
 
     def _finalize_final_module(self) -> None:
-        self._postponed.append(super()._finalize_final_module)
         self._finalized = True
+
+    def optimise(self) -> None:
+        """Optimise the function by itself, which also drops the reference counts that would slow a caller's loop."""
+        if not self._is_optimised:
+            self._is_optimised = True
+            super()._optimize_final_module()
 
     def get_pointer_to_function(self, name: str) -> int:
         self._ensure_finalized()
-        if any(function.name == name for function in self.get_defined_functions()):
-            while self._postponed:
-                self._postponed.pop(0)()
+        if not self._is_emitted and any(function.name == name for function in self.get_defined_functions()):
+            self._is_emitted = True
+            self.optimise()
+            super()._finalize_final_module()
         return super().get_pointer_to_function(name)
 
 
