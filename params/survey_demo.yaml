@@ -5,9 +5,9 @@ output: runs/survey_demo
 cosmology:
   fiducial: {h: 0.6736, omega_b: 0.02237, omega_cdm: 0.12, ln10As: 3.0364, n_s: 0.9649, m_nu: 0.06}
   vary:
-    ln10As: {uniform: [2.0364, 4.0364]}
-    h: {uniform: [0.5536, 0.7936]}
-    omega_cdm: {uniform: [0.08, 0.16]}
+    ln10As: {uniform: [1.5, 4.5]}
+    h: {uniform: [0.5, 0.9]}
+    omega_cdm: {uniform: [0.06, 0.2]}
     omega_b: {normal: [0.02237, 0.00037]}
 
 suites:
