@@ -17,15 +17,15 @@ from hpclss.runner.folder import stored_results
 from hpclss.runner.runner import Runner
 from hpclss.survey.lattice import octant_modes, stated_box
 from hpclss.survey.window import survey_window
-from tools.harness import main, shift
+from tools.harness import estimate, main, shift
 
 MOCKS = 300
 REDSHIFTS = (0.2, 0.3)
-BOX_SIZE = 1280  # Mpc/h
+BOX_SIZE = 1280  # Mpc/h; the survey spans 1211
 NBAR = 4e-4
 K_MAX = 0.2
 FIDUCIAL = {"h": 0.6736, "omega_b": 0.02237, "omega_cdm": 0.12, "ln10As": 3.0364, "n_s": 0.9649, "m_nu": 0.06}
-VARIED = {"ln10As": [2.0364, 4.0364], "h": [0.5536, 0.7936], "omega_cdm": [0.08, 0.16]}
+VARIED = {"ln10As": [1.0, 5.0], "h": [0.45, 0.9], "omega_cdm": [0.04, 0.2]}
 FEWEST_MODES = 50  # of a bin of the boxes, for its three multipoles to be told apart
 RARE = 1e-3  # the chance of a χ² that counts as a failure
 
@@ -103,28 +103,44 @@ def compare(v, shuffled):
     (window,) = geometry.windows
     poles = np.array([mock.poles for mock in measured.mocks["sky"].values()]) + window.offset
     theories = true_spectra(list(measured.mocks["boxes"].values()), suite, window.theory_k)
-    variances = poles.var(axis=0, ddof=1)
 
     def differences(candidate):
         return (poles - [candidate.predict(theory) for theory in theories]).reshape(MOCKS, -1)
 
-    limit = round(chi2.isf(RARE, variances.size))
+    limit = round(chi2.isf(RARE, window.offset.size))
     label = f"{kind.capitalize()} randoms"
     own = differences(window)
-    v.hold(f"{label}: χ² of {variances.size} means, {window.constraint} constraint", hotelling(own), 0, limit)
+    v.hold(f"{label}: χ² of {window.offset.size} means, {window.constraint} constraint", hotelling(own), 0, limit)
     v.hold(f"{label}: largest difference, in σ of one survey", np.abs(own.mean(axis=0) / own.std(axis=0)).max(), 0, 0.3)
     randoms = outline_boxes("sky", suite).survey.randoms(0)
     wrong = "global" if shuffled else "none"
     without = differences(survey_window(randoms, geometry.references[0], wrong))
     v.hold(f"{label}: χ² without the {window.constraint} constraint", hotelling(without), limit)
 
-    analytic = geometry.covariance.diagonal().reshape(variances.shape)
-    print(f"One bin's variance is known to {np.sqrt(2 / (MOCKS - 1)):.0%}, so neighbouring bins are averaged.")
-    for row, ell in enumerate(window.ells):
-        for bins in np.array_split(np.flatnonzero(window.k > 0.03), 3):
-            span = f"{window.edges[bins[0]]:.2f} to {window.edges[bins[-1] + 1]:.2f}"
-            ratio = 1 / np.mean(variances[row, bins] / analytic[row, bins])
-            v.hold(f"{label}: analytic over mocks' variance, P{ell}, k = {span}", ratio, 0.85, 1.15)
+    compare_variances(v, label, poles, geometry.covariance, window)
+
+
+def compare_variances(v, label, poles, covariance, window):
+    """Hold the analytic variances against those of the mocks' `poles`, in three ranges of k above 0.03 h/Mpc.
+
+    One bin's variance is known to 8%, so neighbouring bins are averaged. The mocks also have a trispectrum, which the
+    analytic covariance has not. It is smooth in k, and so cancels in the difference of two bins.
+    """
+    bins = len(window.k)
+    ranges = np.array_split(np.flatnonzero(window.k > 0.03), 3)
+    spans = [f"k = {window.edges[each[0]]:.2f} to {window.edges[each[-1] + 1]:.2f}" for each in ranges]
+    combinations = {"a bin": np.eye(bins), "a bin less the next but one": np.eye(bins) - np.eye(bins, k=-2)}
+    for name, weights in combinations.items():
+        ratios = []
+        for row, ell in enumerate(window.ells):
+            own = slice(row * bins, (row + 1) * bins)
+            analytic = np.diag(weights @ covariance[own, own] @ weights.T)
+            measured = np.var(poles[:, row] @ weights.T, axis=0, ddof=1)
+            ratios.append([1 / np.mean(measured[each] / analytic[each]) for each in ranges])
+            cells = {span: f"{ratio:.2f}" for span, ratio in zip(spans, ratios[-1], strict=True)}
+            v.row(f"{label}: analytic over mocks' variance of {name}, P{ell}", cells)
+        worst = max(np.ravel(ratios), key=lambda ratio: abs(ratio - 1))
+        v.hold(f"{label}: worst ratio of the variances of {name}", worst, 0.85, 1.15)
 
 
 def true_randoms(v):
@@ -138,7 +154,7 @@ def shuffled_randoms(v):
 
 
 def recovery(v):
-    """A fit of the mocks' mean with one survey's covariance, and with the theoretical error that it infers."""
+    """A fit of the mocks' mean with the theoretical error that it infers, and one survey's covariance of each kind."""
     sky = suites(shuffled=False)["sky"]
     tracer = {
         "z": sky["z"],
@@ -147,11 +163,13 @@ def recovery(v):
         "covariance": {"survey": True},
         "range": [0.02, K_MAX],
     }
-    fit = v.fit(
-        written(v, "recovery", suites={"sky": sky}, tracers={"BGS": tracer}, theory_error={"envelope": "inferred"})
-    )
+    path = written(v, "recovery", suites={"sky": sky}, tracers={"BGS": tracer}, theory_error={"envelope": "inferred"})
+    fit = v.fit(path)
+    with_mocks = v.fit(path, "tracers.BGS.covariance={survey: false, suite: sky}")
     for name in VARIED:
-        v.hold(f"{name}: the mean less the input, in σ of one survey", shift(fit, name), -0.3, 0.3)
+        cells = {"Input": FIDUCIAL[name], "Analytic covariance": estimate(fit, name)}
+        v.row(f"`{name}`", cells | {"Mocks' covariance": estimate(with_mocks, name)})
+        v.hold(f"`{name}`: the mean less the input, in σ of one survey", shift(fit, name), -0.3, 0.3)
 
 
 if __name__ == "__main__":
