@@ -121,27 +121,16 @@ def survey_window(
     sample = others if other_randoms is None else sample_points(other_randoms, SAMPLE_SIZE)
     ells = _EVEN + tuple(ell for ell in (1, 3) if ell in spectrum.ells)
     k, shares = radial_nodes(box, spectrum.edges)
-    window = isotropic_window(
-        sample,
-        ells,
-        k,
-        shares,
-        spectrum.edges[-1],
-        constraint,
-        radial_edges,
-        spectrum.theta_cut,
-        wide_angle,
-        threads,
-        others,
-    )
+    options = radial_edges, spectrum.theta_cut, wide_angle, threads, others
+    jobs: list[Callable[[], Any]] = [
+        partial(isotropic_window, sample, ells, k, shares, spectrum.edges[-1], constraint, *options),
+        partial(_mixing_of, sample, others, box, spectrum.edges),
+    ]
+    window, (signal_mixing, noise_mixing) = overlapped(jobs, threads)
 
     matrix = window.matrix * spectrum.weight**2 / spectrum.norm
     noises = spectrum.shot_noise - spectrum.random_shot_noise, spectrum.random_shot_noise
     offset = np.tensordot(noises, window.noise, axes=1)
-    points = sample.take(slice(0, 1 << 17, 2))
-    squared = squared_window(points, others.take(slice(1, 1 << 20, 2)))
-    noise_weighted = Chunk(points.positions, points.weights**2)
-    signal_mixing, noise_mixing = _lattice_mixing(box, spectrum.edges, [squared, noise_weighted])
     matrix[:3] = np.einsum("bij,jb...->ib...", signal_mixing, matrix[:3])
     offset[1:3] += spectrum.shot_noise * noise_mixing[:, 1:, 0].T
     rows = [ells.index(ell) for ell in spectrum.ells]
@@ -264,6 +253,13 @@ def _coupling(ells: tuple[int, ...], wide_angle: bool) -> Array:
                 product = legmul(legendre[ell], legendre[multipole])
                 coupling[row, :, order, : len(product)] += np.outer(sources, product)
     return coupling
+
+
+def _mixing_of(sample: Chunk, others: Chunk, box: Box, edges: Array) -> list[Array]:
+    """The `_lattice_mixing` of the signal, which goes as W², and of the shot noise, which goes as w²."""
+    points = sample.take(slice(0, 1 << 17, 2))
+    squared = squared_window(points, others.take(slice(1, 1 << 20, 2)))
+    return _lattice_mixing(box, edges, [squared, Chunk(points.positions, points.weights**2)])
 
 
 def _lattice_mixing(box: Box, edges: Array, samples: list[Chunk]) -> list[Array]:

@@ -190,7 +190,7 @@ def peer(python):
     for label, taken in rows:
         print(f"{label:<70}{taken:7.2f} s{taken / unit:7.1f} floors")
     note = (
-        f"The P0 of Triumvirate {theirs['version']} is within {difference:.2%} of ours. Its bispectrum is in another "
+        f"The P0 of Triumvirate {theirs['version']} is within {difference:.3%} of ours. Its bispectrum is in another "
         "basis, so that is not the same statistic."
     )
     return [[label, f"{taken:.2f} s", f"{taken / unit:.1f}", ""] for label, taken in rows], [said(note)]

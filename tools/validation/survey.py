@@ -17,7 +17,7 @@ from hpclss.runner.folder import stored_results
 from hpclss.runner.runner import Runner
 from hpclss.survey.lattice import octant_modes, stated_box
 from hpclss.survey.window import survey_window
-from tools.harness import estimate, main, shift
+from tools.harness import estimate, main, shift, width
 
 MOCKS = 300
 REDSHIFTS = (0.2, 0.3)
@@ -27,6 +27,7 @@ K_MAX = 0.2
 FIDUCIAL = {"h": 0.6736, "omega_b": 0.02237, "omega_cdm": 0.12, "ln10As": 3.0364, "n_s": 0.9649, "m_nu": 0.06}
 VARIED = {"ln10As": [1.0, 5.0], "h": [0.45, 0.9], "omega_cdm": [0.04, 0.2]}
 FEWEST_MODES = 50  # of a bin of the boxes, for its three multipoles to be told apart
+SURVEYS = 25  # whose errors the fit that looks for a bias has
 RARE = 1e-3  # the chance of a χ² that counts as a failure
 
 
@@ -129,14 +130,15 @@ def compare_variances(v, label, poles, covariance, window):
     bins = len(window.k)
     ranges = np.array_split(np.flatnonzero(window.k > 0.03), 3)
     spans = [f"k = {window.edges[each[0]]:.2f} to {window.edges[each[-1] + 1]:.2f}" for each in ranges]
-    combinations = {"a bin": np.eye(bins), "a bin less the next but one": np.eye(bins) - np.eye(bins, k=-2)}
+    combinations = {"a bin": np.eye(bins), "a bin less the next but one": np.eye(bins)[:-2] - np.eye(bins)[2:]}
     for name, weights in combinations.items():
+        used = [each[each < len(weights)] for each in ranges]
         ratios = []
         for row, ell in enumerate(window.ells):
             own = slice(row * bins, (row + 1) * bins)
             analytic = np.diag(weights @ covariance[own, own] @ weights.T)
             measured = np.var(poles[:, row] @ weights.T, axis=0, ddof=1)
-            ratios.append([1 / np.mean(measured[each] / analytic[each]) for each in ranges])
+            ratios.append([1 / np.mean(measured[each] / analytic[each]) for each in used])
             cells = {span: f"{ratio:.2f}" for span, ratio in zip(spans, ratios[-1], strict=True)}
             v.row(f"{label}: analytic over mocks' variance of {name}, P{ell}", cells)
         worst = max(np.ravel(ratios), key=lambda ratio: abs(ratio - 1))
@@ -154,7 +156,11 @@ def shuffled_randoms(v):
 
 
 def recovery(v):
-    """A fit of the mocks' mean with the theoretical error that it infers, and one survey's covariance of each kind."""
+    """Fits of the mocks' mean, with the theoretical error that they infer.
+
+    One survey of this size leaves a skewed posterior, whose mean is off whatever the data. So a bias is looked for with
+    the smaller errors of many.
+    """
     sky = suites(shuffled=False)["sky"]
     tracer = {
         "z": sky["z"],
@@ -164,12 +170,19 @@ def recovery(v):
         "range": [0.02, K_MAX],
     }
     path = written(v, "recovery", suites={"sky": sky}, tracers={"BGS": tracer}, theory_error={"envelope": "inferred"})
-    fit = v.fit(path)
-    with_mocks = v.fit(path, "tracers.BGS.covariance={survey: false, suite: sky}")
+    fits = {
+        "One survey": v.fit(path),
+        "With the mocks' covariance": v.fit(path, "tracers.BGS.covariance={survey: false, suite: sky}"),
+        f"{SURVEYS} surveys": v.fit(path, f"tracers.BGS.covariance.scale={1 / SURVEYS}"),
+    }
+    one, _, many = fits.values()
     for name in VARIED:
-        cells = {"Input": FIDUCIAL[name], "Analytic covariance": estimate(fit, name)}
-        v.row(f"`{name}`", cells | {"Mocks' covariance": estimate(with_mocks, name)})
-        v.hold(f"`{name}`: the mean less the input, in σ of one survey", shift(fit, name), -0.3, 0.3)
+        v.row(f"`{name}`", {"Input": FIDUCIAL[name]} | {column: estimate(fit, name) for column, fit in fits.items()})
+    for name in VARIED:
+        offset = shift(many, name) * width(many, name) / width(one, name)
+        v.hold(f"`{name}`: the mean of {SURVEYS} surveys less the input, in σ of one", offset, -0.3, 0.3)
+    for name in VARIED:
+        v.hold(f"`{name}`: the same with one survey's posterior, projection included", shift(one, name))
 
 
 if __name__ == "__main__":
