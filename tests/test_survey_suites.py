@@ -349,9 +349,9 @@ def test_caps_are_combined_exported_and_resumed(tmp_path, tables, monkeypatch):
     monkeypatch.delattr(tasks, "measure_galaxies")
     run_measure(analysis, SerialExecutor(), with_covariances=True)
     assert not (tmp_path / "out/previous").exists()
-    assert stage_states(analysis) == {"mocks": "done"}
+    assert stage_states(analysis) == {"mocks": "done", "windows": "done"}
     write(tmp_path / "NGC_1.ran.fits", columns_of(CAPS["NGC"], 12_000, 77))
-    assert stage_states(analysis) == {"mocks": "stale"}
+    assert stage_states(analysis) == {"mocks": "stale", "windows": "stale"}
 
 
 @pytest.mark.slow

@@ -50,8 +50,10 @@ def grid_keys(problems: Sequence[Problem]) -> TaskKeys:
 
 def task_keys(analysis: Analysis, problems: Sequence[Problem]) -> TaskKeys:
     """Return the keys of the mocks, the grids and the calibrations: all the tasks that come before sampling."""
+    suites = _suites_to_measure(analysis)
     return grid_keys(problems) | {
-        "mocks": [runnable(task).key for task in tasks_of(_suites_to_measure(analysis))],
+        "mocks": [runnable(task).key for task in tasks_of(suites)],
+        "windows": [runnable(each.geometry_task).key for each in suites if each.geometry_task],
         "calibrate": [key for problem in problems for key in starting_keys(problem)],
     }
 

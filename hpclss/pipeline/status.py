@@ -35,8 +35,10 @@ def note_tasks(runner: Runner, key: str, task_keys: Callable[[], dict[str, list[
 
 def _stages(analysis: Analysis) -> list[str]:
     sources = [each for own in analysis.observables.values() for each in (own.data, own.covariance, own.calibration)]
+    used = analysis.suites.keys() if analysis.only_measures else {source.suite for source in sources if source}
     is_needed = {
         "mocks": analysis.only_measures or any(source and source.suite for source in sources),
+        "windows": any(suite.on_sky for name, suite in analysis.suites.items() if name in used),
         "CLASS": not analysis.only_measures,
         "grid": not analysis.only_measures,
         "calibrate": analysis.theory_error and not analysis.theory_error.file and analysis.tracers,
@@ -64,6 +66,9 @@ def stage_states(analysis: Analysis) -> dict[str, str]:
 
             tasks = task_keys_so_far(analysis, Runner(cache=cache, quiet=True))
         states |= {stage: _progress(cache, kind, tasks[kind]) for stage, kind in _KINDS.items() if stage in states}
+        if "windows" in states:  # their tasks are among the mocks'
+            window_state = _progress(cache, "mocks", tasks["windows"])
+            states["windows"] = "left" if window_state == "stale" != states["mocks"] else window_state
     if not is_finished and "fit" in states and (output / SUMMARY).exists():
         states["fit"] = "stale"
     if is_running(output) and (first := next((stage for stage in states if states[stage] != "done"), None)):

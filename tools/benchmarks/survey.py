@@ -99,6 +99,12 @@ def measure(galaxies, randoms, threads=1, **options):
     return measure_survey(galaxies.positions, randoms, EDGES, weights=galaxies.weights, threads=threads, **options)
 
 
+def compile_kernels():
+    """Do every kind of work once on a small survey, so that no row includes a compilation."""
+    galaxies, randoms = survey(2000, 1, 0.1), survey(20_000, 2, 0.1)
+    survey_window(randoms, measure(galaxies, randoms, theta_cut=0.05), "radial", threads=1)
+
+
 def targets(_):
     galaxies, randoms = survey(GALAXIES, 1), survey(RANDOMS, 2)
     spectrum = measure(galaxies, randoms)
@@ -210,6 +216,7 @@ def main():
         sys.exit("the part 'peer' needs --peer PYTHON")
     rows, notes = [], []
     with threadpool_limits(1):
+        compile_kernels()
         for name in names:
             new_rows, new_notes = parts[name](arguments.peer)
             rows += new_rows
