@@ -27,7 +27,7 @@ from hpclss.report.density import grid_nodes, marginal_density
 from hpclss.report.drawing import DOT, Image
 from hpclss.report.figures import triangle_parameters
 from hpclss.report.page import report_files
-from hpclss.report.panel import linear_scale
+from hpclss.report.panel import linear_scale, scale_around
 from hpclss.result import read_summary
 from hpclss.runner.runner import Runner
 
@@ -208,6 +208,13 @@ def test_a_tick_says_where_it_is(limits):
     assert len(ticks) >= 3
     for place, words in ticks.items():
         assert float(words.replace("−", "-")) == pytest.approx(place, rel=1e-9, abs=1e-15)
+
+
+@pytest.mark.parametrize("values", [[0, 0], [0.31, 0.31 + 1e-16]])
+def test_a_constant_has_a_scale_with_short_words(values):
+    scale = scale_around(values)
+    assert scale.start < values[0] < scale.end
+    assert max(map(len, scale.ticks.values())) <= 6
 
 
 def density_of(*samples, bounds=None):

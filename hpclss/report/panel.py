@@ -56,7 +56,7 @@ def scale_around(values: ArrayLike, most_ticks: int = 7, headroom: float = 0.05)
     """Return a linear scale that holds `values`, with the share `headroom` of their range to spare above them."""
     values = np.asarray(values, float)
     lower, upper = values.min(), values.max()
-    span = upper - lower or abs(upper) or 1.0
+    span = (abs(upper) or 1.0) if np.isclose(lower, upper, rtol=1e-9, atol=0) else upper - lower
     return linear_scale(lower - 0.05 * span, upper + headroom * span, most_ticks)
 
 

@@ -59,7 +59,7 @@ def _triangle_scale(nodes: Array, side: float) -> Scale:
     """Return a scale that spans the `nodes` of all runs, with as many ticks as fit along `side` inches."""
     scale = linear_scale(nodes.min(), nodes.max(), 4, inset=0.1)
     ticks = list(scale.ticks.items())
-    spacing = side * (ticks[1][0] - ticks[0][0]) / (scale.end - scale.start)
+    spacing = side * np.diff(list(scale.ticks)).min(initial=np.inf) / (scale.end - scale.start)
     is_crowded = max(text_width(words, 8) for _, words in ticks) > 0.8 * spacing
     return Scale(scale.start, scale.end, dict(ticks[::2] if is_crowded and len(ticks) > 2 else ticks), size=8)
 
