@@ -38,7 +38,7 @@ def tool(name, *options, timeout=400):
 @pytest.mark.parametrize("kills", [4, pytest.param(100, marks=pytest.mark.slow)])
 def test_killed_runs_give_the_undisturbed_result(tmp_path, kills):
     output = tmp_path / ("a long path " * 10 + "x")
-    assert f"{kills} kills" in tool(
+    assert f" all {kills} " in tool(
         "validation.kill_campaign", "--kills", kills, "--mocks", 70, "--output", output, timeout=5000
     )
 
