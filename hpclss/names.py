@@ -23,6 +23,7 @@ _SYMBOLS = {
     **{f"alpha{n}p": (rf"{{\alpha_{n}^\prime}}", f"<i>α</i><sub>{n}</sub>′") for n in (0, 2, 4)},
     **{f"b{n}p": (rf"{{b_{n}^\prime}}", f"<i>b</i><sub>{n}</sub>′") for n in "123s"},
     **{f"sn{n}p": (rf"{{\mathrm{{SN}}_{n}^\prime}}", f"SN<sub>{n}</sub>′") for n in (0, 2)},
+    "log_lambda": (r"\log_{10}\lambda", "log<sub>10</sub> <i>λ</i>"),
     "log_lambda0": (r"\log_{10}\lambda_0", "log<sub>10</sub> <i>λ</i><sub>0</sub>"),
     "log_lambda4": (r"\log_{10}\lambda_4", "log<sub>10</sub> <i>λ</i><sub>4</sub>"),
     "Sigma": (r"\Sigma", "Σ"),
