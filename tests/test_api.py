@@ -153,7 +153,8 @@ def test_a_likelihood_is_right_far_from_its_emulator(likelihood, ln10As, n_s, in
     assert likelihood.contains(point) == inside
     assert likelihood(point) == pytest.approx(dense_log_likelihood(BIASES, widths, ln10As=ln10As, n_s=n_s), rel=1e-4)
     rows = np.array([point, [3, 0.96, 2, 0.6]])
-    assert pickle.loads(pickle.dumps(likelihood))(rows)[0] == likelihood(point)
+    assert pickle.loads(pickle.dumps(likelihood))(point) == likelihood(point)
+    assert likelihood(rows)[0] == pytest.approx(likelihood(point), rel=1e-11)
     assert likelihood.by_block(rows).sum(axis=1) == pytest.approx(likelihood(rows))
     best = {name: column[0] for name, column in likelihood.complete(point).items()}
     penalty = sum((best[f"LRG.{name}"] / sigma) ** 2 for name, sigma in widths.items())

@@ -54,8 +54,8 @@ def test_without_the_emulator_only_the_cosmology_is_in_multinests_cube(monkeypat
     class Seen(Exception):
         pass
 
-    def stop_at_the_library(_binding, cube, *_, **__):
-        raise Seen(cube.dimensions, cube.noise)
+    def stop_at_the_library(_binding, calls, *_):
+        raise Seen(calls.problem.dimensions, calls.problem.noise)
 
     monkeypatch.setattr(multinest, "run_library", stop_at_the_library)
     with pytest.raises(Seen) as seen:
