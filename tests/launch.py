@@ -23,7 +23,7 @@ _PERMISSIVE = {
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
 }
 # As it was before any test started MPI in this process.
-_ENVIRONMENT = os.environ | _PERMISSIVE | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+ENVIRONMENT = os.environ | _PERMISSIVE | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
 
 
 def start(*command, ranks=1, cwd=None, environment=None):
@@ -31,7 +31,7 @@ def start(*command, ranks=1, cwd=None, environment=None):
     return subprocess.Popen(
         [str(word) for word in (*launcher, *command)],
         cwd=cwd,
-        env=_ENVIRONMENT | (environment or {}),
+        env=ENVIRONMENT | (environment or {}),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

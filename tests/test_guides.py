@@ -1,7 +1,7 @@
 """The guides work when they are followed as written, and find the truth that they put in."""
 
 import pytest
-from launch import _ENVIRONMENT
+from launch import ENVIRONMENT
 
 import hpclss
 from tools.dev.guides import GUIDES, figures_of, follow, with_output
@@ -12,7 +12,7 @@ OUTPUTS = {"guide-boxes": "results", "guide-survey": "results", "guide-python": 
 
 @pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.stem)
 def test_a_guide_recovers_its_truth(page, tmp_path):
-    printed = follow(page, tmp_path, _ENVIRONMENT)
+    printed = follow(page, tmp_path, ENVIRONMENT)
     assert "```text\n```" not in with_output(page, printed)
     (figure,) = figures_of(page)
     assert (tmp_path / figure).read_bytes().startswith(b"\x89PNG")
