@@ -182,7 +182,7 @@ def recovery(v):
         offset = shift(many, name) * width(many, name) / width(one, name)
         v.hold(f"`{name}`: the mean of {SURVEYS} surveys less the input, in σ of one", offset, -0.3, 0.3)
     for name in VARIED:
-        v.hold(f"`{name}`: the same with one survey's posterior, projection included", shift(one, name))
+        v.hold(f"`{name}`: the same with one survey's posterior, projection included", shift(one, name), -0.3, 0.3)
 
 
 if __name__ == "__main__":
