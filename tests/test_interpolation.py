@@ -54,6 +54,17 @@ def test_it_follows_class_in_neutrinos(name, far, value):
     assert_same_theory(interpolator((name, far)).solve(cosmology, REDSHIFTS), solve(cosmology, REDSHIFTS), 3e-4)
 
 
+def test_it_follows_class_where_dark_energy_matters_at_recombination():
+    cosmology = FIDUCIAL.replacing({"w0": -1.15, "wa": 1.07, "h": 0.67})
+    expected = solve(cosmology, REDSHIFTS)
+    fitted = (expected.k > 0.05) & (expected.k < 0.5)  # on larger scales such dark energy clusters
+    with_anchor, without = (
+        np.abs(interpolator(("wa", wa)).solve(cosmology, REDSHIFTS).power / expected.power - 1)[:, fitted].max()
+        for wa in (0.9, 0.1)
+    )
+    assert with_anchor < 5e-4 < 5e-3 < without
+
+
 def test_the_acoustic_angle_needs_no_spectra():
     cosmology = FIDUCIAL.replacing({"omega_cdm": 0.131, "omega_b": 0.0228, "h": 0.6})
     background = interpolator(("omega_cdm", 0.14), ("omega_b", 0.023), spectra=False)

@@ -11,7 +11,7 @@ from hpclss.core import Array, Record
 from hpclss.cosmology.parameters import TABLE, CosmologyParameters
 from hpclss.cosmology.parametrisation import needs_class
 
-# In Mpc units these change the spectrum only through its growth, which the background gives.
+# In Mpc units these change the spectrum only through its growth, unless dark energy matters at recombination.
 LATE = ("h", "w0", "wa", "Omega_k")
 EARLY = tuple(name for name in CosmologyParameters.model_fields if needs_class(name) and name not in LATE)
 
@@ -21,6 +21,9 @@ _OVERHANG = 0.2  # of a cell, by which the interpolation may reach beyond its bo
 _CELLS = {"omega_cdm": 0.3, "omega_b": 0.09, "m_nu": 0.15}  # in the units of `early_coordinate`
 _OTHER_CELL, _WIDTHS_A_UNIT = 0.2, 25
 _NEUTRINO_OFFSET = 0.02  # eV
+_EQUALITY, _OMEGA_RADIATION = 1 / 3400, 4.15e-5  # the scale factor, and Ω_r h² today
+_SMALLEST_DARK_ENERGY = 1e-4  # a share at equality that changes the spectrum by about 5e-5
+_DARK_ENERGIES = ({"w0": -1.4, "wa": 1.35}, {"w0": -1.0, "wa": 0.0})  # with a share of about 1% then, and with none
 
 
 def early_coordinate(name: str, value: float) -> float:
@@ -40,13 +43,22 @@ def _early_value(name: str, coordinate: float) -> float:
     return coordinate * _WIDTHS_A_UNIT * TABLE[name].traits.width
 
 
+def early_dark_energy(cosmology: CosmologyParameters) -> float:
+    """Return dark energy's share of the density at equality. The spectrum responds to it almost linearly."""
+    matter, a = cosmology.omega_b + cosmology.omega_cdm, _EQUALITY
+    today = cosmology.h**2 * (1 - cosmology.Omega_k) - matter
+    dark_energy = today * a ** (-3 * (cosmology.w0 + cosmology.wa)) * np.exp(-3 * cosmology.wa * (1 - a))
+    return dark_energy / (dark_energy + matter + _OMEGA_RADIATION / a)
+
+
 @dataclass(frozen=True, eq=False)
 class Anchors:
-    """Cosmologies that differ in early parameters alone, and the monomials that they determine.
+    """Cosmologies that differ in early parameters, and the monomials that they determine.
 
     Attributes:
         names: The early parameters that differ.
-        powers: Those of each monomial in the `early_coordinate`s, shape (len(cosmologies), len(names)).
+        powers: Those of each monomial in the `early_coordinate`s, shape (monomials, len(names)). Where there is one
+            more cosmology than those, it has other dark energy, and `early_dark_energy` is one more monomial.
     """
 
     cosmologies: tuple[CosmologyParameters, ...]
@@ -60,7 +72,10 @@ class Anchors:
             early_coordinate(name, getattr(cosmology, name)) - early_coordinate(name, getattr(first, name))
             for name in self.names
         ]
-        return np.prod(np.array(offsets) ** self.powers, axis=1)
+        monomials = np.prod(np.array(offsets) ** self.powers, axis=1)
+        if len(self.cosmologies) > len(monomials):
+            return np.append(monomials, early_dark_energy(cosmology) - early_dark_energy(first))
+        return monomials
 
     def to_record(self) -> Record:
         """Return its fields as plain values and arrays, for a cache."""
@@ -106,4 +121,10 @@ def anchors_around(fiducial: CosmologyParameters, cosmologies: Sequence[Cosmolog
         coordinates = centres + half_sides * _LEJA_POINTS[list(each)]
         rounded = (float(f"{_early_value(*pair):.6g}") for pair in zip(names, coordinates, strict=True))
         anchors.append(fiducial.replacing(dict(zip(names, rounded, strict=True))))
+
+    def change_of_dark_energy(cosmology: CosmologyParameters) -> float:
+        return abs(early_dark_energy(cosmology) - early_dark_energy(fiducial))
+
+    if max(map(change_of_dark_energy, cosmologies)) > _SMALLEST_DARK_ENERGY:
+        anchors.append(max(map(anchors[0].replacing, _DARK_ENERGIES), key=change_of_dark_energy))
     return Anchors(tuple(anchors), names, np.array(powers, int).reshape(len(powers), len(names)))

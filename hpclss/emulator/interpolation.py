@@ -2,7 +2,8 @@
 
 In Mpc units, and as a function of k r_d, the spectrum over the primordial one and over the squared growth depends
 smoothly on the early parameters. It depends on h, dark energy and curvature only through that growth, and then only
-as far as neutrinos stream freely. So it is a polynomial in the early parameters and in the logarithm of the growth.
+as far as neutrinos stream freely. So it is a polynomial in the early parameters and in the logarithm of the growth,
+with one more term for any dark energy at recombination.
 """
 
 from collections.abc import Sequence
