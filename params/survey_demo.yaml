@@ -7,7 +7,7 @@ cosmology:
   vary:
     ln10As: {uniform: [1.5, 4.5]}
     h: {uniform: [0.5, 0.9]}
-    omega_cdm: {uniform: [0.06, 0.2]}
+    omega_cdm: {uniform: [0.06, 0.22]}
     omega_b: {normal: [0.02237, 0.00037]}
 
 suites:

@@ -97,9 +97,14 @@ def _add_by_planes(chunk: Chunk, origin: Array, nodes: Array, threads: int) -> N
         lambda rows, cursors: _scatter(chunk.positions[rows], chunk.weights[rows], origin, cursors, sorted_points),
         threads,
     )
+
+    def assign(planes: range) -> None:
+        for x in planes:
+            _assign(sorted_points[starts[x] : starts[x + 1]], nodes[x : x + 2])
+
     for parity in range(2):  # a point reaches the next plane only
         planes = range(parity, len(nodes) - 1, 2)
-        thread_map(lambda x: _assign(sorted_points[starts[x] : starts[x + 1]], nodes[x : x + 2]), planes, threads)
+        thread_map(assign, [planes[first::threads] for first in range(threads)], threads)
 
 
 @kernel

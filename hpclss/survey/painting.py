@@ -50,12 +50,13 @@ def blank_field(mesh: Mesh, positions: Array) -> Field:
     return Field(mesh, low, np.zeros(high - low, np.float32))
 
 
-def scaled_field(field: Field, factor: float, positions: Array) -> Field:
+def scaled_field(field: Field, factor: float, positions: Array, threads: int) -> Field:
     """`factor` times `field`, on a block that has room for `positions` too."""
     low, high = enclosing(_block(field.mesh, positions), np.array([field.origin, field.origin + field.values.shape]))
     values = np.zeros(high - low, np.float32)
     inside = tuple(map(slice, field.origin - low, field.origin - low + field.values.shape))
-    np.multiply(field.values, np.float32(factor), out=values[inside])
+    slabs = zip(np.array_split(field.values, threads), np.array_split(values[inside], threads), strict=True)
+    thread_map(lambda slab: np.multiply(slab[0], np.float32(factor), out=slab[1]), slabs, threads)
     return Field(field.mesh, low, values)
 
 

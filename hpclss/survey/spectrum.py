@@ -203,7 +203,7 @@ class _Tracer:
     def transformer(self, threads: int) -> Transformer:
         """For the galaxies less α times the randoms, in units of the galaxies' mean weight."""
         share = len(self.galaxies) / self.randoms.density.count
-        field = scaled_field(self.randoms.field, -share, self.galaxies.positions)
+        field = scaled_field(self.randoms.field, -share, self.galaxies.positions, threads)
         paint(self.galaxies, field, 1 / self.mean_weight, threads)
         return Transformer(sharpen(field, threads), self.randoms.modes, threads)
 

@@ -80,15 +80,18 @@ class Transformer:
             thread_map(lambda part: _divide_by_distance(part.start, part.stop, *arguments), parts, self._threads)
             values = self._radial
         total = np.zeros(self._modes.bins.shape, np.complex64)
-        for harmonic in solid_harmonics(ell):
-            self._transform_planes(values, harmonic)
-            self._add_columns(harmonic, total)
+        for in_space, on_modes in thread_map(self._polynomials, solid_harmonics(ell), self._threads):
+            self._transform_planes(values, in_space)
+            self._add_columns(on_modes, total)
         return total
 
-    def _transform_planes(self, values: Array, harmonic: Array) -> None:
+    def _polynomials(self, harmonic: Array) -> tuple[Array, Array]:
+        """The `_row_polynomials` of a harmonic on the nodes, and on the modes."""
+        return _row_polynomials(harmonic, *self._x[:2]), _row_polynomials(harmonic, *self._k[:2])
+
+    def _transform_planes(self, values: Array, polynomials: Array) -> None:
         size_x, size_y, size_z = self._field.mesh.shape
         origin = self._field.origin
-        polynomials = _row_polynomials(harmonic, self._x[0], self._x[1])
         highest_y, kept_z = self._planes.shape[1] // 2, self._planes.shape[2]
 
         def transform(targets: range) -> None:
@@ -113,8 +116,7 @@ class Transformer:
 
         thread_map(transform, split(size_x, 4 * self._threads - 3), self._threads)
 
-    def _add_columns(self, harmonic: Array, total: Array) -> None:
-        polynomials = _row_polynomials(harmonic, self._k[0], self._k[1])
+    def _add_columns(self, polynomials: Array, total: Array) -> None:
         lengths = self._modes.lengths
         paired_k_z = np.repeat(self._k[2], 2)  # for the real and imaginary parts
 
