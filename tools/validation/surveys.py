@@ -14,9 +14,10 @@ def boss(v):
     """BOSS DR12 in both bases, with a sharp cut at 0.25 and with theoretical error."""
     published = {name: f"{mean:.3f} ± {error:.3f}" for name, (mean, error) in PUBLISHED.items()}
     v.row("Published", published | {"best sigma8": "", "χ² / dof": ""})
-    for label, setting in (("sharp cut", "theory_error=null"), ("inferred error", "theory_error={}")):
+    errors = {"sharp cut": "null", "calibrated error": "{envelope: calibrated}", "inferred error": "{}"}
+    for label, error in errors.items():
         fits = {
-            basis: v.fit("boss_dr12", setting, f"model.basis={basis}", f"model.priors={priors}")
+            basis: v.fit("boss_dr12", f"theory_error={error}", f"model.basis={basis}", f"model.priors={priors}")
             for basis, priors in (("westcoast", "boss_maxf"), ("eastcoast", "boss"))
         }
         for basis, fit in fits.items():
