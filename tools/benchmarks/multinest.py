@@ -7,6 +7,7 @@ Each way makes the same number of runs with the same settings. It needs libmulti
 
 import os
 import time
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -30,7 +31,8 @@ from hpclss.runner.folder import open_runner
 def prepare(folder, executor):
     """Return the posterior and its pilot."""
     analysis = load_analysis(workloads.survey())
-    with open_runner(executor, folder) as runner:
+    with open_runner(executor, folder) as talking:
+        runner = replace(talking, quiet=True)
         (problem,) = solved_problems(analysis, runner, measure(analysis, runner).inputs(analysis))
         first_look = fit(problem, runner, analysis.sampler, pilot_only=True)
     return first_look.posterior, first_look.chain
