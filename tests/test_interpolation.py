@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
+from operator import attrgetter
 
 import numpy as np
 import pytest
@@ -81,10 +82,12 @@ def test_similar_fits_share_their_anchors_and_wide_ones_have_more():
 
 
 def test_anchors_stay_where_class_can_run():
-    extremes = [FIDUCIAL.replacing(each) for each in ({"m_nu": 0.0}, {"omega_b": 0.0389}, {"N_eff": 1.03})]
-    anchors = anchors_around(FIDUCIAL, extremes).cosmologies
+    changes = [{"m_nu": 0.0}, {"omega_b": 0.0051}, {"omega_b": 0.0389}, {"N_eff": 1.03}, {"N_eff": 7.9}]
+    anchors = anchors_around(FIDUCIAL, [FIDUCIAL.replacing(each) for each in changes]).cosmologies
     assert min(each.m_nu for each in anchors) == pytest.approx(0, abs=1e-5)
-    assert max(each.omega_b for each in anchors) == pytest.approx(0.039, abs=1e-5)
+    for name in ("omega_b", "N_eff"):
+        for extreme in (min, max):
+            assert acoustic_angle(extreme(anchors, key=attrgetter(name))) > 0
 
 
 def test_a_fit_finds_a_wrong_interpolation_and_runs_class_in_its_place(monkeypatch):

@@ -39,7 +39,7 @@ class CosmologyParameters(Section):
         Field(ge=0.005, le=0.039),
         Row("omega_b", r"\omega_\mathrm{b}", "<i>ω</i><sub>b</sub>", Traits("boltzmann", 0.0004, 0.001, precedence=3)),
     ]
-    """Ω_b h², within the range of CLASS's nucleosynthesis table."""
+    """Ω_b h². CLASS's nucleosynthesis table covers 0.0074 to 0.0328."""
     omega_cdm: Annotated[
         float,
         Field(gt=0, le=1),
@@ -79,7 +79,7 @@ class CosmologyParameters(Section):
         Field(ge=1.02, le=8),
         Row("N_ur", r"N_\mathrm{eff}", "<i>N</i><sub>eff</sub>", Traits("boltzmann", 0.3, 0.2, precedence=5)),
     ] = 3.046
-    """Effective number of relativistic species, any massive neutrino included."""
+    """Effective number of relativistic species, any massive neutrino included. CLASS's table ends at 6.04."""
     w0: Annotated[
         float,
         Field(ge=-5, le=5),

@@ -20,6 +20,7 @@ _SMALLEST_TERM = 0.003  # a monomial that stays below this in the box changes th
 _OVERHANG = 0.2  # of a cell, by which the interpolation may reach beyond its box
 _CELLS = {"omega_cdm": 0.3, "omega_b": 0.09, "m_nu": 0.15}  # in the units of `early_coordinate`
 _OTHER_CELL, _WIDTHS_A_UNIT = 0.2, 25
+_HELIUM_TABLE = {"omega_b": (0.0074, 0.0328), "N_eff": (0.05, 6.04)}  # CLASS has no recombination beyond these
 _NEUTRINO_OFFSET = 0.02  # eV
 _EQUALITY, _OMEGA_RADIATION = 1 / 3400, 4.15e-5  # the scale factor, and Ω_r h² today
 _SMALLEST_DARK_ENERGY = 1e-4  # a share at equality that changes the spectrum by about 5e-5
@@ -99,6 +100,8 @@ def _side_of_box(name: str, fiducial: float, values: Sequence[float]) -> tuple[f
             ends[0] = max(ends[0], early_coordinate(name, limit.ge + 1e-6))
         if getattr(limit, "le", inf) < inf:
             ends[1] = min(ends[1], early_coordinate(name, limit.le - 1e-6))
+    if name in _HELIUM_TABLE:
+        ends = ends.clip(*(early_coordinate(name, limit) for limit in _HELIUM_TABLE[name]))
     return ends[0], ends[1]
 
 
