@@ -2,7 +2,8 @@
 
 Particles start from the prior, and are cooled to the emulator's region by sequential Monte Carlo (Del Moral, Doucet &
 Jasra 2006). Given the cosmology, tracers are independent, so importance sampling in the cosmology alone can take them
-on to the posterior; see `refinement`.
+on to the posterior; see `refinement`. That follows one mode of each tracer's biases, so their prior is then searched
+for others.
 
 Where that fails, or nothing factorises, the particles are cooled all the way, which copes with any shape. Each step
 then moves either the cosmology, or every tracer's own parameters on their own merits.
@@ -13,6 +14,7 @@ from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
+from scipy.special import chdtri
 
 from hpclss.core import Array
 from hpclss.inference.chain import Chain, resample, tempering_step
@@ -30,6 +32,9 @@ _SCALES = np.array([0.15, 0.5, 1.0])  # of the best step for a Gaussian; the sho
 _OUTGROWN = 1.2  # times a pilot's width, which scatters by about 0.05
 _MODE_LOST = 3.0  # times the refined samples' width; particles that lie so far off are in another mode
 _HOPPING = 0.2  # the fraction of a tracer's steps that span the whole way between two particles, and so between modes
+_SCOUTS, _SCOUTING_SWEEPS, _SCOUTING_BETA = 800, 3, 0.6
+_RARE = 1e-5  # the share of a Gaussian mode's scouts that would be taken for those of another
+_SMALLEST_MODE = 0.02  # of the scouts, which favour the lesser modes
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,15 +74,20 @@ def _move_shared(
 
 
 def _move_owned(
-    path: _Path, z: Array, logs: Array, beta: float, straightening: TriangularMap, random: np.random.Generator
+    path: _Path, z: Array, logs: Array, beta: float | Array, scatter: Array, random: np.random.Generator
 ) -> None:
-    """Take a Metropolis step in each block's own parameters, in place, all for the price of one likelihood."""
+    """Take a Metropolis step in each block's own parameters, in place, all for the price of one likelihood.
+
+    Args:
+        beta: One for all blocks, or one for each column of the change in `logs`.
+        scatter: The particles less their regression on the shared parameters. Their differences are the steps.
+    """
     shape = (len(z), logs.shape[1] - 1)
     owned = path.owners > 0
     membership = (path.owners[:, None] == np.arange(shape[1])) & owned[:, None]
     scales = random.choice(_SCALES, shape) * 2.38 / np.sqrt(2 * membership.sum(axis=0).clip(min=1))
     scales[random.uniform(size=shape) < _HOPPING] = 1
-    proposed = z + scales[:, path.owners] * owned * straightening.std * _differences(straightening.residuals(z), random)
+    proposed = z + scales[:, path.owners] * owned * _differences(scatter, random)
     proposed_logs = path.logs(proposed)
     gain = (
         beta * (proposed_logs - logs)[:, 1:]
@@ -101,7 +111,7 @@ def _mix(path: _Path, z: Array, logs: Array, beta: float, memory: float, random:
         if not moved[shared].all():
             _move_shared(path, z, logs, beta, straightening, random)
         if not moved[~shared].all():
-            _move_owned(path, z, logs, beta, straightening, random)
+            _move_owned(path, z, logs, beta, straightening.std * straightening.residuals(z), random)
 
 
 def _cool(path: _Path, z: Array, random: np.random.Generator) -> tuple[Array, Array]:
@@ -161,6 +171,50 @@ def _cooled(posterior: Posterior, count: int, random: np.random.Generator) -> Ch
     return _equally_weighted(np.concatenate(snapshots), count)
 
 
+def _scouts(posterior: Posterior, centre: Array, random: np.random.Generator) -> Array:
+    """Return particles with the shared parameters of `centre`, and each block's own cooled from their prior.
+
+    The blocks are then independent, so each is cooled at its own pace. They stop short of the posterior, so that a
+    mode which prefers another cosmology is seen too.
+    """
+    owners = posterior.blocks.owners
+    z = np.where(owners == 0, centre, posterior.draw_prior(_SCOUTS, random))
+
+    def by_block(z: Array) -> Array:
+        return np.column_stack([np.zeros(len(z)), posterior.checked(posterior.blocks.by_block, posterior.points(z))])
+
+    path, logs = _Path(posterior, by_block), by_block(z)
+    remaining = _SCOUTING_BETA * np.isin(np.arange(logs.shape[1] - 1), owners[owners > 0])
+    while remaining.any():
+        for block in np.flatnonzero(remaining):
+            change = logs[:, 1 + block]
+            step = tempering_step(change, remaining[block], _SURVIVING)
+            remaining[block] -= step
+            chosen = resample(np.exp(step * (change - change.max())), len(z), random)
+            z[:, owners == block] = z[chosen][:, owners == block]
+            logs[:, 1 + block] = change[chosen]
+        for _ in range(_SCOUTING_SWEEPS):
+            _move_owned(path, z, logs, _SCOUTING_BETA - remaining, z, random)
+    return z
+
+
+def _with_other_modes(posterior: Posterior, chain: Chain, random: np.random.Generator) -> Chain | None:
+    """Return `chain`, refined again if a block has a mode that it lacks. That may fail, as `refine` does."""
+    mean, covariance = chain.moments()
+    scouts, owners = _scouts(posterior, mean, random), posterior.blocks.owners
+    z, is_found = chain.z[resample(chain.weights, _PARTICLES, random)], False
+    for block in np.unique(owners[owners > 0]):
+        own = np.flatnonzero(owners == block)
+        offsets = scouts[:, own] - mean[own]
+        distances2 = np.sum(offsets * np.linalg.solve(covariance[np.ix_(own, own)], offsets.T).T, axis=1)
+        elsewhere = scouts[distances2 > chdtri(len(own), _RARE) / _SCOUTING_BETA][:, own]
+        if len(elsewhere) > _SMALLEST_MODE * len(scouts):
+            rows = random.choice(len(z), len(z) // 5, replace=False)
+            z[np.ix_(rows, own)] = random.choice(elsewhere, len(rows))
+            is_found = True
+    return refine(posterior, _equally_weighted(z, len(z)), random) if is_found else chain
+
+
 def run_smc(posterior: Posterior, seed: int) -> Chain:
     """Return equally weighted, roughly independent samples of `posterior`. The chain has no evidence."""
     random, owners = np.random.default_rng(seed), posterior.blocks.owners
@@ -169,6 +223,7 @@ def run_smc(posterior: Posterior, seed: int) -> Chain:
     if owners.any() and not owners.all():
         guided = _equally_weighted(_guided(posterior, _GUIDED, random), _GUIDED)
         refined = refine(posterior, settle_blocks(posterior, guided, random), random)
+        refined = refined and _with_other_modes(posterior, refined, random)
     if refined is None:
         cooled = _cooled(posterior, count, random)
         refined = refine(posterior, cooled, random)

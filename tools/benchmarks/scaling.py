@@ -26,7 +26,7 @@ from tools import workloads
 UNITS = {"grid": "CLASS runs", "mocks": "mocks", "fit": "effective samples"}
 GRID_PARAMETERS = (*workloads.LCDM, "w0")
 # A rank's work at --size 1
-CLASS_RUNS, GRID_SECONDS, MOCKS, SAMPLER_RUNS = 40, 15, 60, 2
+CLASS_RUNS, GRID_SECONDS, MOCKS, SAMPLER_RUNS = 40, 15, 100, 2
 
 
 @dataclass(frozen=True)

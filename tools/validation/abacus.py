@@ -31,7 +31,8 @@ def sharp_cut(v):
     """A sharp cut at k = 0.20, against PyBird."""
     for name, reference in REFERENCE["posteriors"].items():
         dropped = [f"tracers.{tracer}=null" for tracer in TRACERS if name not in (tracer, "joint")]
-        fit = v.fit("desi_abacus", "theory_error=null", "tracers.*.range=[0.02, 0.2]", *dropped)
+        whole_shells = "tracers.*.mode_averaged=false"  # as in the reference
+        fit = v.fit("desi_abacus", "theory_error=null", "tracers.*.range=[0.02, 0.2]", whole_shells, *dropped)
         found, sigma = fit["parameters"], reference["sigma"]
         v.hold(
             f"{name}: largest shift of a mean / σ",
