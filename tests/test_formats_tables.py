@@ -38,7 +38,7 @@ def read(tmp_path, text, columns=("k", "P0", "P2"), bin_width=0.01):
         CLEAN.replace("\n", " 1\n"),
         CLEAN.replace("\n", " LRG north c000\n"),
         "k,P0,P2,my note\n" + CLEAN.replace(" ", ",").replace("\n", ",\n").replace("-01,", '-01,"low, but real"'),
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
         "LRG at z = 0.8, mean of 25\n\n# k [h/Mpc]  P0  P2\n" + CLEAN,
         '"' + CLEAN.replace(" ", '","').replace("\n", '"\n"')[:-1],
     ],
