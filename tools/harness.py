@@ -107,16 +107,13 @@ def _table_of_checks(checks, folded):
 
 def add_record_option(parser):
     """Give a script's parser the option `--record`."""
-    parser.add_argument("--record", action="store_true", help="write the results into docs/validation.md")
+    pages.add_record_option(parser, "validation")
 
 
 def command_line(parser, arguments):
     """Return the command that repeats this run, with the options that were changed but no output folder."""
-    words = [f"python -m tools.validation.{Path(sys.argv[0]).stem}"]
-    for name, value in vars(arguments).items():
-        if name not in ("output", "record") and value != parser.get_default(name):
-            words += [f"--{name.replace('_', '-')}", *map(str, value if isinstance(value, list) else [value])]
-    return " ".join(words)
+    script = f"python -m tools.validation.{Path(sys.argv[0]).stem}"
+    return " ".join([script, *pages.changed_options(parser, arguments)])
 
 
 def estimate(summary, name):

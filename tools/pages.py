@@ -3,7 +3,7 @@
 A section lies between `<!-- measured: NAME -->` and `<!-- end -->`. Its heading and its method stand above it, and are
 written by hand. A script that has no `--record` of its own can have its printed output recorded:
 
-    python -m tools.pages speed farm mpirun -n 128 python -m tools.benchmarks.farm
+    python -m tools.pages speed scaling python -m tools.benchmarks.scaling --ranks 1 2
 """
 
 import argparse
@@ -35,6 +35,33 @@ def record(page, section, text, command):
     block = f"{opening}\n\n{text}\n\nRecorded by `{command}`, on {machine()}.\n\n{closing}"
     before, found, rest = path.read_text().partition(opening)
     path.write_text(before + block + rest.partition(closing)[2] if found else f"{before}\n{block}\n")
+
+
+def changed_options(parser, arguments, but=()):
+    """Return the words of each option that differs from its default, but for folders and those named in `but`."""
+    words = []
+    for name, value in vars(arguments).items():
+        if name not in ("output", "folder", "record", *but) and value != parser.get_default(name):
+            words += [f"--{name.replace('_', '-')}", *map(str, value if isinstance(value, list) else [value])]
+    return words
+
+
+def add_record_option(parser, page):
+    """Give a script's parser the option `--record`."""
+    parser.add_argument("--record", action="store_true", help=f"write the results into docs/{page}.md")
+
+
+def show_benchmark(script, paragraphs, parser, arguments, positional=None):
+    """Print a benchmark's results, and with `--record` write them into its section of the speed page.
+
+    Args:
+        positional: How the recorded command words each positional argument, by name.
+    """
+    print(text := "\n\n".join(paragraphs))
+    if arguments.record:
+        positional = positional or {}
+        words = [*positional.values(), *changed_options(parser, arguments, but=positional)]
+        record("speed", script, text, " ".join([f"python -m tools.benchmarks.{script}", *words]))
 
 
 def main():

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from hpclss.runner.threads import own_cores
-from tools import workloads
+from tools import pages, workloads
 from tools.cluster import LOGIN, running_cluster, why_unavailable
 
 STAGES = {"mocks": workloads.mock_suite(40), "grid": workloads.synthetic_survey(varied=workloads.LCDM)}
@@ -49,6 +49,8 @@ def main():
     parser.add_argument("--delay", type=workloads.positive(float), default=5, help="milliseconds, each way")
     parser.add_argument("--repeats", type=workloads.positive(int), default=3)
     parser.add_argument("--output", type=lambda text: Path(text).absolute(), default="runs/delay")
+    parser.add_argument("--stages", nargs="+", choices=STAGES, default=list(STAGES))
+    pages.add_record_option(parser, "speed")
     arguments = parser.parse_args()
     if reason := why_unavailable():
         sys.exit(reason)
@@ -58,16 +60,21 @@ def main():
         trips = [
             each.ask("srun", "--mpi=pmi2", "--nodes=2", sys.executable, "-c", ROUND_TRIP) for each in (quick, slow)
         ]
-        print(f"An MPI round trip takes {trips[0]} ms, and {trips[1]} ms with the delay", flush=True)
-        for stage in STAGES:
+        rows = []
+        for stage in arguments.stages:
             rounds = [
                 [timed(each, stage, ranks, arguments.output) for each in (quick, slow)]
                 for _ in range(arguments.repeats)
             ]
-            for name, (without, delayed) in zip(("its tasks", "the command"), np.min(rounds, axis=0).T, strict=True):
-                print(
-                    f"{stage}, {name}: {without:.2f} s, and {delayed:.2f} s; {delayed / without - 1:+.1%}", flush=True
-                )
+            for name, (without, delayed) in zip(("its tasks", "in all"), np.min(rounds, axis=0).T, strict=True):
+                change = f"{delayed / without - 1:+.1%}"
+                rows.append([f"`hpclss {stage}`, {name}", f"{without:.2f} s", f"{delayed:.2f} s", change])
+    method = (
+        f"Wall time on {ranks} hosts, the best of {arguments.repeats}. A delay of {arguments.delay:g} ms each way"
+        f" lengthens an MPI round trip from {trips[0]} ms to {trips[1]} ms."
+    )
+    header = ["Command", "Without the delay", "With it", "Change"]
+    pages.show_benchmark("delay", [method, pages.table(header, rows)], parser, arguments)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 from statistics import mean
 
-from tools import workloads
+from tools import pages, workloads
 
 os.environ |= workloads.ONE_CORE_A_RANK
 
@@ -68,6 +68,7 @@ def main():
     parser.add_argument("peer_python")
     parser.add_argument("--slice", type=int, default=3, choices=(2, 3, 4), help="how many parameters the slices vary")
     parser.add_argument("--samples", type=workloads.positive(int), default=10, help="of the peer")
+    pages.add_record_option(parser, "speed")
     arguments = parser.parse_args()
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # children inherit the core
 
@@ -75,18 +76,29 @@ def main():
         folder, count = Path(scratch), arguments.slice
         pybird = pybird_seconds(arguments.peer_python, folder, arguments.samples)
         peer = {varied: class_seconds(varied, arguments.samples) for varied in (workloads.LCDM, WCDM)}
-        print(f"PyBird {pybird:.3f} s a redshift; CLASS {peer[workloads.LCDM]:.3f} s, or {peer[WCDM]:.3f} s with w0")
+        rows = []
 
         def report(label, varied, ours):
             theirs = 9 ** len(varied) * (peer[varied] + len(REDSHIFTS) * pybird)
-            print(f"{label:<20}peer {theirs:>7.0f} s   hpclss {ours:>7.1f} s {theirs / ours:>7.1f}×", flush=True)
+            rows.append([label, f"{theirs:,.0f} s", f"{ours:,.1f} s", f"{theirs / ours:,.0f}×"])
 
         our_seconds(folder / "compile", ["ln10As"], "full")
         default = our_seconds(folder / "default", workloads.LCDM, "auto")
         report("Default emulator", workloads.LCDM, default)
         for varied, sliced in [(workloads.LCDM, workloads.LCDM[:count]), (WCDM, (*WCDM[: count - 1], "w0"))]:
             whole, start_up = (our_seconds(folder / varied[-1], sliced, "full") for _ in range(2))
-            report(f"Full 9^{len(varied)} grid", varied, start_up + (whole - start_up) * 9 ** (len(varied) - count))
+            report(
+                f"Full grid, {9 ** len(varied):,} points",
+                varied,
+                start_up + (whole - start_up) * 9 ** (len(varied) - count),
+            )
+
+    method = (
+        f"PyBird takes {pybird:.3f} s a redshift, and CLASS {peer[workloads.LCDM]:.3f} s, or {peer[WCDM]:.3f} s with"
+        f" w0: means over {arguments.samples} points. Our full grids are scaled from slices of {9**count} points."
+    )
+    table = pages.table(["Emulator", "CLASS and PyBird", "hpclss", "Speed-up"], rows)
+    pages.show_benchmark("grid", [table, method], parser, arguments, {"peer_python": "PEER_PYTHON"})
 
 
 if __name__ == "__main__":

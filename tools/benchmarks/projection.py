@@ -3,6 +3,7 @@
     tools/env python -m tools.benchmarks.projection
 
 Rank 0's work is timed on the whole suite, with perturbed copies of one real mock in place of the workers' results.
+The time lost to the last tasks' uneven ends is measured by one job of tools/benchmarks/farm.py.
 """
 
 import os
@@ -12,7 +13,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tools import workloads
+from tools import pages, workloads
 
 os.environ |= workloads.ONE_CORE_A_RANK
 
@@ -22,6 +23,9 @@ from hpclss.config.load import load_analysis
 from hpclss.pipeline.stages import run_measure
 from hpclss.runner.packing import pack
 from hpclss.runner.tasks import SerialExecutor
+from tools.benchmarks import farm
+
+MOCK_SECONDS = (0.5, 4)
 
 
 @dataclass(frozen=True)
@@ -45,12 +49,19 @@ class CopyingExecutor(SerialExecutor):
         self.moments["stored"] = time.process_time()
 
 
+def tasks_lost_at_the_end(launcher, ranks, tasks):
+    """Return how much longer a real farm takes than its workers' even share, in units of its mean task."""
+    figures = farm.launch(launcher, ranks, tasks)
+    return (figures["seconds"] - figures["slept"] / max(ranks - 1, 1)) / (figures["slept"] / tasks)
+
+
 def main():
-    imports = time.process_time()
     parser = workloads.arguments_of(__doc__)
     parser.add_argument("--ranks", type=workloads.positive(int), default=1024)
     parser.add_argument("--mocks", type=workloads.positive(int), default=10_000)
-    parser.add_argument("--tail", type=float, default=0.86, help="seconds by which the farm exceeds its workers' share")
+    parser.add_argument("--farm-ranks", type=workloads.positive(int), default=128, help="32 or more")
+    parser.add_argument("--launcher", default="mpirun -n", help="the number of ranks is put after it")
+    pages.add_record_option(parser, "speed")
     arguments = parser.parse_args()
     executor = CopyingExecutor()
     with tempfile.TemporaryDirectory() as folder:
@@ -59,19 +70,23 @@ def main():
         at = executor.moments | {"exported": time.process_time()}
 
     first, second = at["first mock"] - at["planned"], at["second mock"] - at["first mock"]
-    start_up = {"Imports": imports, "Planning": at["planned"] - imports, "A worker's first mock, extra": first - second}
-    ending = at["exported"] - at["stored"]
-    handling = at["stored"] - at["copied"]
-    for name, seconds in (start_up | {"Sending and storing": handling, "Checking and exporting": ending}).items():
-        print(f"{name:<32}{seconds:6.2f} s")
-    for mock_seconds in (0.5, 4):
+    start_up = at["planned"] + first - second
+    handling, export = at["stored"] - at["copied"], at["exported"] - at["stored"]
+    lost = tasks_lost_at_the_end(arguments.launcher, arguments.farm_ranks, arguments.mocks)
+    rows = []
+    for mock_seconds in MOCK_SECONDS:
         work = arguments.mocks * mock_seconds
-        farm = max(work / max(arguments.ranks - 1, 1), handling) + arguments.tail * mock_seconds / 0.5
-        totals = {"tasks": farm, "with export": farm + ending, "with start-up": farm + ending + sum(start_up.values())}
-        figures = (
-            f"{name} {seconds:.1f} s, {work / arguments.ranks / seconds:.0%}" for name, seconds in totals.items()
-        )
-        print(f"Mocks of {mock_seconds} s: {'; '.join(figures)}")
+        tasks = max(work / max(arguments.ranks - 1, 1), handling) + lost * mock_seconds
+        totals = (tasks, tasks + export, tasks + export + start_up)
+        cells = [f"{seconds:.1f} s, {work / arguments.ranks / seconds:.0%} efficient" for seconds in totals]
+        rows.append([f"{mock_seconds} s", f"{work / 3600:.1f} h", *cells])
+    header = ["One mock", "One core", f"{arguments.ranks:,} ranks: the tasks", "With the export", "With start-up too"]
+    costs = (
+        f"For {arguments.mocks:,} mocks, start-up takes {start_up:.1f} s. Rank 0 spends {handling:.1f} s sending tasks"
+        f" and storing results, and {export:.1f} s checking and exporting them. On {arguments.farm_ranks} ranks, a farm"
+        f" of sleeping tasks exceeds its workers' even share by the time of {lost:.1f} tasks."
+    )
+    pages.show_benchmark("projection", [costs, pages.table(header, rows)], parser, arguments)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Time each catalogue reader on 4M points, beside the usual library and the measurement that follows, on one core.
+"""Time each catalogue reader on one box, beside the usual library and the measurement that follows, on one core.
 
     tools/env python -m tools.benchmarks.readers
 
@@ -12,7 +12,9 @@ import time
 from functools import partial
 from pathlib import Path
 
-os.environ |= dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+from tools import pages, workloads
+
+os.environ |= workloads.ONE_CORE_A_RANK
 
 import h5py
 import numpy as np
@@ -22,7 +24,7 @@ from hpclss import measure_power
 from hpclss.formats.catalogues.box import read_catalogue
 from hpclss.formats.catalogues.layout import CatalogueLayout
 
-POINTS, BOX_SIZE = 4_000_000, 2000.0
+BOX_SIZE = 2000.0
 NAMES = ["x", "y", "z", "vx", "vy", "vz"]
 REPEATS = 20  # a text file is one block of lines this many times, which is quicker to write and no quicker to read
 
@@ -39,12 +41,12 @@ def seconds(call, rounds=3):
 
 def write_text(path, table, form):
     block = io.BytesIO()
-    np.savetxt(block, table[: POINTS // REPEATS], form)
+    np.savetxt(block, table[: len(table) // REPEATS], form)
     path.write_bytes(block.getvalue() * REPEATS)
 
 
 def write_abacus_hod(path, table):
-    block, text = Table(table[: POINTS // REPEATS].astype(float), names=NAMES), io.StringIO()
+    block, text = Table(table[: len(table) // REPEATS].astype(float), names=NAMES), io.StringIO()
     block["mass"], block["id"] = 968533367710.0, 10005000000
     block.write(text, format="ascii.ecsv")
     header, names, rows = text.getvalue().partition(" ".join(block.colnames) + "\n")
@@ -67,29 +69,45 @@ def load_ecsv(path):
         return np.loadtxt(file, usecols=(0, 1, 2, 5))
 
 
-def main():
-    rng = np.random.default_rng(0)
-    table = np.c_[rng.uniform(0, BOX_SIZE, (POINTS, 3)), rng.normal(0, 300, (POINTS, 3))].astype(np.float32)
+def cases_of(table):
+    """Return each file's label and name, how to write it, and the usual library's name and reader."""
     records = np.rec.fromarrays(table.T, names=NAMES)
-    cases = {
-        "ezmock.txt": (partial(write_text, table=table, form="%.8g"), partial(np.loadtxt, usecols=(0, 1, 2, 5))),
-        "aligned.txt": (partial(write_text, table=table, form="%14.6f"), partial(np.loadtxt, usecols=(0, 1, 2, 5))),
-        "abacus_hod.ecsv": (partial(write_abacus_hod, table=table), load_ecsv),
-        "array.npy": (partial(np.save, arr=table), np.load),
-        "compound.h5": (partial(write_hdf5, datasets={"galaxies": records}), load_hdf5),
-        "columns.h5": (partial(write_hdf5, datasets={name: records[name] for name in NAMES}), load_hdf5),
-        "table.fits": (Table(records).write, Table.read),
-    }
+    columns = {name: records[name] for name in NAMES}
+    loadtxt = ("`numpy.loadtxt`", partial(np.loadtxt, usecols=(0, 1, 2, 5)))
+    return [
+        ("EZmock text, 8 digits", "ezmock.txt", partial(write_text, table=table, form="%.8g"), *loadtxt),
+        ("Text in aligned columns", "aligned.txt", partial(write_text, table=table, form="%14.6f"), *loadtxt),
+        ("AbacusHOD ECSV, 17 digits", "hod.ecsv", partial(write_abacus_hod, table=table), "`numpy.loadtxt`", load_ecsv),
+        ("`.npy`", "array.npy", partial(np.save, arr=table), "`numpy.load`", np.load),
+        ("HDF5, compound", "compound.h5", partial(write_hdf5, datasets={"galaxies": records}), "h5py", load_hdf5),
+        ("HDF5, columns", "columns.h5", partial(write_hdf5, datasets=columns), "h5py", load_hdf5),
+        ("FITS", "table.fits", Table(records).write, "astropy", Table.read),
+    ]
+
+
+def main():
+    parser = workloads.arguments_of(__doc__)
+    parser.add_argument("--points", type=workloads.positive(int), default=4_000_000)
+    pages.add_record_option(parser, "speed")
+    arguments = parser.parse_args()
+    rng, shape = np.random.default_rng(0), (arguments.points, 3)
+    table = np.c_[rng.uniform(0, BOX_SIZE, shape), rng.normal(0, 300, shape)].astype(np.float32)
     positions, edges = table[:, :3].copy(), np.linspace(0, 0.4, 81)
     measuring = seconds(lambda: measure_power(positions, BOX_SIZE, edges, threads=1))
-    print(f"measuring to k = 0.4 takes {measuring:.2f} s\n{'':16}{'MB':>5}{'hpclss':>9}{'library':>9}")
+    rows = []
     with tempfile.TemporaryDirectory() as folder:
-        for name, (write, load) in cases.items():
+        for label, name, write, library, load in cases_of(table):
             write(path := Path(folder) / name)
             ours = seconds(partial(read_catalogue, path, CatalogueLayout(), "z"))
             theirs = seconds(partial(load, path), rounds=1)
-            print(f"{name:16}{path.stat().st_size / 1e6:5.0f}{ours:7.2f} s{theirs:7.2f} s", flush=True)
+            rows.append([label, f"{path.stat().st_size / 1e6:.0f}", f"{ours:.2f} s", f"{library} {theirs:.2f} s"])
             path.unlink()
+    method = (
+        f"Processor time on one core for {arguments.points:,} points with one velocity, read from the page cache."
+        f" Measuring their power spectrum to k = 0.4 h/Mpc takes {measuring:.2f} s."
+    )
+    header = ["File", "MB", "hpclss", "The usual library"]
+    pages.show_benchmark("readers", [method, pages.table(header, rows)], parser, arguments)
 
 
 if __name__ == "__main__":

@@ -14,10 +14,10 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from tools import workloads
+from tools import pages, workloads
 from tools.harness import Validation
 
-PHASES = ("linear", "loops")
+PHASES = {"linear": "CLASS runs", "loops": "One-loop models"}
 
 
 def phase_of(folder):
@@ -32,6 +32,7 @@ def main():
     parser.add_argument("--tracers", nargs="+", choices=workloads.TRACERS, default=list(workloads.TRACERS))
     parser.add_argument("--ranks", type=workloads.positive(int), default=2)
     parser.add_argument("--folder", default=".", help="where the grid is kept while it is built")
+    pages.add_record_option(parser, "speed")
     arguments = parser.parse_args()
 
     with tempfile.TemporaryDirectory(prefix="trace_grid-", dir=arguments.folder) as name:
@@ -47,14 +48,21 @@ def main():
         sizes, used = [path.stat().st_size for path in folder.glob("work/*/*.h5")], psutil.Process().cpu_times()
         print((folder / "log.txt").read_text())
 
-    print(f"{time.monotonic() - start:.0f} s, {used.children_user + used.children_system:.0f} s of processor time")
-    print(f"{len(sizes)} files, {sum(sizes) / 1e6:.0f} MB; peak memory {max(map(max, memory.values())):.0f} MB a rank")
-    validation = Validation(folder, arguments.ranks, None)
-    for phase in PHASES:
+    seconds, processor = time.monotonic() - start, used.children_user + used.children_system
+    peak = max(map(max, memory.values()))
+    totals = (
+        f"A full grid of {9 ** len(arguments.varied):,} cosmologies at {len(arguments.tracers)} redshift(s) takes"
+        f" {seconds:.0f} s on {arguments.ranks} rank(s), and {processor:.0f} s of processor time. It is stored in"
+        f" {len(sizes)} files, of {sum(sizes) / 1e6:.0f} MB in all. No rank exceeds {peak:.0f} MB."
+    )
+    validation, rows = Validation(folder, arguments.ranks, None), []
+    for phase, label in PHASES.items():
         if len(memory[phase]) >= 10:
             tenths = [part.max() for part in np.array_split(np.array(memory[phase]), 10)]
-            print(f"MB in each tenth of '{phase}':", *(f"{tenth:.0f}" for tenth in tenths))
-            validation.hold("  last tenth / second", tenths[-1] / tenths[1], upper=1.1)
+            rows.append([label, *(f"{tenths[index]:.0f} MB" for index in (1, 4, 9))])
+            validation.hold(f"{label}: memory in the last tenth / the second", tenths[-1] / tenths[1], upper=1.1)
+    table = pages.table(["Memory of the largest rank", "Second tenth of the phase", "Fifth", "Last"], rows)
+    pages.show_benchmark("trace_grid", [totals, table], parser, arguments, {"varied": " ".join(arguments.varied)})
     raise SystemExit(bool(validation.misses))
 
 
