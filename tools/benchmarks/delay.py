@@ -54,6 +54,8 @@ def main():
     arguments = parser.parse_args()
     if reason := why_unavailable():
         sys.exit(reason)
+    if not all(map(shutil.which, ("vde_switch", "wirefilter"))):
+        sys.exit("the delay needs vde_switch and wirefilter: see tools/cluster.py for Debian's packages")
     ranks = min(max(len(own_cores()), 2), 4)
     with running_cluster(ranks) as quick, running_cluster(ranks) as slow:
         slow.delay(arguments.delay)

@@ -81,7 +81,9 @@ def benchmark(folder, task_count, executor):
         start = time.monotonic()
         results = runner.map("sleep", tasks)
         figures = {"seconds": time.monotonic() - start, "rank 0": dict(counts), "slept": lengths.sum()}
-        workers = {record["rank"]: record["counts"] for record in results if record["rank"]}
+        workers = {record["rank"]: record["counts"] for record in results}
+    figures["ranks that slept"] = len(workers)
+    workers.pop(0, None)  # in a small job, rank 0 takes tasks too
     figures["worker"] = {name: np.mean([each[name] for each in workers.values()] or [0]) for name in figures["rank 0"]}
     figures["files"] = len(list(folder.glob("work/sleep/*")))
     (folder / "figures.json").write_text(json.dumps(figures))

@@ -52,14 +52,15 @@ class CopyingExecutor(SerialExecutor):
 def tasks_lost_at_the_end(launcher, ranks, tasks):
     """Return how much longer a real farm takes than its workers' even share, in units of its mean task."""
     figures = farm.launch(launcher, ranks, tasks)
-    return (figures["seconds"] - figures["slept"] / max(ranks - 1, 1)) / (figures["slept"] / tasks)
+    even_share, mean_task = figures["slept"] / figures["ranks that slept"], figures["slept"] / tasks
+    return (figures["seconds"] - even_share) / mean_task
 
 
 def main():
     parser = workloads.arguments_of(__doc__)
     parser.add_argument("--ranks", type=workloads.positive(int), default=1024)
     parser.add_argument("--mocks", type=workloads.positive(int), default=10_000)
-    parser.add_argument("--farm-ranks", type=workloads.positive(int), default=128, help="32 or more")
+    parser.add_argument("--farm-ranks", type=workloads.positive(int), default=128)
     parser.add_argument("--launcher", default="mpirun -n", help="the number of ranks is put after it")
     pages.add_record_option(parser, "speed")
     arguments = parser.parse_args()
