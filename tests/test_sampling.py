@@ -3,6 +3,7 @@
 import sys
 from dataclasses import replace
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -37,9 +38,14 @@ def pilot():
     return run_smc(TARGET, seed=1)
 
 
+def sampled_and_checked(runner, pilot, settings, target=TARGET, key="key"):
+    chain = sampling.sample(runner, target, pilot, settings, key)
+    return sampling.check_evidence(runner, target, chain, settings, key)
+
+
 def sample(folder, pilot, settings=SETTINGS, target=TARGET, key="key"):
     with open_runner(SerialExecutor(), folder) as runner:
-        return sampling.sample(runner, target, pilot, sampling.with_run_count(runner, settings, key), key)[0]
+        return sampled_and_checked(runner, pilot, sampling.with_run_count(runner, settings, key), target, key)[0]
 
 
 def stop():
@@ -143,9 +149,25 @@ def test_ctrl_c_ends_multinest_and_is_not_swallowed(slow_start):
 
 
 def finished(target, pilot, state=None):
-    while not isinstance(state, Chain):
-        state = multinest.advance(target, pilot, SETTINGS, 1, state)
-    return state
+    for seed in count(1):
+        state = multinest.advance(target, pilot, SETTINGS, seed, state)
+        if isinstance(state, Chain):
+            return state
+
+
+@pytest.mark.multinest
+@pytest.mark.parametrize(("dimensions", "live_points", "efficiency"), [(1, 50, 0.05), (4, 400, 0.3), (6, 150, 0.05)])
+def test_a_run_has_its_wanted_samples_and_they_are_true(dimensions, live_points, efficiency):
+    target = Posterior(gaussian, dict.fromkeys("abcdef"[:dimensions], Prior(uniform=(-100, 100))))
+    settings = SamplerSettings(name="multinest", runs=3, live_points=live_points, efficiency=efficiency)
+    chain = sampling.sample(Runner(), target, run_smc(target, seed=1), settings, "key")
+    for run_number in range(3):
+        weights = chain.weights[chain.run == run_number]
+        assert weights.sum() ** 2 / (weights @ weights) >= live_points * np.sqrt(4 + 2 * dimensions)
+    assert chain.effective_samples == pytest.approx(1 / (chain.weights @ chain.weights))
+    variance = chain.weights @ np.mean(target.points(chain.z) ** 2, axis=1)
+    assert variance == pytest.approx(1, abs=5 * np.sqrt(2 / dimensions / chain.effective_samples))
+    assert chain.log_evidence == pytest.approx(LOG_EVIDENCE * dimensions / 6, abs=4 * chain.log_evidence_error)
 
 
 @pytest.mark.multinest
@@ -162,8 +184,9 @@ def test_a_resumed_run_computes_no_likelihood_twice_and_writes_no_file(tmp_path,
 def test_a_record_that_the_library_departs_from_is_dropped_from_there_on(pilot):
     dear = replace(TARGET, cost=128)
     state = multinest.advance(dear, pilot, SETTINGS, 1, None)
-    later = np.arange(len(state["places"])) >= 150
-    foreign = state | {"places": state["places"] + 1e-3 * later, "values": state["values"] + 100 * later}
+    places, values = state["record"]["places"], state["record"]["values"]
+    later = np.arange(len(places)) >= 150
+    foreign = state | {"record": state["record"] | {"places": places + 1e-3 * later, "values": values + 100 * later}}
     np.testing.assert_array_equal(finished(dear, pilot, foreign).z, finished(dear, pilot, state).z)
 
 
@@ -172,18 +195,22 @@ from hpclss.runner import mpi
 from test_sampling import *
 
 def work(executor):
-    chain, evidence = sampling.sample(Runner(executor), TARGET, run_smc(TARGET, 1), TWO_RUNS, "key")
+    chain, evidence = sampled_and_checked(Runner(executor), run_smc(TARGET, 1), two_runs(sys.argv[2]))
     np.savez(sys.argv[1], z=chain.z, evidence=evidence)
 
 mpi.drive(mpi.world(), work)
 """
-TWO_RUNS = SamplerSettings(name="emcee", runs=2)
 
 
-def test_two_ranks_get_the_same_samples_and_evidence_as_one(tmp_path, pilot):
-    result = run(sys.executable, "-c", ON_ALL_RANKS, tmp_path / "two.npz", ranks=2, cwd=Path(__file__).parent)
+def two_runs(name):
+    return SETTINGS.model_copy(update={"name": name, "runs": 2})
+
+
+@pytest.mark.parametrize("name", [pytest.param("multinest", marks=pytest.mark.multinest), "emcee"])
+def test_two_ranks_get_the_same_samples_and_evidence_as_one(tmp_path, pilot, name):
+    result = run(sys.executable, "-c", ON_ALL_RANKS, tmp_path / "two.npz", name, ranks=2, cwd=Path(__file__).parent)
     assert result.returncode == 0, result.stderr
-    chain, evidence = sampling.sample(Runner(), TARGET, pilot, TWO_RUNS, "key")
+    chain, evidence = sampled_and_checked(Runner(), pilot, two_runs(name))
     with np.load(tmp_path / "two.npz") as on_two:
         np.testing.assert_array_equal(on_two["z"], chain.z)
         np.testing.assert_array_equal(on_two["evidence"], evidence)

@@ -1,6 +1,6 @@
 """The exact model at any points, as tasks: CLASS runs first, and then the observables' terms."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from math import ceil
 
@@ -45,7 +45,7 @@ def class_task(run: Coordinates, redshifts: tuple[float, ...]) -> Task:
     return Task(key_of(run, redshifts), f"CLASS at {dict(run)}", partial(_class_record, run, redshifts))
 
 
-def class_tasks(exact: ExactModel, runs: Iterable[Coordinates]) -> list[Task]:
+def _class_tasks(exact: ExactModel, runs: Iterable[Coordinates]) -> list[Task]:
     """Return the tasks of `runs`, after those of the model's fixed cosmologies."""
     fixed = [coordinates_of(cosmology) for cosmology in [exact.cosmology.fiducial, *exact.references]]
     return [class_task(run, exact.redshifts) for run in dict.fromkeys([*fixed, *runs])]
@@ -59,14 +59,21 @@ def anchors_for(exact: ExactModel, points: Array) -> Anchors:
     return anchors_around(fiducial, [_cosmology(run, rough_acoustic_angle) for run in runs])
 
 
-def anchor_tasks(exact: ExactModel, anchors: Anchors) -> list[Task]:
+def _anchor_tasks(exact: ExactModel, anchors: Anchors) -> list[Task]:
     """Return the CLASS run of each anchor."""
     runs = [coordinates_of(each, exact.needs_spectrum) for each in anchors.cosmologies]
     return [class_task(run, anchor_redshifts(exact.redshifts)) for run in runs]
 
 
+def class_tasks_at(exact: ExactModel, points: Array, anchors: Anchors | None = None) -> list[Task]:
+    """Return all the CLASS runs that `exact_batches` needs for the same arguments."""
+    if anchors:
+        return _class_tasks(exact, []) + _anchor_tasks(exact, anchors)
+    return _class_tasks(exact, exact.class_runs(points))
+
+
 def _interpolator(exact: ExactModel, runner: Runner, anchors: Anchors) -> LinearInterpolator:
-    tasks = anchor_tasks(exact, anchors)
+    tasks = _anchor_tasks(exact, anchors)
 
     def compute() -> Record:
         interpolator = interpolator_of(anchors, list(map(LinearTheory.from_record, runner.map("linear", tasks))))
@@ -129,10 +136,8 @@ def _interpolated_batches(
     return zip(batches, (record["vectors"] for record in runner.map("loops", tasks)), strict=True)
 
 
-def _solved_batches(
-    exact: ExactModel, runner: Runner, points: Array, rows_by_run: Mapping[Coordinates, list[int]]
-) -> Iterator[tuple[Array, Array]]:
-    runner.map("linear", class_tasks(exact, rows_by_run))
+def _solved_batches(exact: ExactModel, runner: Runner, points: Array) -> Iterator[tuple[Array, Array]]:
+    rows_by_run = exact.class_runs(points)
     references, model_key = linear_theories(runner, exact.references, exact.redshifts), key_of(exact.identity)
     runs, wave = list(rows_by_run), _RUNS_A_RANK * runner.ranks
     for start in range(0, len(runs), wave):
@@ -153,9 +158,10 @@ def exact_batches(
 
     Their linear theory is interpolated between the `anchors`, or without those is CLASS's at each point.
     """
+    runner.map("linear", class_tasks_at(exact, points, anchors))  # all at once, so that no rank waits
     if anchors:
         return _interpolated_batches(exact, runner, points, anchors)
-    return _solved_batches(exact, runner, points, exact.class_runs(points))
+    return _solved_batches(exact, runner, points)
 
 
 def exact_terms(exact: ExactModel, runner: Runner, points: Array, anchors: Anchors | None = None) -> dict[str, Array]:

@@ -7,12 +7,11 @@ import numpy as np
 
 from hpclss.core import Array, Record
 from hpclss.emulator.anchors import Anchors
-from hpclss.emulator.evaluation import anchor_tasks, class_tasks, exact_batches
+from hpclss.emulator.evaluation import exact_batches
 from hpclss.emulator.exact import ExactModel
 from hpclss.emulator.polynomial import Emulator
 from hpclss.runner.keys import key_of
 from hpclss.runner.runner import Runner
-from hpclss.runner.tasks import Task
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,18 +43,10 @@ def emulator_key(exact: ExactModel, training: TrainingSet) -> str:
     return key_of(exact.identity, training)
 
 
-def class_tasks_of(exact: ExactModel, training: TrainingSet) -> list[Task]:
-    """Return the CLASS runs that the training set needs."""
-    if training.anchors:
-        return class_tasks(exact, []) + anchor_tasks(exact, training.anchors)
-    return class_tasks(exact, exact.class_runs(training.points))
-
-
 def train(exact: ExactModel, runner: Runner, training: TrainingSet) -> Emulator:
     """Compute the exact model on the training set, and return the polynomial that stands in for its vector."""
 
     def compute() -> Record:
-        runner.map("linear", class_tasks_of(exact, training))
         return vars(training.fit(exact_batches(exact, runner, training.points, training.anchors)))
 
     return Emulator(**runner.compute("emulator", emulator_key(exact, training), compute))

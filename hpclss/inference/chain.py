@@ -1,7 +1,7 @@
 """Weighted samples of a posterior."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -63,19 +63,29 @@ def tempering_step(logs: Array, most: float, surviving: float) -> float:
     return float(np.exp(low))
 
 
+def pool(chains: Sequence[Chain], sizes: Sequence[float]) -> Chain:
+    """Return independent chains of one posterior as one, in which each counts in proportion to its size."""
+    shares = np.divide(sizes, sum(sizes))
+    pooled = Chain(
+        z=np.concatenate([chain.z for chain in chains]),
+        weights=np.concatenate([share * chain.weights for share, chain in zip(shares, chains, strict=True)]),
+        effective_samples=float(1 / np.sum(shares**2 / [chain.effective_samples for chain in chains])),
+        noise=max(chain.noise for chain in chains),
+    )
+    if chains[0].log_evidence is None:
+        return pooled
+    evidences, errors = np.array([(chain.log_evidence, chain.log_evidence_error) for chain in chains]).T
+    log_evidence = float(np.logaddexp.reduce(evidences + np.log(shares)))
+    return replace(pooled, log_evidence=log_evidence, log_evidence_error=float(np.linalg.norm(shares * errors)))
+
+
 def merge(runs: Sequence[Chain]) -> Chain:
     """Return independent runs of one posterior as one chain, whose evidence's error is at least their scatter's."""
-    count = len(runs)
-    z = np.concatenate([run.z for run in runs])
-    weights = np.concatenate([run.weights for run in runs]) / count
-    effective = count**2 / sum(1 / run.effective_samples for run in runs)
-    numbers = np.repeat(np.arange(count), [len(run.weights) for run in runs])
-    kept = weights > 0  # the others can lie far beyond the emulator, where derived parameters are not numbers
-    z, weights, numbers = z[kept], weights[kept], numbers[kept]
-    noise = max(run.noise for run in runs)
-    if runs[0].log_evidence is None:
-        return Chain(z, weights, effective, run=numbers, noise=noise)
-    evidences, errors = np.array([(run.log_evidence, run.log_evidence_error) for run in runs]).T
-    variance = max(np.mean(errors**2), np.var(evidences, ddof=1) if count > 1 else 0)
-    evidence = float(np.logaddexp.reduce(evidences) - np.log(count))
-    return Chain(z, weights, effective, evidence, float(np.sqrt(variance / count)), numbers, noise)
+    pooled = pool(runs, [1] * len(runs))
+    numbers = np.repeat(np.arange(len(runs)), [len(run.weights) for run in runs])
+    kept = pooled.weights > 0  # the others can lie far beyond the emulator, where derived parameters are not numbers
+    merged = replace(pooled, z=pooled.z[kept], weights=pooled.weights[kept], run=numbers[kept])
+    if merged.log_evidence_error is None or len(runs) == 1:
+        return merged
+    scatter = np.array([run.log_evidence for run in runs]).std(ddof=1) / np.sqrt(len(runs))
+    return replace(merged, log_evidence_error=max(merged.log_evidence_error, float(scatter)))

@@ -18,7 +18,7 @@ from hpclss.inference.accuracy import EMULATOR_TOLERANCE, EmulatorError, emulato
 from hpclss.inference.chain import Chain, resample
 from hpclss.inference.exact_likelihood import ExactLikelihood, ExactTerms, GuardedLikelihood
 from hpclss.inference.region import REACH, profiled_posterior, restrict_to_emulator
-from hpclss.inference.sampling import sample, with_run_count
+from hpclss.inference.sampling import check_evidence, sample, with_run_count
 from hpclss.inference.settings import SamplerSettings
 from hpclss.inference.smc import outgrew, run_smc
 from hpclss.inference.theory_errors import errors_under
@@ -51,8 +51,9 @@ class Fit:
         posterior: The `likelihood` with its priors, restricted to the emulator's reach.
         key: Identifies that posterior.
         chain: The sampler's, or until that has run the pilot's.
+        is_pilot: Whether the chain is still the pilot's.
         emulator_error: The emulator's error on the chain, once it is tested.
-        evidence_check: ln Z and its error by importance sampling, once the sampler has run.
+        evidence_check: ln Z and its error by importance sampling, once the sampler has given a chain that is kept.
     """
 
     problem: Problem
@@ -64,6 +65,7 @@ class Fit:
     posterior: Posterior
     key: str
     chain: Chain
+    is_pilot: bool = True
     emulator_error: EmulatorError = _UNTESTED
     evidence_check: tuple[float, float] | None = None
 
@@ -81,7 +83,7 @@ class Fit:
     def typical_inputs(self) -> Array:
         """Equally weighted samples of the emulator's inputs."""
         inputs = self.points[:, : self.emulator.inputs]
-        if self.evidence_check is None:
+        if self.is_pilot:
             return inputs
         return inputs[resample(self.chain.weights, _TYPICAL_SAMPLES, np.random.default_rng(0))]
 
@@ -105,17 +107,19 @@ class Fit:
         return {**self.errors, **{name: error.given_samples(samples, self.chain.weights) for name, error in inferred}}
 
     @property
-    def emulator_chi2(self) -> float:
-        return self.emulator_error.chi2
-
-    @property
     def is_accurate(self) -> bool:
-        return self.emulator_chi2 <= EMULATOR_TOLERANCE
+        """Whether the emulator has passed its test on the chain, or has yet to take it."""
+        return self.emulator_error.chi2 <= EMULATOR_TOLERANCE
 
     @property
     def is_covered(self) -> bool:
         """Whether the chain lies where the emulator was trained. A pilot needs a margin, as it is only rough."""
-        return self.emulator.covers(self.typical_inputs, _PILOT_MARGIN if self.evidence_check is None else 0.0)
+        return self.emulator.covers(self.typical_inputs, _PILOT_MARGIN if self.is_pilot else 0.0)
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether the emulator covers the chain, and has failed no test on it."""
+        return self.is_covered and self.is_accurate
 
     @property
     def is_pressed(self) -> bool:
@@ -163,21 +167,33 @@ def _exact_posterior(fit: Fit, runner: Runner) -> Posterior:
 
 
 def _sampled(pilot: Fit, runner: Runner, settings: SamplerSettings) -> Fit:
-    """Run the sampler, and once more if it follows a degeneracy much further than the `pilot` that aimed it."""
+    """Run the sampler, and once more if it follows a degeneracy much further than the `pilot` that aimed it.
+
+    The evidence is checked last, and only for a chain that nothing else has ruled out.
+    """
     is_emulated = pilot.problem.grid.design != "none"
     posterior = pilot.posterior if is_emulated else _exact_posterior(pilot, runner)
     settings = with_run_count(runner, settings, pilot.key)
 
+    def tested(chain: Chain) -> Fit:
+        return _tested(replace(pilot, chain=chain, is_pilot=False), runner)
+
+    def needs_aiming_again(candidate: Fit, aim: Fit) -> bool:
+        return aim is pilot and outgrew(posterior, candidate.chain, pilot.chain)
+
     def aimed_by(aim: Fit) -> Fit:
         key = key_of(pilot.key, is_emulated, aim is pilot)
-        chain, check = sample(runner, posterior, aim.chain, settings, key, checked_on=pilot.posterior)
-        return _tested(replace(pilot, chain=chain, evidence_check=check), runner)
+        candidate = tested(sample(runner, posterior, aim.chain, settings, key))
+        if candidate.is_sound and not needs_aiming_again(candidate, aim):
+            chain, check = check_evidence(runner, posterior, candidate.chain, settings, key, checked_on=pilot.posterior)
+            was_repeated = chain.z is not candidate.chain.z
+            candidate = replace(tested(chain) if was_repeated else candidate, chain=chain, evidence_check=check)
+        if candidate.is_sound and needs_aiming_again(candidate, aim):
+            runner.say("The posterior reaches further than its pilot; sampling it again")
+            return aimed_by(candidate)
+        return candidate
 
-    first = aimed_by(pilot)
-    if not first.is_accurate or not outgrew(posterior, first.chain, pilot.chain):
-        return first
-    runner.say("The posterior reaches further than its pilot; sampling it again")
-    return aimed_by(first)
+    return aimed_by(pilot)
 
 
 def _proven_key(problem: Problem, pilot_only: bool) -> str:
@@ -207,12 +223,13 @@ def fit(problem: Problem, runner: Runner, sampler: SamplerSettings, pilot_only: 
         is_doubtful = number > 0 or exact.history is not None or problem.grid.design == "none"
         if candidate.is_covered and (is_doubtful or pilot_only):
             candidate = _tested(candidate, runner)
-        if candidate.is_covered and candidate.is_accurate and not pilot_only:
+        if candidate.is_sound and not pilot_only:
             candidate = _sampled(candidate, runner, sampler)
 
         if not candidate.is_accurate:
-            runner.say(f"The emulator is off by chi2 = {candidate.emulator_chi2:.3g} on the posterior; improving it")
-            if is_tailored and candidate.emulator_error.of_interpolation > EMULATOR_TOLERANCE / 2:
+            error = candidate.emulator_error
+            runner.say(f"The emulator is off by chi2 = {error.chi2:.3g} on the posterior; improving it")
+            if is_tailored and error.of_interpolation > EMULATOR_TOLERANCE / 2:
                 interpolated = False
             elif is_tailored:
                 failures += 1

@@ -4,13 +4,12 @@ Each round weighs draws from a proposal that is fitted to the samples so far. It
 samples missed, such as the far end of a degeneracy, and the weights give that its due.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from hpclss.core import Array
-from hpclss.inference.chain import Chain, tempering_step
+from hpclss.inference.chain import Chain, pool, tempering_step
 from hpclss.inference.unit_cube import WIDE, UnitCube, fit_unit_cube
 from hpclss.likelihood.posterior import Posterior
 
@@ -56,19 +55,14 @@ def _weighted_draws(problem: UnitCube, random: np.random.Generator) -> tuple[Cha
     return Chain(problem.posterior.coordinates(samples[:, :-1]), weights, 1 / np.sum(weights**2)), power == 1
 
 
-def _pooled(chains: Sequence[Chain]) -> Chain:
-    total = sum(chain.effective_samples for chain in chains)
-    weights = [chain.weights * chain.effective_samples / total for chain in chains]
-    return Chain(np.concatenate([chain.z for chain in chains]), np.concatenate(weights), total)
-
-
 def refine(posterior: Posterior, rough: Chain, random: np.random.Generator) -> Chain | None:
     """Return weighted samples, or None if no proposal comes close enough to `posterior`."""
     aim = rough
     rounds: list[Chain] = []
     for _ in range(_MOST_ROUNDS):
         latest, is_true = _weighted_draws(fit_unit_cube(posterior, aim, _MOST_DRAWS), random)
-        aim = _pooled([*rounds, latest])
+        usable = [*rounds, latest]
+        aim = pool(usable, [chain.effective_samples for chain in usable])
         if is_true:
             if aim.effective_samples >= _WANTED_SAMPLES:
                 return aim

@@ -188,7 +188,7 @@ def _statistics(outcomes: Sequence[_Outcome]) -> Record:
         **_evidence(outcomes),
         "likelihood_noise": max(fit.chain.noise for fit in fits),
         "effective_samples": min(fit.chain.effective_samples for fit in fits),
-        "emulator_chi2": max(fit.emulator_chi2 for fit in fits),
+        "emulator_chi2": max(fit.emulator_error.chi2 for fit in fits),
         "tracers": by_observable,
     }
 
@@ -331,7 +331,7 @@ def result_of(
         "fiducial": fiducial,
         "profiles": profiles,
         **_statistics(of_data),
-        "emulator_chi2": max(outcome.fit.emulator_chi2 for outcome in outcomes),
+        "emulator_chi2": max(outcome.fit.emulator_error.chi2 for outcome in outcomes),
         "sampler": provenance.sampler,
         "conversion": _statistics(converted) if converted else None,
         "theory_error": {name: {key: error[key] for key in _IN_SUMMARY} for name, error in errors.items()} or None,

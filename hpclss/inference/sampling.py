@@ -52,7 +52,13 @@ def _run(posterior: Posterior, pilot: Chain, settings: SamplerSettings, number: 
         check_stop()
 
 
-def _merged_runs(runner: Runner, posterior: Posterior, pilot: Chain, settings: SamplerSettings, key: str) -> Chain:
+def sample(runner: Runner, posterior: Posterior, pilot: Chain, settings: SamplerSettings, key: str) -> Chain:
+    """Return the merged runs that the `pilot` aims. Their evidence is yet to pass `check_evidence`.
+
+    Args:
+        settings: They name the sampler and the number of runs.
+        key: Identifies the posterior and the pilot.
+    """
     assert settings.name and settings.runs
     keys = [key_of(key, settings.model_copy(update={"runs": None}), number) for number in range(settings.runs)]
     tasks = [
@@ -65,39 +71,38 @@ def _merged_runs(runner: Runner, posterior: Posterior, pilot: Chain, settings: S
     return chain
 
 
-def _checked_evidence(runner: Runner, posterior: Posterior, chain: Chain, seed: int, key: str) -> list[float]:
-    return runner.compute("evidence", key, lambda: {"ln_z": importance_evidence(posterior, chain, seed, runner)})[
-        "ln_z"
-    ]
+def _importance_evidence(runner: Runner, posterior: Posterior, chain: Chain, seed: int, key: str) -> list[float]:
+    record = runner.compute("evidence", key, lambda: {"ln_z": importance_evidence(posterior, chain, seed, runner)})
+    return record["ln_z"]
 
 
-def sample(
+def check_evidence(
     runner: Runner,
     posterior: Posterior,
-    pilot: Chain,
+    chain: Chain,
     settings: SamplerSettings,
     key: str,
     checked_on: Posterior | None = None,
 ) -> tuple[Chain, tuple[float, float]]:
-    """Return the merged runs, and ln Z with its error by importance sampling.
+    """Return the `chain` that `sample` gave or a better one, and ln Z with its error by importance sampling.
 
     A nested-sampling evidence that fails this check means that the ellipsoids clipped the posterior, so the runs are
     repeated with wider ones. If they still fail, or the sampler gives no evidence, the chain takes the check's.
 
     Args:
-        settings: They name the sampler and the number of runs.
-        key: Identifies the posterior.
+        settings, key: Those of `sample`.
         checked_on: A cheaper twin of the posterior for the check, if there is one.
     """
-    for _ in range(_MOST_ATTEMPTS):
-        chain = _merged_runs(runner, posterior, pilot, settings, key)
-        value, error = _checked_evidence(runner, checked_on or posterior, chain, settings.seed, key_of(key, settings))
+    for attempt in range(_MOST_ATTEMPTS):
+        if attempt:
+            settings = settings.model_copy(update={"efficiency": settings.efficiency / 4})
+            chain = sample(runner, posterior, chain, settings, key)
+        check_key = key_of(key, settings)
+        value, error = _importance_evidence(runner, checked_on or posterior, chain, settings.seed, check_key)
         if chain.log_evidence is None or chain.log_evidence_error is None:
             return replace(chain, log_evidence=value, log_evidence_error=error), (value, error)
         if abs(chain.log_evidence - value) <= max(EVIDENCE_TOLERANCE, 3 * np.hypot(chain.log_evidence_error, error)):
             return chain, (value, error)
         runner.say(f"ln Z is {chain.log_evidence:.2f}, but {value:.2f} by importance sampling")
-        pilot = chain
-        settings = settings.model_copy(update={"efficiency": settings.efficiency / 4})
     refuted = replace(chain, log_evidence=value, log_evidence_error=error, refuted_log_evidence=chain.log_evidence)
     return refuted, (value, error)

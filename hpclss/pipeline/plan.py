@@ -6,8 +6,8 @@ from functools import partial
 from hpclss.cautions import Caution
 from hpclss.config.analysis import Analysis
 from hpclss.cosmology.parametrisation import coordinates_of
-from hpclss.emulator.evaluation import class_task, linear_theories
-from hpclss.emulator.training import class_tasks_of, emulator_key
+from hpclss.emulator.evaluation import class_task, class_tasks_at, linear_theories
+from hpclss.emulator.training import emulator_key
 from hpclss.inference.accuracy import TEST_SAMPLES
 from hpclss.inference.samplers import choose_sampler
 from hpclss.inference.sampling import run_count
@@ -39,7 +39,11 @@ def _suites_to_measure(analysis: Analysis) -> list[MockSet]:
 
 
 def _class_keys(problems: Sequence[Problem]) -> list[str]:
-    return sorted({task.key for each in problems for task in class_tasks_of(each.exact, each.first_training_set)})
+    keys = set()
+    for problem in problems:
+        training = problem.first_training_set
+        keys |= {task.key for task in class_tasks_at(problem.exact, training.points, training.anchors)}
+    return sorted(keys)
 
 
 def grid_keys(problems: Sequence[Problem]) -> TaskKeys:

@@ -12,7 +12,7 @@ from hpclss.config.load import load_analysis
 from hpclss.config.suites import mock_family
 from hpclss.config.tracers import ObservableSettings
 from hpclss.core import Record
-from hpclss.emulator.evaluation import class_tasks
+from hpclss.emulator.evaluation import class_tasks_at
 from hpclss.emulator.training import train
 from hpclss.errors import InputError, error_context
 from hpclss.inference.coverage import coverage
@@ -66,7 +66,7 @@ def _prepare(variant: _Variant, runner: Runner) -> None:
         exact, training = problem.exact, problem.first_training_set
         train(exact, runner, training)
         if training.checks is not None:
-            runner.map("linear", class_tasks(exact, exact.class_runs(training.checks)))
+            runner.map("linear", class_tasks_at(exact, training.checks))
         starting_errors(problem, runner)
 
 

@@ -4,6 +4,9 @@ It samples a `UnitCube`, whose small volume pays for the low sampling efficiency
 
 The library writes no files. Its draws follow from its seed and the likelihoods that it was given, so a run resumes by
 starting again, and being told those likelihoods from a record.
+
+The closer the cube's proposal is to the posterior, the sooner a descent through the likelihood ends, and the fewer
+effective samples it leaves. So a run adds further descents, with fewer live points, until it has `wanted_samples`.
 """
 
 import ctypes
@@ -17,7 +20,7 @@ from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
-from math import ceil
+from math import ceil, sqrt
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -26,7 +29,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from hpclss.core import Array, Record
-from hpclss.inference.chain import Chain
+from hpclss.inference.chain import Chain, pool
 from hpclss.inference.settings import SamplerSettings
 from hpclss.inference.unit_cube import UnitCube, unit_cube
 from hpclss.likelihood.posterior import Posterior
@@ -34,9 +37,12 @@ from hpclss.likelihood.posterior import Posterior
 _ITERATIONS_PER_LIVE_POINT = 2.3  # in one advance at most; a posterior close to the proposal needs no more
 _USUAL_COST = 64  # of a likelihood; a dearer one takes fewer, so that an advance still lasts about a second
 _TOLERANCE = 0.5  # on ln Z; the live points left at the end are counted in
-_LIVE_SHARE = 0.25  # of Z, which also ends a run: the library would chase the noise of a collapsed likelihood
-_SAMPLES_PER_LIVE_POINT = 2.0  # effective; with fewer, a few live points hold too much weight, and the run goes on
+_LIVE_SHARE = 0.25  # of Z, which also ends a descent: the library would chase the noise of a collapsed likelihood
+_SAMPLES_PER_LIVE_POINT = 2.0  # effective; with fewer, a few live points hold too much weight, and a descent goes on
 _MOST_TO_EVEN_OUT = 6.0  # iterations a live point, after which it does not
+_SPARE = 1.15  # times the live points that a further descent seems to need, so that it is usually the last
+_FEWEST_FURTHER = 100  # live points of a further descent, unless the first had fewer
+_MOST_DESCENTS = 4
 _SEEDS = 30_000  # MultiNest's generator has no more
 _SAME_PLACE = 1e-9  # in the cube; another kind of processor rounds the library's ellipsoids differently
 
@@ -182,7 +188,7 @@ def run_library(
 
 
 def _weighted(cubes: Array, log_likelihood: Array, dead: int, live: int) -> Chain:
-    """The last points of a run, in order of likelihood, with their weights and evidence (Skilling 2006)."""
+    """The last points of a descent, in order of likelihood, with their weights and evidence (Skilling 2006)."""
     deaths = np.arange(dead + live - len(cubes), dead)
     log_volumes = np.append(np.log(-np.expm1(-1 / live)) - deaths / live, np.full(live, -dead / live - np.log(live)))
     log_evidence = float(logsumexp(log_likelihood + log_volumes))
@@ -192,7 +198,7 @@ def _weighted(cubes: Array, log_likelihood: Array, dead: int, live: int) -> Chai
 
 
 def _iterations_left(weights: Array, live: int, taken: int) -> int:
-    """Return how many more iterations a run needs, given its samples' `weights`, of which the last are live."""
+    """Return how many more iterations a descent needs, given its samples' `weights`, of which the last are live."""
     if 1 / np.sum(weights**2) < _SAMPLES_PER_LIVE_POINT * live and taken < _MOST_TO_EVEN_OUT * live:
         return ceil(0.5 * live)
     if weights[-live:].sum() <= _LIVE_SHARE:
@@ -201,19 +207,17 @@ def _iterations_left(weights: Array, live: int, taken: int) -> int:
     return ceil(live * np.log(live / max(surviving, 1)))
 
 
-def advance(
-    posterior: Posterior, pilot: Chain, settings: SamplerSettings, seed: int, state: Record | None
-) -> Record | Chain:
-    """Take more iterations; see `Sampler`. The state is the record of the run so far."""
+def _descend(cube: UnitCube, settings: SamplerSettings, seed: int, record: Record | None) -> Record | Chain:
+    """Take more iterations of one descent, and return the record of it so far, or its chain once it has converged."""
     if (binding := _serial_binding()) is None:
         raise RuntimeError(why_missing())
-    calls = Calls(unit_cube(posterior, pilot))
-    step = ceil(_ITERATIONS_PER_LIVE_POINT * settings.live_points * min(1, _USUAL_COST / calls.problem.cost))
+    calls = Calls(cube)
+    step = ceil(_ITERATIONS_PER_LIVE_POINT * settings.live_points * min(1, _USUAL_COST / cube.cost))
     iterations = step
-    if state:
-        seed, iterations = state["seed"], state["iterations"]
-        known = dict(zip(state["numbers"].tolist(), state["points"], strict=True))
-        calls = Calls(calls.problem, state["places"].tolist(), state["values"].tolist(), known)
+    if record:
+        seed, iterations = record["seed"], record["iterations"]
+        known = dict(zip(record["numbers"].tolist(), record["points"], strict=True))
+        calls = Calls(cube, record["places"].tolist(), record["values"].tolist(), known)
     outcome = run_library(binding, calls, settings, seed, iterations)
     assert outcome
     chain, taken = outcome
@@ -222,6 +226,38 @@ def advance(
     # Stopping at `max_iter` looks just like converging, so count the iterations that were taken.
     if taken >= iterations and (left := _iterations_left(chain.weights, settings.live_points, taken)):
         iterations += min(step, left)
-        record = {"places": np.array(calls.places), "values": np.array(calls.values)}
-        return record | {"numbers": numbers, "points": points, "seed": seed, "iterations": iterations}
-    return replace(chain, z=posterior.coordinates(points[:, :-1]), noise=calls.problem.noise)
+        answers = {"places": np.array(calls.places), "values": np.array(calls.values)}
+        return answers | {"numbers": numbers, "points": points, "seed": seed, "iterations": iterations}
+    return replace(chain, z=cube.posterior.coordinates(points[:, :-1]), noise=cube.noise)
+
+
+def wanted_samples(live_points: int, dimensions: int) -> float:
+    """Return the fewest effective samples of a run, in a cube of so many `dimensions`.
+
+    Nested sampling gives about twice its live points times the posterior's spread in ln(volume). The variance of that
+    is 1 for a flat likelihood, and a Gaussian inside a proposal 1.4 times as wide adds about ½ for each dimension.
+    """
+    return 2 * live_points * sqrt(1 + dimensions / 2)
+
+
+def advance(
+    posterior: Posterior, pilot: Chain, settings: SamplerSettings, seed: int, state: Record | None
+) -> Record | Chain:
+    """Take more iterations; see `Sampler`.
+
+    The state has the live points of each descent, the pooled chain of those that are finished, and the last's record.
+    """
+    cube = unit_cube(posterior, pilot)
+    state = state or {"live_points": [settings.live_points], "finished": None, "record": None}
+    *earlier, live = state["live_points"]
+    outcome = _descend(cube, settings.model_copy(update={"live_points": live}), seed, state["record"])
+    if not isinstance(outcome, Chain):
+        return state | {"record": outcome}
+
+    chain = pool([Chain(**state["finished"]), outcome], [sum(earlier), live]) if earlier else outcome
+    shortfall = wanted_samples(settings.live_points, cube.dimensions) / chain.effective_samples - 1
+    if shortfall <= 0 or len(state["live_points"]) == _MOST_DESCENTS:
+        return chain
+    needed = ceil(_SPARE * shortfall * sum(state["live_points"]))
+    further = min(max(needed, _FEWEST_FURTHER), settings.live_points)
+    return {"live_points": [*state["live_points"], further], "finished": vars(chain), "record": None}
