@@ -8,10 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import toy_survey
 from launch import run
 
+import hpclss
 from hpclss.errors import StopRequested
-from hpclss.inference import sampling
+from hpclss.inference import fit, sampling
 from hpclss.inference.chain import Chain
 from hpclss.inference.samplers import SAMPLERS, multinest
 from hpclss.inference.settings import SamplerSettings
@@ -221,6 +223,21 @@ def test_a_chain_outgrows_a_pilot_that_is_narrow_or_off_centre(pilot):
     assert not outgrew(TARGET, chain, pilot)
     assert outgrew(TARGET, chain, replace(pilot, z=pilot.z * [1, 1, 0.7, 1, 1, 1]))
     assert outgrew(TARGET, chain, replace(pilot, z=pilot.z + pilot.z.std() * np.eye(6)[4]))
+
+
+@pytest.mark.multinest
+def test_only_the_chain_that_is_kept_has_its_evidence_checked(monkeypatch):
+    def noting(module, name):
+        function = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *arguments: steps.append(name) or function(*arguments))
+
+    steps = []
+    noting(fit, "sample")
+    noting(sampling, "importance_evidence")
+    monkeypatch.setattr(fit, "outgrew", lambda *_: True)
+    result = hpclss.run(toy_survey.analysis(), ["sampler.runs=1"])
+    assert steps == ["sample", "sample", "importance_evidence"]
+    assert result.summary["evidence_confirmed"]
 
 
 def test_a_pilot_that_ends_after_a_stop_is_kept(tmp_path, monkeypatch):
