@@ -28,6 +28,7 @@ class LinearSpectrum:
         f: Scale-independent growth rate.
         r_drag: Sound horizon at the drag epoch, Mpc/h.
         no_wiggle: The smooth part of `p`, in place of the wiggle resummation's own split.
+        velocity_to_distance: (1 + z) / (100 E(z)) at its redshift, Mpc/h per km/s, which the mock generator needs.
     """
 
     k: Array
@@ -35,6 +36,7 @@ class LinearSpectrum:
     f: float
     r_drag: float | None = None
     no_wiggle: Array | None = None
+    velocity_to_distance: float | None = None
 
     def __post_init__(self) -> None:
         k, p = np.ascontiguousarray(self.k, float), np.ascontiguousarray(self.p, float)
@@ -111,8 +113,10 @@ class Catalogue:
         positions: Mpc/h, shape (n, 3).
         velocities: Peculiar velocities, km/s, shape (n, 3), where known.
         weights: Shape (n,), where the points are weighted.
+        velocity_to_distance: (1 + z) / (100 E(z)) of the snapshot, Mpc/h per km/s, where known.
     """
 
     positions: Array
     velocities: Array | None = None
     weights: Array | None = None
+    velocity_to_distance: float | None = None

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hpclss import InputError, LinearSpectrum, measure_power
+from hpclss import Cosmology, InputError, LinearSpectrum, measure_power
 from hpclss.measure.catalogue import to_redshift_space
 from hpclss.mocks import Recipe, generate, generate_matter
 from hpclss.mocks.bias import excess_power, solve_bias
@@ -68,6 +68,22 @@ def test_a_weak_field_is_linear_along_every_axis_up_to_the_lattice_scale():
     monopole, quadrupole = np.mean(measured, axis=0)
     assert monopole == pytest.approx(1.5 + 0.8 / 3, rel=0.03)
     assert quadrupole == pytest.approx(2 * 0.8 / 3, abs=0.1)
+
+
+def test_velocities_are_true_at_the_redshift_of_the_spectrum():
+    """Moved by v (1 + z) / H(z), with H written out by hand, the galaxies are where the mock itself puts them."""
+    linear = Cosmology(h=0.7, omega_b=0.022, omega_cdm=0.125, ln10As=3.0, n_s=0.96, m_nu=0).linear(z=0.8)
+    by_hand = 1.8 / (100 * np.sqrt(0.3 * 1.8**3 + 0.7))
+    recipe = Recipe(200.0, 1e-3, 1.5)
+    box = generate(linear, recipe, 1)
+    stated = generate(linear, replace(recipe, velocity_to_distance=by_hand), 1)
+    assert box.velocities == pytest.approx(stated.velocities, abs=1)
+    moved = to_redshift_space(box, "z", recipe.velocity_to_distance).positions
+    assert moved[:, 2] == pytest.approx(box.positions[:, 2] + by_hand * box.velocities[:, 2], abs=0.02)
+    with pytest.raises(InputError, match="velocities were made with"):
+        to_redshift_space(box, "z", 0.01)
+    with pytest.raises(InputError, match="needs velocity_to_distance"):
+        to_redshift_space(replace(box, velocity_to_distance=None), "z")
 
 
 def test_galaxies_trace_the_matter_of_their_seed():

@@ -9,6 +9,7 @@ from hpclss.cosmology.parameters import CosmologyParameters
 
 PIVOT = 0.05  # of the primordial spectrum, 1/Mpc
 HUBBLE_DISTANCE = 2997.92458  # c/H0, Mpc/h
+_HUBBLE_CONSTANT = 100.0  # km/s per Mpc/h
 NEUTRINO_MASS_PER_DENSITY = 93.14  # m_ν / ω_ν, eV
 
 
@@ -65,7 +66,13 @@ class LinearTheory:
     def spectrum(self, z: float) -> LinearSpectrum:
         """Return the cdm+baryon spectrum at one of `redshifts`."""
         row = self.redshifts.tolist().index(z)
-        return LinearSpectrum(self.k, self.power[row], f=float(self.growth_rate[row]), r_drag=self.r_drag)
+        return LinearSpectrum(
+            self.k,
+            self.power[row],
+            f=float(self.growth_rate[row]),
+            r_drag=self.r_drag,
+            velocity_to_distance=(1 + z) / (_HUBBLE_CONSTANT * float(self.expansion_rate[row])),
+        )
 
     def distortion(self, fiducial: "LinearTheory", z: float) -> tuple[float, float]:
         """Return the Alcock-Paczynski (q∥, q⊥) at `z` of distances worked out in `fiducial`.

@@ -9,6 +9,7 @@ from hpclss.core import Array, Catalogue
 from hpclss.errors import InputError
 
 Axis = Literal["x", "y", "z"]
+_SAME_CONVERSION = 0.02  # between two values of velocity_to_distance, of which one may be rounded
 _MARGIN = 0.25  # of the box's side: room for redshift-space displacements that were never wrapped
 
 
@@ -42,27 +43,42 @@ def check_catalogue(catalogue: Catalogue, box_size: float) -> Catalogue:
     weights = _check_column(catalogue.weights, "weights", positions.shape[:1])
     if weights is not None and not weights.sum(dtype=float) > 0:
         raise InputError("the weights must have a positive sum")
-    return Catalogue(positions, velocities, weights)
+    return replace(catalogue, positions=positions, velocities=velocities, weights=weights)
 
 
-def to_redshift_space(catalogue: Catalogue, los: Axis, velocity_to_distance: float) -> Catalogue:
+def velocity_conversion(catalogue: Catalogue, velocity_to_distance: float | None) -> float:
+    """Return `velocity_to_distance` or else the catalogue's own, Mpc/h per km/s. If there are both, they must agree."""
+    own = catalogue.velocity_to_distance
+    conversion = own if velocity_to_distance is None else velocity_to_distance
+    if conversion is None:
+        raise InputError("redshift space needs velocity_to_distance, (1 + z) / (100 E(z)), and the catalogue has none")
+    if not 0 < conversion < np.inf:
+        raise InputError(f"velocity_to_distance must be positive and finite; got {conversion}")
+    if own is not None and abs(conversion / own - 1) > _SAME_CONVERSION:
+        raise InputError(
+            f"velocity_to_distance is {conversion:.4g}, and this catalogue's velocities were made with {own:.4g}; "
+            "leave it out to use that"
+        )
+    return conversion
+
+
+def to_redshift_space(catalogue: Catalogue, los: Axis, velocity_to_distance: float | None = None) -> Catalogue:
     """Displace each point along `los` by its velocity. The result has no velocities, and is not wrapped into the box.
 
     Args:
         catalogue: Real-space positions, with velocities in km/s.
         los: The axis of the line of sight.
-        velocity_to_distance: (1 + z) / (100 E(z)), in Mpc/h per km/s.
+        velocity_to_distance: (1 + z) / (100 E(z)), in Mpc/h per km/s. Left out: the catalogue's own, which a mock has.
     """
     axis = axis_index(los)
     if catalogue.velocities is None:
         raise InputError("redshift space needs velocities, and the catalogue has none")
-    if not 0 < velocity_to_distance < np.inf:
-        raise InputError(f"velocity_to_distance must be positive and finite; got {velocity_to_distance}")
+    conversion = velocity_conversion(catalogue, velocity_to_distance)
     positions = _as_floats(catalogue.positions, "positions").copy()
     velocities = _as_floats(catalogue.velocities, "velocities")
     if positions.shape[1:] != (3,) or velocities.shape != positions.shape:
         raise InputError(f"positions and velocities must have shape (n, 3); got {positions.shape}, {velocities.shape}")
-    positions[:, axis] += velocity_to_distance * velocities[:, axis]
+    positions[:, axis] += conversion * velocities[:, axis]
     return replace(catalogue, positions=positions, velocities=None)
 
 

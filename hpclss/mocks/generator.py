@@ -14,13 +14,14 @@ from hpclss.mocks.recipe import Recipe
 from hpclss.numerics.jit import kernel
 
 Seed = int | Sequence[int]
+_CONVERSION_TODAY = 0.01  # 1 / H0, Mpc/h per km/s
 _FIELD, _GALAXIES, _MATTER = range(3)  # a seed's independent random streams
 
 
 def generate(linear: LinearSpectrum, recipe: Recipe, seed: Seed, sample: int = 0) -> Catalogue:
     """Make one box of galaxies, in real space and with velocities.
 
-    For redshift space, pass it to `to_redshift_space(catalogue, los, recipe.velocity_to_distance)`.
+    For redshift space, pass it to `to_redshift_space(catalogue, los)`.
 
     Args:
         linear: The spectrum and growth rate at the mock's redshift.
@@ -29,7 +30,7 @@ def generate(linear: LinearSpectrum, recipe: Recipe, seed: Seed, sample: int = 0
         sample: Tracers of one box need different ones, so that their shot noise is independent.
 
     Returns:
-        Positions in [0, box_size) and velocities in km/s, in single precision.
+        Positions in [0, box_size) and velocities in km/s, in single precision, with their `velocity_to_distance`.
     """
     return _populate(linear, recipe, seed, _GALAXIES, sample)
 
@@ -61,10 +62,9 @@ def _populate(linear: LinearSpectrum, recipe: Recipe, seed: Seed, stream: int, s
     positions = rng.random((len(cells), 3), np.float32)
     velocities = rng.standard_normal((len(cells), 3), np.float32)
     velocities *= recipe.sigma_v
-    _displace(
-        cells, fields.displacements, recipe.box_size, linear.f / recipe.velocity_to_distance, positions, velocities
-    )
-    return Catalogue(positions, velocities)
+    conversion = recipe.velocity_to_distance or linear.velocity_to_distance or _CONVERSION_TODAY
+    _displace(cells, fields.displacements, recipe.box_size, linear.f / conversion, positions, velocities)
+    return Catalogue(positions, velocities, velocity_to_distance=conversion)
 
 
 def _sample_cells(density: Array, points_per_cell: float, rng: np.random.Generator) -> Array:

@@ -18,8 +18,8 @@ class Recipe:
         nbar: Mean number density, (h/Mpc)³.
         b1: Linear Eulerian bias.
         sigma_v: Finger-of-God dispersion along each axis, km/s.
-        velocity_to_distance: (1 + z) / (100 E(z)) in Mpc/h per km/s. The default is its value at z = 0; give that
-            of the mock's redshift to get true velocities.
+        velocity_to_distance: (1 + z) / (100 E(z)) in Mpc/h per km/s. Left out: that of the linear spectrum, or
+            the value at z = 0 for a spectrum that was made by hand and states none.
         cell_size: Largest spacing of the Lagrangian lattice, Mpc/h. Initial modes reach k = π / spacing.
     """
 
@@ -27,13 +27,14 @@ class Recipe:
     nbar: float
     b1: float
     sigma_v: float = 150.0
-    velocity_to_distance: float = 0.01
+    velocity_to_distance: float | None = None
     cell_size: float = 8.0
 
     def __post_init__(self) -> None:
         for name in ("box_size", "nbar", "b1", "velocity_to_distance", "cell_size"):
-            if not 0 < getattr(self, name) < np.inf:
-                raise InputError(f"{name} must be positive and finite; got {getattr(self, name)}")
+            value = getattr(self, name)
+            if value is not None and not 0 < value < np.inf:
+                raise InputError(f"{name} must be positive and finite; got {value}")
         if not 0 <= self.sigma_v < np.inf:
             raise InputError(f"sigma_v must be finite and not negative; got {self.sigma_v}")
         if self.box_size < 8 * self.cell_size:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from hpclss.core import Array, Catalogue
 from hpclss.errors import InputError
-from hpclss.measure.catalogue import check_catalogue
+from hpclss.measure.catalogue import check_catalogue, velocity_conversion
 from hpclss.survey.lattice import fit_cube
 from hpclss.survey.points import Points, bounds, enclosing, private_generator
 from hpclss.survey.sky import Distances, SkyCatalogue, fkp_weights, sky_angles
@@ -177,7 +177,8 @@ def cut_sky(
         box_size: Mpc/h. The box must hold the survey, since tiling it would repeat modes.
         selection: The footprint and n(z).
         placement: From `place_survey`.
-        velocity_to_distance: (1 + z) / (100 E(z)) of the snapshot, Mpc/h per km/s; or None to stay in real space.
+        velocity_to_distance: (1 + z) / (100 E(z)) of the snapshot, Mpc/h per km/s. None takes the catalogue's own,
+            and leaves a catalogue without velocities in real space.
         seed: Of the chances.
 
     Returns:
@@ -195,12 +196,12 @@ def cut_sky(
     corner = placement.extent.mean(axis=0) - box_size / 2
     positions = (catalogue.positions - corner) % box_size + corner
     rows = np.arange(len(positions))
-    if velocity_to_distance is not None:
-        assert catalogue.velocities is not None
-        reach = velocity_to_distance * np.linalg.norm(catalogue.velocities, axis=1)
+    if catalogue.velocities is not None:
+        conversion = velocity_conversion(catalogue, velocity_to_distance)
+        reach = conversion * np.linalg.norm(catalogue.velocities, axis=1)
         positions, rows = _with_images(positions, reach, placement.extent, box_size)
         radial = np.einsum("ij,ij->i", positions, catalogue.velocities[rows]) / np.sum(positions**2, axis=1)
-        positions *= 1 + velocity_to_distance * radial[:, None]
+        positions *= 1 + conversion * radial[:, None]
     z = selection.distances.redshift(np.linalg.norm(positions, axis=1))
     near = np.flatnonzero(selection.density(z))
     vectors = positions[near] @ placement.axes

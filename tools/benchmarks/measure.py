@@ -114,7 +114,7 @@ def cases(linear: object) -> Iterator[tuple[str, object, float, float]]:
 
     def galaxies(count: float, box: float, b1: float = 2.0) -> np.ndarray:
         """In the order of their lattice cells, as in a simulation's files."""
-        return to_redshift_space(generate(linear, Recipe(box, count / box**3, b1), 1), "z", 0.01).positions % box
+        return to_redshift_space(generate(linear, Recipe(box, count / box**3, b1), 1), "z").positions % box
 
     def shuffled(points: np.ndarray) -> np.ndarray:
         return points[np.random.default_rng(1).permutation(len(points))]

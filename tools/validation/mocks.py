@@ -35,10 +35,10 @@ def measure_mocks(tracer: str, count: int) -> list[Measurement]:
     z, b1, nbar = TRACERS[tracer]
     theory = Cosmology(**TRUTH).solve([z])
     linear = theory.spectrum(z)
-    recipe = Recipe(BOX_SIZE, nbar, b1, velocity_to_distance=(1 + z) / (100 * theory.expansion_rate[0]))
+    recipe = Recipe(BOX_SIZE, nbar, b1)
     spectra = []
     for seed in trange(count, desc=tracer, disable=None):
-        galaxies = to_redshift_space(generate(linear, recipe, seed), "z", recipe.velocity_to_distance)
+        galaxies = to_redshift_space(generate(linear, recipe, seed), "z")
         spectra.append(measure_power(galaxies.positions, BOX_SIZE, EDGES, (0, 2), threads=1))
     return spectra
 

@@ -28,7 +28,6 @@ from hpclss.pipeline.suites.on_demand import LazySequence
 from hpclss.runner.keys import key_of
 from hpclss.runner.tasks import Task
 
-_HUBBLE_CONSTANT = 100.0  # km/s per Mpc/h
 _BYTES_A_POINT = 64  # as read, as checked, and in redshift space
 _MILD_BIAS = 0.7  # |b1 - 1| / (1 + z), below which planning does not spend a CLASS run on checking the bias
 
@@ -36,7 +35,9 @@ _MILD_BIAS = 0.7  # |b1 - 1| / (1 + z), below which planning does not spend a CL
 def velocity_to_distance(suite: Suite) -> float:
     """Return (1 + z) / H(z) of the suite's boxes, in Mpc/h per km/s."""
     assert suite.cosmology and suite.z is not None
-    return (1 + suite.z) / (_HUBBLE_CONSTANT * float(solve_once(suite.cosmology, (suite.z,)).expansion_rate[0]))
+    conversion = _linear_spectrum(suite.cosmology, suite.z).velocity_to_distance
+    assert conversion
+    return conversion
 
 
 def _bin_edges(suite: Suite) -> Array:
@@ -131,9 +132,7 @@ def _linear_spectrum(cosmology: CosmologyParameters, z: float) -> LinearSpectrum
 def generator_arguments(suite: Suite, number: int) -> tuple[LinearSpectrum, Recipe, tuple[int, int]]:
     """Return the linear spectrum, the recipe and the seed of a generated suite's mock `number`."""
     assert suite.generate and suite.cosmology and suite.z is not None
-    linear = _linear_spectrum(suite.cosmology, suite.z)
-    recipe = replace(_recipe(suite), velocity_to_distance=velocity_to_distance(suite))
-    return linear, recipe, (suite.generate.seed, number)
+    return _linear_spectrum(suite.cosmology, suite.z), _recipe(suite), (suite.generate.seed, number)
 
 
 def sample_number(name: str, suite: Suite) -> int:
@@ -142,9 +141,8 @@ def sample_number(name: str, suite: Suite) -> int:
 
 
 def _generated_galaxies(suite: Suite, number: int, sample: int) -> Catalogue:
-    linear, recipe, seed = generator_arguments(suite, number)
-    galaxies = generate(linear, recipe, seed, sample)
-    return galaxies if suite.real_space else to_redshift_space(galaxies, suite.los, recipe.velocity_to_distance)
+    galaxies = generate(*generator_arguments(suite, number), sample)
+    return galaxies if suite.real_space else to_redshift_space(galaxies, suite.los)
 
 
 def _measure_generated(suite: Suite, followers: Mapping[str, Suite], sample: int, threads: int, number: int) -> Record:
