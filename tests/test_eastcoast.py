@@ -3,6 +3,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from agreement import assert_agrees
 from scipy.special import eval_legendre
 from test_model import K, toy_spectrum
 
@@ -43,9 +44,16 @@ def errors(name, group, resummation, given_split):
 def test_matches_quadrature(name):
     for group, resummation in (("ir_off", None), ("ir_on_uniform", "wiggle")):
         k, error = errors(name, group, resummation, given_split=True)
-        np.testing.assert_array_less(error, np.where(k < 0.2501, 5e-4, 2e-3))
+        assert_agrees("East-Coast, to k = 0.25: ΔP / b1ⁿP_lin", error[k < 0.2501], 5e-4)
+        assert_agrees("East-Coast, to k = 0.4: ΔP / b1ⁿP_lin", error, 2e-3)
     k, error = errors(name, "ir_on_uniform", "wiggle", given_split=False)
-    assert error[k < 0.2501].max() < 1e-2
+    assert_agrees("East-Coast with its own split of the wiggles, to k = 0.25: ΔP / b1ⁿP_lin", error[k < 0.2501], 1e-2)
+
+
+@pytest.mark.parametrize(("basis", "resummation"), [("westcoast", "lagrangian"), ("eastcoast", "wiggle")])
+def test_the_default_resummation_follows_the_basis(basis, resummation):
+    default, named = Model(K, basis=basis), Model(K, basis=basis, resummation=resummation)
+    np.testing.assert_array_equal(default(toy_spectrum(1), {"b1": 2}), named(toy_spectrum(1), {"b1": 2}))
 
 
 @pytest.mark.parametrize("resummation", [None, "lagrangian", "wiggle"])

@@ -69,7 +69,8 @@ class Model:
         k: Wavenumbers in h/Mpc (for "xi", separations in Mpc/h) for point values, or `Bands` such as `in_bins(edges)`.
         ells: Any of 0, 2 and 4. A real-space spectrum has the monopole alone.
         basis: The bias basis.
-        resummation: The infrared resummation, or None.
+        resummation: "lagrangian", "wiggle", or None for no infrared resummation. "auto" follows the basis, as in a
+            parameter file: it is "wiggle", which needs the spectrum's `r_drag`, for "eastcoast".
         km, kr: The scales of the West-Coast counterterms, h/Mpc.
         observable: "multipoles" or "xi" in redshift space; "Pmm", "Pgm" or "Pgg" in real space.
         tied: Parameters to eliminate, each as a number or a polynomial in the others.
@@ -87,7 +88,7 @@ class Model:
         k: Any = None,
         ells: Sequence[int] = (0, 2, 4),
         basis: str = "westcoast",
-        resummation: str | None = "lagrangian",
+        resummation: str | None = "auto",
         km: float = 0.7,
         kr: float = 0.7,
         observable: str = "multipoles",
@@ -95,7 +96,7 @@ class Model:
         **options: Any,
     ) -> Any:
         if observable == BispectrumModel.observable:
-            return BispectrumModel(k, ells, basis, resummation, tied, **options)
+            return BispectrumModel(k, ells, basis, _resummation_for(basis, resummation), tied, **options)
         return super().__new__(cls)
 
     def __init__(
@@ -103,7 +104,7 @@ class Model:
         k: ArrayLike | Bands,
         ells: Sequence[int] = (0, 2, 4),
         basis: str = "westcoast",
-        resummation: str | None = "lagrangian",
+        resummation: str | None = "auto",
         km: float = 0.7,
         kr: float = 0.7,
         observable: str = "multipoles",
@@ -111,7 +112,7 @@ class Model:
         *,
         tracers: tuple[str, str] | None = None,
     ) -> None:
-        check_choice("basis", basis, BASES)
+        resummation = _resummation_for(basis, resummation)
         check_choice("resummation", resummation, RESUMMATIONS)
         check_choice("observable", observable, (*get_args(TwoPoint), BispectrumModel.observable))
         if not (km > 0 and kr > 0):
@@ -251,9 +252,15 @@ class Model:
         return observe(*true, nodes.k, self.bands, self.ells, q_par, q_perp, smearing)
 
 
+def _resummation_for(basis: str, resummation: str | None) -> str | None:
+    """Return the resummation that is meant, where "auto" stands for that of the basis."""
+    check_choice("basis", basis, BASES)
+    return BASES[basis].resummation if resummation == "auto" else resummation
+
+
 def resummation_of(settings: ModelSettings) -> str | None:
     check_choice("model.basis", settings.basis, BASES)
-    return BASES[settings.basis].resummation if settings.resummation == "auto" else settings.resummation
+    return _resummation_for(settings.basis, settings.resummation)
 
 
 def box_bands(observable: str, ells: Sequence[int], bins: Array, mean_k: Array | None = None) -> Bands:
