@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from agreement import assert_agrees
 from scipy.special import eval_legendre
 
 from hpclss import InputError, measure_bispectrum
@@ -58,7 +59,7 @@ def test_the_estimator_matches_direct_sums(edges, los, weighted):
     np.testing.assert_array_equal(ours.shells, shells)
     np.testing.assert_array_equal(ours.triangles, counts)
     np.testing.assert_allclose(ours.k, k, rtol=1e-10)
-    np.testing.assert_array_less(abs(ours.poles - poles) / error, 0.01)
+    assert_agrees("A box's B_ℓ: in Gaussian errors of B0", (ours.poles - poles) / error, 0.01)
 
 
 def test_two_points_are_nothing_but_poisson_noise():

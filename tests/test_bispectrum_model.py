@@ -6,6 +6,7 @@ from itertools import permutations
 
 import numpy as np
 import pytest
+from agreement import assert_agrees
 from scipy.integrate import quad
 from scipy.interpolate import CubicSpline
 from scipy.optimize import least_squares
@@ -74,7 +75,8 @@ def twin(sides, linear, values, q_par=1.0, q_perp=1.0, resummed=True, shot=0.0, 
 
 
 def assert_within_a_thousandth(ours, expected):
-    np.testing.assert_array_less(abs(ours - expected) / abs(expected).max(axis=0), 1e-3)
+    errors = (ours - expected) / abs(expected).max(axis=0)
+    assert_agrees("B_ℓ at points and in bins: % of the largest multipole", 100 * errors, 0.1)
 
 
 @pytest.mark.parametrize("resummation", [None, "wiggle"])
@@ -207,6 +209,10 @@ def test_the_model_fits_n_body_boxes(data):
     quadrupole, errors = (
         values[150 + rows] for values in (boxes["nseries_mean"], np.diag(boxes["nseries_cov"]) ** 0.5)
     )
-    assert np.sum(((predict(fit.x)[1] - quadrupole) / errors) ** 2) < len(rows) / 3 < np.sum((quadrupole / errors) ** 2)
-    assert 2 * fit.cost < len(rows) / 3
+    quadrupole_chi2 = np.sum(((predict(fit.x)[1] - quadrupole) / errors) ** 2)
+    assert_agrees(
+        f"B0 of the Nseries boxes, in {len(rows)} bins to k = 0.08: χ²", 2 * fit.cost, len(rows) / 3
+    )
+    assert_agrees("The B2 that this fit predicts: χ²", quadrupole_chi2, len(rows) / 3)
+    assert len(rows) / 3 < np.sum((quadrupole / errors) ** 2)
     assert fit.x[0] == pytest.approx(1.84, abs=0.05)

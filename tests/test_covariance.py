@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from agreement import assert_agrees
 from scipy.integrate import quad
 from scipy.special import eval_legendre, spherical_jn
 
@@ -105,4 +106,5 @@ def test_gaussian_variances_are_close_to_the_ezmocks(data, mean, matrix, scale, 
     measurement = read_measurement(data / mean, layout)
     predicted = gaussian.gaussian_covariance(measurement, rows, (0, 2), 8e9, 998, lambda: abacus.linear(0.8))
     ratio = np.diag(predicted).reshape(2, -1) / (scale * np.diag(np.loadtxt(data / matrix)).reshape(2, -1)[:, rows])
-    np.testing.assert_allclose(ratio.reshape(2, 4, 10).mean(axis=2), 1, atol=0.1)
+    errors = ratio.reshape(2, 4, 10).mean(axis=2) - 1
+    assert_agrees("A box's Gaussian variances of P_ℓ and ξ_ℓ, against DESI's LRG EZmocks: %", 100 * errors, 10)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from agreement import assert_agrees
 from scipy.integrate import quad
 
 import hpclss
@@ -135,9 +136,9 @@ def test_mistakes_with_supernovae_are_refused():
 )
 def test_the_acoustic_angle_and_sound_horizon_are_cambs(change, theta_star, r_drag):
     ours = today(solve(CosmologyParameters(**FIDUCIAL | change), [0.0], spectra=False))
-    assert ours["theta_star"] == pytest.approx(theta_star, rel=2.5e-5)  # a tenth of Planck's error
+    assert_agrees("θ\\*, against CAMB: relative", ours["theta_star"] / theta_star - 1, 2.5e-5)  # Planck's error / 10
     assert ours["theta_star_rad"] == pytest.approx(theta_star / 100, rel=2.5e-5)
-    assert ours["r_drag"] == pytest.approx(r_drag, rel=1e-4)
+    assert_agrees("r_d, against CAMB: relative", ours["r_drag"] / r_drag - 1, 1e-4)
 
 
 @pytest.mark.parametrize(

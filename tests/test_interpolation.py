@@ -7,6 +7,7 @@ from operator import attrgetter
 import numpy as np
 import pytest
 import small_analyses
+from agreement import assert_agrees
 
 import hpclss
 from hpclss.cosmology import solve
@@ -27,7 +28,8 @@ def interpolator(*changes, spectra=True):
 
 def assert_same_theory(found, expected, tolerance):
     fitted = (expected.k > 0.02) & (expected.k < 1)
-    np.testing.assert_allclose(found.power[:, fitted], expected.power[:, fitted], rtol=tolerance)
+    errors = found.power[:, fitted] / expected.power[:, fitted] - 1
+    assert_agrees("P_lin between anchors, against CLASS for 0.02 < k < 1: relative", errors, tolerance)
     np.testing.assert_allclose(found.sigma8, expected.sigma8, rtol=tolerance / 2)
     for name in ("growth_factor", "growth_rate", "expansion_rate", "distance", "Omega_m"):
         np.testing.assert_allclose(getattr(found, name), getattr(expected, name), rtol=1e-6, err_msg=name)

@@ -6,6 +6,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from agreement import assert_agrees
 from scipy.integrate import simpson
 from scipy.interpolate import CubicSpline
 
@@ -51,28 +52,31 @@ def predictions(case, linear, resummation, distorted):
     return np.array(rows)
 
 
-def assert_within(ours, reference, k, percent_to_02):
+def assert_within(name, ours, reference, k, percent_to_02):
     """In percent of P0 for each multipole, to k = 0.2; and twice that beyond."""
-    limit = np.outer(percent_to_02, np.where(k < 0.2001, 1, 2))
-    np.testing.assert_array_less((100 * abs(ours - reference) / reference[:, :1]).max(axis=0), limit)
+    errors = 100 * (ours - reference) / reference[:, :1]
+    for ell, error, limit in zip((0, 2, 4), errors.swapaxes(0, 1), percent_to_02, strict=True):
+        assert_agrees(f"West-Coast P{ell}, {name}, to k = 0.2: % of P0", error[:, k < 0.2001], limit)
+        assert_agrees(f"West-Coast P{ell}, {name}, to k = 0.3: % of P0", error, 2 * limit)
 
 
 @pytest.mark.parametrize("k_max", [100, 3])
 def test_unresummed_matches_quadrature(case, k_max):
     ours = predictions(case, linear_of(case, k_max), None, distorted=False)
-    assert_within(ours, case["quadrature/P_noresum"][:], case["k"][:], [0.1, 0.1, 0.1])
+    assert_within("unresummed", ours, case["quadrature/P_noresum"][:], case["k"][:], [0.1, 0.1, 0.1])
 
 
 def test_resummed_matches_quadrature(case):
     ours = predictions(case, linear_of(case), "lagrangian", distorted=False)
-    assert_within(ours, case["quadrature/P_resummed"][:], case["k"][:], [0.1, 0.2, 0.5])
+    assert_within("resummed", ours, case["quadrature/P_resummed"][:], case["k"][:], [0.1, 0.2, 0.5])
 
 
 def test_resummed_and_distorted_matches_quadrature(case):
     k = case["k"][:]
     extrapolated = k / case.attrs["q_par"] > 0.31  # see reference/README.md
     reference = np.where(extrapolated, case["corrected_coefficients/P_resummed_AP"], case["quadrature/P_resummed_AP"])
-    assert_within(predictions(case, linear_of(case), "lagrangian", distorted=True), reference, k, [0.1, 0.2, 0.5])
+    ours = predictions(case, linear_of(case), "lagrangian", distorted=True)
+    assert_within("resummed and distorted", ours, reference, k, [0.1, 0.2, 0.5])
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -174,7 +178,8 @@ def test_the_correlation_function_matches_quadrature(case):
     model = Model(s, observable="xi", km=case.attrs["km"], kr=case.attrs["kr"])
     ours = [model(linear, dict(zip(model.parameters, row, strict=True))) for row in case["eft_params"][:]]
     reference = case["quadrature/xi_resummed"][:] * s**2
-    assert (abs(ours * s**2 - reference) / abs(reference[:, :1]).max(axis=-1, keepdims=True)).max() < 0.01
+    errors = (ours * s**2 - reference) / abs(reference[:, :1]).max(axis=-1, keepdims=True)
+    assert_agrees("West-Coast s²ξ_ℓ: % of the largest s²ξ0", 100 * errors, 1)
 
 
 def test_the_correlation_function_is_distorted_and_binned_in_separation():

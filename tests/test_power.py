@@ -2,6 +2,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from agreement import assert_agrees
 from scipy.special import eval_legendre
 
 from hpclss import InputError, measure_power
@@ -48,7 +49,9 @@ def assert_matches_direct_sum(catalogue, edges=EDGES, los="z", **settings):
     assert np.array_equal(spectrum.modes, modes)
     assert spectrum.k[filled] == pytest.approx(k[filled], rel=1e-10)
     with_noise = spectrum.poles + np.array([[spectrum.shot_noise], [0], [0]])
-    assert np.all(np.abs(with_noise - poles)[:, filled] < 1e-3 * poles[0, filled])
+    errors = (with_noise - poles)[:, filled] / poles[0, filled]
+    kernel = "the other kernels" if "assignment" in settings else "the default kernel"
+    assert_agrees(f"A box's P_ℓ with {kernel}: % of P0 plus shot noise", 100 * errors, 0.1)
 
 
 @pytest.mark.parametrize("seed", range(9))

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from agreement import assert_agrees
 
 import hpclss
 from hpclss.core import Measurement
@@ -67,7 +68,7 @@ def test_desi_agrees_with_velocileptors(basis):
     values = {"b1p": 1.2, "b2p": -0.6, "bsp": -0.2, "alpha0p": 5, "alpha2p": -20, "sn0p": -0.1, "sn2p": -1}
     expected = np.array([[35950, 16761, 10026, 6567], [15073, 6617, 3628, 2033], [1194, 712, 604, 599]])
     error = (vector(model, values, theory_at()).reshape(3, -1) - expected) / expected[0]
-    assert np.abs(error).max() < 0.005
+    assert_agrees("An LRG's P_ℓ under the `desi` priors, against velocileptors: % of P0", 100 * error, 0.5)
 
 
 def test_the_higher_biases_are_centred_on_coevolution():

@@ -2,6 +2,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from agreement import assert_agrees
 from scipy.special import eval_legendre, spherical_jn
 from small_surveys import SHAPES, binned_modes, clustered, direct_power, overdensity, pair_power, uniform, unit
 
@@ -51,7 +52,9 @@ def test_equals_the_direct_sum(shape, tight):
     np.testing.assert_array_equal(spectrum.modes, modes)
     assert spectrum.shot_noise * spectrum.norm == pytest.approx(np.sum(field.weights**2))
     measured = spectrum.poles + np.outer(np.equal(ELLS, 0), spectrum.shot_noise * (modes > 0))
-    assert np.all(np.abs(measured * spectrum.norm - power) <= 1e-3 * power[0])
+    errors = (measured * spectrum.norm - power)[:, modes > 0] / power[0, modes > 0]
+    assert_agrees("A survey's P0 to P4: % of P0 plus shot noise", 100 * errors, 0.1)
+    assert not measured[:, modes == 0].any()
 
 
 def test_the_norm_is_the_product_of_two_cloud_in_cell_meshes():

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from agreement import assert_agrees
 from scipy.special import eval_legendre
 from small_surveys import binned_modes, clustered, pair_power, uniform, unit
 
@@ -58,7 +59,7 @@ def test_the_window_equals_the_sum_over_pairs(shape, theta_cut):
     pairs = directions @ directions.T < np.cos(np.radians(theta_cut or 1e-4))
     expected = summed(randoms, toy_correlation(randoms.positions), range(5), pairs)
     errors = np.abs(predicted(randoms, (0, 1, 2, 3, 4), "none", theta_cut=theta_cut)[0] - expected)
-    assert errors.max() < 2e-3 * expected[0].max()
+    assert_agrees("P0 to P4 through a window: % of the peak of P0", 100 * errors / expected[0].max(), 0.2)
     assert errors[1::2].max() < 0.1 * np.abs(expected[1::2]).max()
 
 
@@ -115,7 +116,8 @@ def test_the_constraints_equal_a_projection_on_a_grid_of_points():
         projector = np.eye(len(radii)) - means
         expected = summed(grid, projector @ correlation @ projector, (0, 2, 4), everything)
         power, noise = predicted(randoms, (0, 2, 4), constraint)
-        np.testing.assert_allclose(power, expected, atol=0.01 * peak)
+        label = f"The {constraint} integral constraint, against a coarse grid of points: % of the peak of P0"
+        assert_agrees(label, 100 * (power - expected) / peak, 1)
         np.testing.assert_allclose(noise[0], summed(grid, -1500 * means, (0, 2, 4), everything), atol=0.015)
 
 
