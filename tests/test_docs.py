@@ -39,10 +39,9 @@ def test_every_command_is_in_the_manual():
         assert f"`{command.name or command.callback.__name__} " in text_of("commands.md")
 
 
-def test_the_python_examples(tmp_path):
-    result = run(
-        sys.executable, "-W", "error::UserWarning", "-c", "\n".join(blocks("python.md", "python")), cwd=tmp_path
-    )
+@pytest.mark.parametrize("page", ["python.md", "measurement.md", "survey-measurement.md"])
+def test_the_python_examples(page, tmp_path):
+    result = run(sys.executable, "-W", "error::UserWarning", "-c", "\n".join(blocks(page, "python")), cwd=tmp_path)
     assert result.returncode == 0, result.stderr
 
 
