@@ -210,9 +210,7 @@ def test_the_model_fits_n_body_boxes(data):
         values[150 + rows] for values in (boxes["nseries_mean"], np.diag(boxes["nseries_cov"]) ** 0.5)
     )
     quadrupole_chi2 = np.sum(((predict(fit.x)[1] - quadrupole) / errors) ** 2)
-    assert_agrees(
-        f"B0 of the Nseries boxes, in {len(rows)} bins to k = 0.08: χ²", 2 * fit.cost, len(rows) / 3
-    )
+    assert_agrees(f"B0 of the Nseries boxes, in {len(rows)} bins to k = 0.08: χ²", 2 * fit.cost, len(rows) / 3)
     assert_agrees("The B2 that this fit predicts: χ²", quadrupole_chi2, len(rows) / 3)
     assert len(rows) / 3 < np.sum((quadrupole / errors) ** 2)
     assert fit.x[0] == pytest.approx(1.84, abs=0.05)
