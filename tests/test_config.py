@@ -91,3 +91,9 @@ def test_shipped_files_load(file, monkeypatch):
             load_analysis(file)
     else:
         assert load_analysis(file).output == Path("runs") / file.stem
+
+
+def test_an_override_removes_a_tracer_with_its_suite():
+    demo = Path(__file__).parents[1] / "params/demo.yaml"
+    analysis = load_analysis(demo, ["tracers.QSO=null", "suites.qso=null"])
+    assert (list(analysis.tracers), list(analysis.suites)) == (["LRG", "ELG"], ["lrg", "elg"])

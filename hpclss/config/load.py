@@ -20,9 +20,8 @@ from hpclss.schema import describe_errors
 
 LARGEST_FILE = 1 << 20  # bytes
 MOST_VALUES = 100_000  # after aliases are expanded
-_REMOVABLE = re.compile(
-    r"tracers|external|cosmology\.vary|tracers\..+\.observables"
-)  # `--set` removes an entry by null
+# The sections from which `--set` removes an entry by null
+_REMOVABLE = re.compile(r"tracers|suites|external|cosmology\.vary|tracers\..+\.observables")
 _TEXT = "tag:yaml.org,2002:str"
 _EMPTY = ""  # what a key with nothing after it holds, so that it is not taken for a deliberate null
 
@@ -135,7 +134,7 @@ def _override(settings: dict[str, Any], assignment: str) -> None:
 
 
 def _keys_without_values(section: Any, path: str = "") -> Iterator[str]:
-    """Yield each key that was left empty. A tracer, an external data set or a varied parameter cannot be null."""
+    """Yield each key that was left empty. A tracer, suite, external data set or varied parameter cannot be null."""
     for name, value in section.items() if isinstance(section, dict) else ():
         key = f"{path}.{name}" if path else name
         if _is_empty(value) or (value is None and _REMOVABLE.fullmatch(path)):
