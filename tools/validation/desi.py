@@ -1,6 +1,7 @@
 """The analyses of Lai et al. (2024), with each of our values beside the paper's. Needs HPCLSS_DATA."""
 
 import time
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,6 +12,7 @@ TRACERS = ("LRG", "ELG", "QSO")
 CUTS = ("0.14", "0.20", "0.28")
 LCDM = ("ln10As", "h", "omega_cdm", "omega_b")
 SHAPE = ("alpha_perp", "alpha_par", "fsigma8", "m")
+PRECISE_RUNS = 96  # they give a width to 0.25%, which Table 10 needs, as it is within 1% of its limit
 SHAPEFIT_ALONE = ("method=shapefit", "cosmology.vary={}")
 
 # The paper's shifts from the truth and their widths (the mean of its two errors), in percent; for m, in hundredths.
@@ -81,12 +83,18 @@ def only(tracer):
     return [f"tracers.{other}=null" for other in TRACERS if other != tracer]
 
 
+def mean_error(fit, name):
+    """Return what the paper's tables give: the mean of the upper and lower errors, or half the 68% interval."""
+    lower, upper = fit["parameters"][name]["interval_68"]
+    return (upper - lower) / 2
+
+
 def against_table(v, label, fit, names, printed):
     """Hold a fit against a row of the paper. Return each centre's difference in σ, with the ratio of the widths."""
     entries = []
     for name, (centre, error) in zip(names, printed, strict=True):
         unit = 0.01 * (1 if name.endswith(".m") else fit["fiducial"][name])
-        ours, our_error = shift(fit, name) * width(fit, name) / unit, width(fit, name) / unit
+        ours, our_error = shift(fit, name) * width(fit, name) / unit, mean_error(fit, name) / unit
         v.hold(f"{label} {name}: {ours:+.2f} against {centre:+.2f}, in σ", (ours - centre) / error, -0.5, 0.5)
         v.hold(f"{label} {name}: ± {our_error:.2f} against {error:.2f}, ratio", our_error / error, 0.85, 1.15)
         entries.append(((ours - centre) / error, our_error / error))
@@ -131,7 +139,7 @@ def joint(v):
             cells = {}
             for method, fit, error in zip(("full modelling", "ShapeFit"), fits, errors, strict=True):
                 cells[method] = f"{estimate(fit, name)} ({error:g})"
-                v.hold(f"{file} {method} {name}: width over the paper's", width(fit, name) / error, 0.8, 1.2)
+                v.hold(f"{file} {method} {name}: width over the paper's", mean_error(fit, name) / error, 0.8, 1.2)
             v.row(f"{file}, {name}", cells)
             gap = fits[0]["parameters"][name]["best_fit"] - fits[1]["parameters"][name]["best_fit"]
             v.hold(
@@ -168,9 +176,10 @@ def minimal_freedom(v):
 
 def correlation(v):
     """Table 10 at s_min = 30, and ξ against P(k)."""
-    fit = v.fit("desi_xi")
+    precise = replace(v, runs=PRECISE_RUNS)
+    fit = precise.fit("desi_xi")
     summarise(v, "Table 10: ξ from s = 30", against_table(v, "ξ", fit, LCDM, TABLE_10))
-    uncorrected = v.fit("desi_xi", "tracers.LRG.covariance.mocks=null")
+    uncorrected = precise.fit("desi_xi", "tracers.LRG.covariance.mocks=null")
     entries = against_table(v, "ξ, no mock factors", uncorrected, LCDM, TABLE_10)
     summarise(v, "The same without the Hartlap and Percival factors", entries)
     v.hold("largest shift from the P(k) fit / σ", largest_shift(fit, v.fit("desi_lcdm", *only("LRG")), LCDM), upper=0.7)
