@@ -55,7 +55,7 @@ def test_without_the_emulator_only_the_cosmology_is_in_multinests_cube(monkeypat
         pass
 
     def stop_at_the_library(_binding, calls, *_):
-        raise Seen(calls.problem.dimensions, calls.problem.noise)
+        raise Seen(calls.cube.dimensions, calls.cube.noise)
 
     monkeypatch.setattr(multinest, "run_library", stop_at_the_library)
     with pytest.raises(Seen) as seen:

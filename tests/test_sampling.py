@@ -98,6 +98,16 @@ def test_another_likelihood_never_resumes_from_the_old_one(tmp_path, monkeypatch
 
 
 @pytest.mark.multinest
+def test_runs_that_another_chain_aims_never_resume_from_the_old_ones(tmp_path, monkeypatch, pilot):
+    """A chain that aims further runs changes with `sampler.runs`, which can change between two jobs."""
+    monkeypatch.setattr(multinest, "_ITERATIONS_PER_LIVE_POINT", 1)
+    with monkeypatch.context() as first_job, pytest.raises(StopRequested):
+        first_job.setattr(sampling, "check_stop", stop)
+        sample(tmp_path, replace(pilot, z=pilot.z * 2))
+    np.testing.assert_array_equal(sample(tmp_path, pilot).z, sample(tmp_path / "undisturbed", pilot).z)
+
+
+@pytest.mark.multinest
 def test_a_biased_evidence_is_caught_and_sampled_again(tmp_path, monkeypatch, capsys, pilot):
     advance = multinest.advance
 

@@ -144,7 +144,7 @@ def _solved_batches(exact: ExactModel, runner: Runner, points: Array) -> Iterato
         records = runner.map("linear", [class_task(run, exact.redshifts) for run in runs[start : start + wave]])
         batches, tasks = [], []
         for run, theory in zip(runs[start : start + wave], map(LinearTheory.from_record, records), strict=True):
-            for rows in np.array_split(rows_by_run[run], -(-len(rows_by_run[run]) // _MOST_POINTS_A_TASK)):
+            for rows in np.array_split(rows_by_run[run], ceil(len(rows_by_run[run]) / _MOST_POINTS_A_TASK)):
                 compute = partial(_vectors, exact, points[rows], theory, references)
                 tasks.append(Task(key_of(model_key, points[rows]), f"one-loop terms at {dict(run)}", compute))
                 batches.append(rows)

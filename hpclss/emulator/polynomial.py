@@ -8,7 +8,7 @@ import numpy as np
 from hpclss.core import Array
 from hpclss.emulator.features import NO_FEATURES, feature_count, with_features
 
-_RIM = 1.25  # in the emulator's coordinates; just outside the region in which it was trained
+RIM = 1.25  # in the emulator's coordinates; just outside the region in which it was trained
 
 
 def monomial_factors(dimensions: int, degree: int) -> Array:
@@ -54,7 +54,7 @@ class Emulator:
 
     def covers(self, samples: Array, margin: float = 0.0) -> bool:
         """Return whether nine in ten of the equally weighted `samples` lie in the training region, or on its rim."""
-        return bool(np.quantile(self.radii(samples), 0.9) <= _RIM - margin)
+        return bool(np.quantile(self.radii(samples), 0.9) <= RIM - margin)
 
     def monomials(self, points: Array) -> Array:
         """Return their values, shape (len(points), monomials)."""

@@ -12,7 +12,7 @@ from hpclss.core import Array
 from hpclss.data import DataVector
 from hpclss.emulator.evaluation import solve_run
 from hpclss.emulator.exact import References
-from hpclss.emulator.polynomial import Emulator
+from hpclss.emulator.polynomial import RIM, Emulator
 from hpclss.errors import InputError
 from hpclss.likelihood.block import Block
 from hpclss.likelihood.gaussian import Likelihood, Points, coordinate_map, stack
@@ -21,7 +21,6 @@ from hpclss.problem import Problem
 
 _RARE = 1e-6  # the share of a Gaussian posterior that lies outside the emulator's range
 _MARGIN = 1.15  # beyond the furthest of the samples, for a posterior with longer tails
-_TRAINED_RADIUS = 1.25  # in the emulator's own coordinates
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +81,7 @@ def _range_of(emulator: Emulator, inputs: Sequence[str], samples: Array, names: 
     if not inputs:
         return []
     to_coordinates = coordinate_map(emulator, inputs, names)[1:]
-    trained = to_coordinates / max(_TRAINED_RADIUS, _MARGIN * emulator.radii(samples).max())
+    trained = to_coordinates / max(RIM, _MARGIN * emulator.radii(samples).max())
 
     coordinates = emulator.coordinates(samples)
     mean = coordinates.mean(axis=0)

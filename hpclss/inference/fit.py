@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import ceil
 
 import numpy as np
 
@@ -95,9 +96,9 @@ class Fit:
     @cached_property
     def peak(self) -> Array:
         """The best fit, from starts across the most likely tenth of the samples."""
-        points = self.points[:: -(-len(self.points) // _RANKED_SAMPLES)]
+        points = self.points[:: ceil(len(self.points) / _RANKED_SAMPLES)]
         likely = np.argsort(self.profiled.likelihood(points))[::-1][: len(points) // 10]
-        return best_fit(self.profiled, points[likely[:: -(-len(likely) // _OPTIMISER_STARTS)]], self.widths)
+        return best_fit(self.profiled, points[likely[:: ceil(len(likely) / _OPTIMISER_STARTS)]], self.widths)
 
     @cached_property
     def fitted_errors(self) -> Errors:
@@ -174,6 +175,7 @@ def _sampled(pilot: Fit, runner: Runner, settings: SamplerSettings) -> Fit:
     is_emulated = pilot.problem.grid.design != "none"
     posterior = pilot.posterior if is_emulated else _exact_posterior(pilot, runner)
     settings = with_run_count(runner, settings, pilot.key)
+    key = key_of(pilot.key, is_emulated)
 
     def tested(chain: Chain) -> Fit:
         return _tested(replace(pilot, chain=chain, is_pilot=False), runner)
@@ -182,7 +184,6 @@ def _sampled(pilot: Fit, runner: Runner, settings: SamplerSettings) -> Fit:
         return aim is pilot and outgrew(posterior, candidate.chain, pilot.chain)
 
     def aimed_by(aim: Fit) -> Fit:
-        key = key_of(pilot.key, is_emulated, aim is pilot)
         candidate = tested(sample(runner, posterior, aim.chain, settings, key))
         if candidate.is_sound and not needs_aiming_again(candidate, aim):
             chain, check = check_evidence(runner, posterior, candidate.chain, settings, key, checked_on=pilot.posterior)

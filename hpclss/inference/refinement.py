@@ -5,6 +5,7 @@ samples missed, such as the far end of a degeneracy, and the weights give that i
 """
 
 from dataclasses import replace
+from math import ceil
 
 import numpy as np
 
@@ -22,9 +23,9 @@ _WANTED_SAMPLES = 600  # effective
 _FEWEST_TO_FIT = 150  # effective samples
 
 
-def _samples(problem: UnitCube, cubes: Array) -> Array:
-    batches = np.array_split(cubes, -(-len(cubes) * problem.draws // _ROWS_A_BATCH))
-    return np.concatenate([problem.samples(batch) for batch in batches])
+def _samples(cube: UnitCube, positions: Array) -> Array:
+    batches = np.array_split(positions, ceil(len(positions) * cube.draws / _ROWS_A_BATCH))
+    return np.concatenate([cube.samples(batch) for batch in batches])
 
 
 def settle_blocks(posterior: Posterior, rough: Chain, random: np.random.Generator) -> Chain:
@@ -34,25 +35,25 @@ def settle_blocks(posterior: Posterior, rough: Chain, random: np.random.Generato
     """
     scatter = np.inf
     for _ in range(_MOST_ROUNDS):
-        problem = fit_unit_cube(posterior, rough, _MOST_DRAWS)
-        _, std, scale = problem.proposal.moments[:, problem.dimensions :]
+        cube = fit_unit_cube(posterior, rough, _MOST_DRAWS)
+        _, std, scale = cube.proposal.moments[:, cube.dimensions :]
         if np.all(std * scale > _SETTLED * scatter):
             break
         scatter = std * scale
-        t = random.standard_normal((len(rough.z), problem.dimensions)) / WIDE
-        samples = _samples(problem, (1 + t / np.sqrt(2 + t**2)) / 2)  # where the proposal's Student t is normal
+        t = random.standard_normal((len(rough.z), cube.dimensions)) / WIDE
+        samples = _samples(cube, (1 + t / np.sqrt(2 + t**2)) / 2)  # where the proposal's Student t is normal
         rough = replace(rough, z=posterior.coordinates(samples[:, :-1]))
     return rough
 
 
-def _weighted_draws(problem: UnitCube, random: np.random.Generator) -> tuple[Chain, bool]:
+def _weighted_draws(cube: UnitCube, random: np.random.Generator) -> tuple[Chain, bool]:
     """Return one round, and whether its weights are true. They are tempered if too few samples would count."""
-    samples = _samples(problem, random.random((_SAMPLES_A_ROUND, problem.dimensions)))
+    samples = _samples(cube, random.random((_SAMPLES_A_ROUND, cube.dimensions)))
     logs = samples[:, -1] - samples[:, -1].max()
     power = tempering_step(logs, 1.0, _FEWEST_TO_FIT / _SAMPLES_A_ROUND)
     weights = np.exp(power * logs)
     weights /= weights.sum()
-    return Chain(problem.posterior.coordinates(samples[:, :-1]), weights, 1 / np.sum(weights**2)), power == 1
+    return Chain(cube.posterior.coordinates(samples[:, :-1]), weights, 1 / np.sum(weights**2)), power == 1
 
 
 def refine(posterior: Posterior, rough: Chain, random: np.random.Generator) -> Chain | None:

@@ -57,10 +57,11 @@ def sample(runner: Runner, posterior: Posterior, pilot: Chain, settings: Sampler
 
     Args:
         settings: They name the sampler and the number of runs.
-        key: Identifies the posterior and the pilot.
+        key: Identifies the posterior.
     """
     assert settings.name and settings.runs
-    keys = [key_of(key, settings.model_copy(update={"runs": None}), number) for number in range(settings.runs)]
+    of_each_run = key_of(key, pilot.z, settings.model_copy(update={"runs": None}))
+    keys = [key_of(of_each_run, number) for number in range(settings.runs)]
     tasks = [
         Task(key, f"{settings.name} run {n + 1}", partial(_run, posterior, pilot, settings, n, runner.checkpoints(key)))
         for n, key in enumerate(keys)
@@ -97,7 +98,7 @@ def check_evidence(
         if attempt:
             settings = settings.model_copy(update={"efficiency": settings.efficiency / 4})
             chain = sample(runner, posterior, chain, settings, key)
-        check_key = key_of(key, settings)
+        check_key = key_of(key, chain.z, settings)
         value, error = _importance_evidence(runner, checked_on or posterior, chain, settings.seed, check_key)
         if chain.log_evidence is None or chain.log_evidence_error is None:
             return replace(chain, log_evidence=value, log_evidence_error=error), (value, error)

@@ -48,17 +48,17 @@ def _lattice(draws: int, dimensions: int) -> Array:
 
 @expecting(reals(2), reals(2))
 @kernel
-def _fill_uniform(cubes: Array, numbers: Array) -> None:
+def _fill_uniform(positions: Array, numbers: Array) -> None:
     """Fill each row of `numbers` with a point of the cube, and then random ones, seeded by its last digits."""
     half = np.uint64(32)
-    for row in range(len(cubes)):
-        state = np.uint64(cubes[row, 0] * 2.0**52)
+    for row in range(len(positions)):
+        state = np.uint64(positions[row, 0] * 2.0**52)
         for i in range(numbers.shape[1]):
             state += _STRIDE
             bits = state
             for _ in range(3):
                 bits = (bits ^ (bits >> half)) * _MIXER
-            numbers[row, i] = cubes[row, i] if i < cubes.shape[1] else (bits >> np.uint64(11)) * 2.0**-53
+            numbers[row, i] = positions[row, i] if i < positions.shape[1] else (bits >> np.uint64(11)) * 2.0**-53
 
 
 @expecting(reals(3), reals(2), reals(2), integers(1), reals(2), reals(2))
@@ -117,14 +117,14 @@ class UnitCube:
         """The rough cost of one sample, in evaluations of one tracer."""
         return max(self.columns * (1 + self.draws // (4 * LANES)), self.posterior.cost)
 
-    def samples(self, cubes: Array) -> Array:
-        """Return, at each row of `cubes`, all parameters and then ln(likelihood × prior / proposal)."""
-        blocks, count, (parameters, padded) = self.posterior.blocks, len(cubes), self.lattice.shape
+    def samples(self, positions: Array) -> Array:
+        """Return, at each row of `positions`, all parameters and then ln(likelihood × prior / proposal)."""
+        blocks, count, (parameters, padded) = self.posterior.blocks, len(positions), self.lattice.shape
         numbers = np.empty((count, parameters + self.columns))
         points = np.empty((count * self.draws, parameters))
         logs = np.zeros((count, self.columns, padded))
         samples = np.empty((count, parameters + 1))
-        _fill_uniform(cubes, numbers)
+        _fill_uniform(positions, numbers)
         from_cube(numbers, self.lattice, points, logs, *self.proposal)
         parts = np.ascontiguousarray(blocks.by_block(points))
         if _integrate(logs, parts, numbers, blocks.owners, points, samples):
@@ -132,27 +132,27 @@ class UnitCube:
         return samples
 
 
-def _with_draws(problem: UnitCube, draws: int) -> UnitCube:
-    lattice = np.zeros((len(problem.lattice), draws + -draws % LANES))
-    steps = problem.proposal.places[problem.dimensions :] - problem.dimensions
-    lattice[problem.dimensions :, :draws] = _lattice(draws, int(steps.max()) + 1)[steps]
-    return replace(problem, draws=draws, lattice=lattice)
+def _with_draws(cube: UnitCube, draws: int) -> UnitCube:
+    lattice = np.zeros((len(cube.lattice), draws + -draws % LANES))
+    steps = cube.proposal.places[cube.dimensions :] - cube.dimensions
+    lattice[cube.dimensions :, :draws] = _lattice(draws, int(steps.max()) + 1)[steps]
+    return replace(cube, draws=draws, lattice=lattice)
 
 
-def _with_enough_draws(problem: UnitCube, most: int) -> UnitCube:
-    """Return `problem` with the fewest draws that keep its noise low, and with that noise.
+def _with_enough_draws(cube: UnitCube, most: int) -> UnitCube:
+    """Return `cube` with the fewest draws that keep its noise low, and with that noise.
 
     Noise costs efficiency alone, so it is judged roughly: at a few places, between points that differ in seed.
     """
     random = np.random.default_rng(0)
-    places = random.uniform(0.15, 0.85, (16, 1, problem.dimensions)) + 1e-7 * random.random((16, 5, 1))
+    places = random.uniform(0.15, 0.85, (16, 1, cube.dimensions)) + 1e-7 * random.random((16, 5, 1))
     for draws in _DRAWS:
-        problem = _with_draws(problem, draws)
-        values = problem.samples(places.reshape(-1, problem.dimensions))[:, -1].reshape(places.shape[:2])
+        cube = _with_draws(cube, draws)
+        values = cube.samples(places.reshape(-1, cube.dimensions))[:, -1].reshape(places.shape[:2])
         noise = float(np.quantile(np.var(values, axis=1, ddof=1), 0.7))
         if noise < min(_WANTED_NOISE * np.sqrt(draws / LANES), MOST_NOISE) or draws >= most:
             break
-    return replace(problem, noise=noise)
+    return replace(cube, noise=noise)
 
 
 def fit_unit_cube(posterior: Posterior, pilot: Chain, most_draws: int = _DRAWS[-1]) -> UnitCube:

@@ -155,9 +155,8 @@ def compare(row, release, today, ranks, with_python):
     cells = [row.label, ranks, f"{old.seconds:.1f} s", f"{new.seconds:.1f} s", f"{ratio:.1f}×", samples]
     verdict = f"{ratio:.2f}× for a target of {row.target:g}×{'' if ratio >= row.target else ', MISS'}"
     print(f"{row.label}, {ranks} rank(s): {old.seconds:.2f} s, now {new.seconds:.2f} s; {verdict}")
-    print(
-        f"    effective samples {samples}; emulator's χ² {old.emulator_chi2:.2g}, {new.emulator_chi2:.2g}", flush=True
-    )
+    print(f"    effective samples {samples}{'' if new.effective_samples >= old.effective_samples else ', MISS'}")
+    print(f"    emulator's χ² {old.emulator_chi2:.2g}, {new.emulator_chi2:.2g}", flush=True)
     if with_python and row.job.command == "run":
         seconds = today.time(row.job, ranks, row.is_first_run, from_python=True).seconds
         print(f"    from Python {seconds:.2f} s", flush=True)

@@ -114,7 +114,7 @@ class Calls:
         errors: MultiNest prints and ignores exceptions, so they go here; the largest float then makes it return.
     """
 
-    problem: UnitCube
+    cube: UnitCube
     places: list[float] = field(default_factory=list)
     values: list[float] = field(default_factory=list)
     points: dict[int, Array] = field(default_factory=dict)
@@ -128,7 +128,7 @@ class Calls:
             if number < len(self.places) and abs(self.places[number] - pointer[0]) > _SAME_PLACE:
                 del self.places[number:], self.values[number:]
             if number == len(self.places):
-                sample = self.points[number] = self.problem.samples(np.array([pointer[:dimensions]]))[0]
+                sample = self.points[number] = self.cube.samples(np.array([pointer[:dimensions]]))[0]
                 self.places.append(pointer[0])
                 self.values.append(sample.item(-1))
         except BaseException as error:
@@ -153,8 +153,8 @@ def run_library(
         binding.run,
         calls.answer,
         None,
-        calls.problem.dimensions,
-        calls.problem.dimensions + 1,
+        calls.cube.dimensions,
+        calls.cube.dimensions + 1,
         importance_nested_sampling=False,  # it takes far longer than the likelihood
         multimodal=False,
         n_live_points=settings.live_points,
@@ -187,14 +187,14 @@ def run_library(
     return _weighted(ordered[:, :-2], ordered[:, -2], dead, live), dead
 
 
-def _weighted(cubes: Array, log_likelihood: Array, dead: int, live: int) -> Chain:
+def _weighted(positions: Array, log_likelihood: Array, dead: int, live: int) -> Chain:
     """The last points of a descent, in order of likelihood, with their weights and evidence (Skilling 2006)."""
-    deaths = np.arange(dead + live - len(cubes), dead)
+    deaths = np.arange(dead + live - len(positions), dead)
     log_volumes = np.append(np.log(-np.expm1(-1 / live)) - deaths / live, np.full(live, -dead / live - np.log(live)))
     log_evidence = float(logsumexp(log_likelihood + log_volumes))
     weights = np.exp(log_likelihood + log_volumes - log_evidence)
     information = weights @ (log_likelihood - log_evidence)
-    return Chain(cubes, weights, 1 / np.sum(weights**2), log_evidence, np.sqrt(max(information, 0) / live))
+    return Chain(positions, weights, 1 / np.sum(weights**2), log_evidence, np.sqrt(max(information, 0) / live))
 
 
 def _iterations_left(weights: Array, live: int, taken: int) -> int:
