@@ -55,6 +55,20 @@ def shift(summary, name, truth):
     return (summary["parameters"][name]["mean"] - truth) / summary["parameters"][name]["std"]
 
 
+def test_a_fitted_tilt_counts_towards_the_slope_that_is_converted(folder):
+    """Data with another n_s than the template's have n ≠ 0 and m = 0, and their slope must still give that n_s."""
+    summary = fitted(
+        folder,
+        "method=shapefit",
+        "shapefit={loops: exact, vary: {n: {uniform: [-0.4, 0.4]}}}",
+        "cosmology.vary.n_s={uniform: [0.8, 1.2]}",
+        "tracers.LRG.data.synthetic.cosmology={ln10As: 3.05, n_s: 1.04}",
+        "tracers.LRG.covariance.gaussian.volume=1e12",
+    )
+    assert abs(shift(summary, "n_s", 1.04)) < 1
+    assert summary["parameters"]["n_s"]["std"] < 0.02  # a quarter of its distance from the template's
+
+
 def test_shapefit_compresses_and_a_new_conversion_needs_no_refit(folder):
     gaussian = fitted(folder, "method=shapefit")
     for name, truth in {"LRG.alpha_par": 1, "LRG.alpha_perp": 1, "LRG.m": 0, "ln10As": 3.05}.items():

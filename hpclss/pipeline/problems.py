@@ -224,7 +224,7 @@ def cosmology_problem(
         sample = tracer_sample(analysis, name, tracers)
         with error_context(analysis.observables[name].key):
             observables[name] = observable_of(sample)
-    for name in compressed:  # the tilt n, if it was fitted, is marginalised
+    for name in compressed:
         entries = [(key, analysis.tracers[name].z) for key in SHAPEFIT_PRIORS]
         observables[name] = quantities(entries, shapefit_cosmologies(analysis, name)[1:], analysis.shapefit.dewiggle)
     external = read_external(analysis)
