@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import os
 
 import h5py
 import numpy as np
@@ -10,7 +11,7 @@ import yaml
 from astropy.table import Table
 from launch import call
 
-from hpclss.pipeline.suites import catalogues
+from hpclss.pipeline.suites import boxes, catalogues
 
 BOX = 200.0
 RNG = np.random.default_rng(0)
@@ -122,6 +123,9 @@ SETTLED = {
     "gzip": gzip.compress(text(POINTS)),
     "gzipped FITS": gzipped(astropy("fits")),
     "gzipped npy": gzip.compress(npy(POINTS)),
+    "CR alone": text(WITH_MASS, "# x y z logM vx vy vz").replace(b"\n", b"\r"),
+    "CR alone below a header": text(WITH_MASS, "x,y,z,logM,vx,vy,vz", ",", "\r"),
+    "CR alone, gzipped": gzip.compress(text(POINTS, end="\r")),
     "no final newline": text(POINTS).rstrip(),
     "text columns": text(POINTS, "x y z vx vy vz kind note", end=' central "in a void"\n'),
     "a text column without a header": text(POINTS, end=" central\n"),
@@ -226,13 +230,33 @@ def test_a_wrong_box_size_is_refused(tmp_path, table, factor):
     assert f"box_size is {factor * BOX:g}" in refusal(result)
 
 
-@pytest.mark.parametrize("write", [text, npy, lambda table: hdf5({"points": table})], ids=["text", "npy", "hdf5"])
+@pytest.mark.parametrize(
+    "write",
+    [text, lambda table: text(table, end="\r"), npy, lambda table: hdf5({"points": table})],
+    ids=["text", "CR", "npy", "hdf5"],
+)
 def test_a_large_file_is_sampled_by_check_and_read_whole_when_measured(tmp_path, monkeypatch, write):
     monkeypatch.setattr(catalogues, "_BYTES_EXAMINED", 0)
     table = np.sort(np.random.default_rng(1).uniform(0, BOX, (6000, 3)).view("f8,f8,f8"), axis=0).view(float)
     assert run(tmp_path, "check", write(table)).returncode == 0
     assert "truncated" in refusal(run(tmp_path, "check", write(table[:5100])))
     assert "repeat" in refusal(run(tmp_path, "measure", write(np.r_[table, table])))
+
+
+def test_a_catalogue_is_known_by_its_contents(tmp_path, clean, monkeypatch):
+    path = tmp_path / "box1"
+    other = spectrum(tmp_path, npy(POINTS[:, [2, 1, 0, 5, 4, 3]].copy(order="C")))
+    before = path.stat()
+    path.write_bytes(npy(POINTS))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert path.stat().st_size == before.st_size
+    assert not np.allclose(other, clean, atol=10)
+    np.testing.assert_allclose(spectrum(tmp_path, None), clean, rtol=1e-4, atol=0.5)
+
+    monkeypatch.setattr(boxes, "read_box", lambda *_: pytest.fail("it was measured again"))
+    path.rename(tmp_path / "box7")
+    (tmp_path / "box7").touch()
+    np.testing.assert_allclose(spectrum(tmp_path, None), clean, rtol=1e-4, atol=0.5)
 
 
 def test_a_later_file_is_examined_too(tmp_path):

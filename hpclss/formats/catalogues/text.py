@@ -1,6 +1,7 @@
 """Text with a line for each point: EZmock's output, AbacusHOD's ECSV, and CSV."""
 
 import codecs
+import io
 import re
 import zlib
 from collections.abc import Iterator, Sequence
@@ -9,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -53,6 +55,36 @@ class _Body:
     first_rows: list[str]
 
 
+class _CarriageReturnsAsNewlines(io.RawIOBase):
+    """A file in which each CR reads as LF. Every byte keeps its place."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return self._file.seek(offset, whence)
+
+    def readinto(self, buffer: Any) -> int:
+        piece = self._file.read(len(buffer))
+        buffer[: len(piece)] = piece.replace(b"\r", b"\n")
+        return len(piece)
+
+
+@contextmanager
+def _open_lines(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file so that its lines end in LF, even if it was saved with CR alone."""
+    with open_binary(path) as file:
+        has_bare_returns = re.search(rb"\r[^\r\n]", file.read(MOST_LINE_BYTES))
+        file.seek(0)
+        yield io.BufferedReader(_CarriageReturnsAsNewlines(file)) if has_bare_returns else file
+
+
 def _decode(line: bytes | bytearray) -> str:
     return line.decode("utf-8-sig", errors="replace")  # only names and comments may be other than ASCII
 
@@ -89,10 +121,8 @@ def _is_row(line: str) -> bool:
 def open_columns(path: Path, dataset: str | None) -> Iterator[StoredColumns]:
     """Read the header and the first rows, which give the columns and an estimate of the number of rows."""
     header: list[str] = []
-    with open_binary(path) as file:
+    with _open_lines(path) as file:
         for first_row in islice(iter(partial(file.readline, MOST_LINE_BYTES), b""), MOST_HEADER_LINES):
-            if b"\r" in first_row.rstrip():
-                raise ValueError("its lines end in CR alone: save it with LF or CRLF")
             if _is_row(_decode(first_row)):
                 break
             header.append(_decode(first_row))
@@ -149,7 +179,7 @@ def _sample(body: _Body, wanted: Sequence[int]) -> Array:
     lines = body.first_rows[:SAMPLED_ROWS]
     if not is_gzipped(body.path) and body.rows > len(body.first_rows):
         by_end = {}
-        with body.path.open("rb") as file:
+        with _open_lines(body.path) as file:
             for offset in sampled_indices(body.path.stat().st_size - body.start).tolist():
                 file.seek(body.start + offset)
                 file.readline(MOST_LINE_BYTES)
@@ -177,7 +207,7 @@ def _check_last_line(line: str, body: _Body) -> None:
 
 def _whole_lines(body: _Body, buffer: bytearray) -> Iterator[int]:
     """Fill `buffer` with each piece of the file in turn, and yield where its last line ends."""
-    with open_binary(body.path) as file:
+    with _open_lines(body.path) as file:
         file.seek(body.start)
         while piece := file.read(_BYTES_AT_ONCE):
             piece += file.readline(MOST_LINE_BYTES)
