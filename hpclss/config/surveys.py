@@ -48,6 +48,8 @@ class SkyFiles(Section):
     weight: _Expression | None = None
     """The weight without FKP's, from columns, numbers, + - * / and brackets. Left out: DESI's WEIGHT, or BOSS's
     WEIGHT_SYSTOT * (WEIGHT_CP + WEIGHT_NOZ - 1), or 1 in a file with no weights."""
+    allow_repeats: bool = False
+    """Accept a file in which many objects have the same RA, Dec and z as another."""
 
 
 class Cap(Section):

@@ -19,7 +19,17 @@ _LINEAR = ("core.py", "cosmology")
 _MODEL = (*_LINEAR, "numerics", "theory", "observables", "emulator", "data.py")
 _MEASURING = tuple(f"pipeline/suites/{part}" for part in ("boxes.py", "catalogues.py", "surveys"))
 _WINDOWS = tuple(f"theory/{part}.py" for part in ("shapes", "geometry", "loops", "profile"))
-_MOCKS = (*_LINEAR, "numerics", "formats", "measure", "mocks", "survey", *_MEASURING, *_WINDOWS)
+_MOCKS = (
+    *_LINEAR,
+    "numerics",
+    "formats",
+    "measure",
+    "mocks",
+    "survey",
+    "consistency/repeats.py",
+    *_MEASURING,
+    *_WINDOWS,
+)
 _BESIDE_THE_FIT = ("api.py", "cli", "cobaya.py", "examples", "names.py", "report", "runner", "wording.py")
 _FIT = tuple(sorted(path.name for path in _PACKAGE.glob("[!_]*") if path.name not in _BESIDE_THE_FIT))
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from hpclss.config.suites import Suite
 from hpclss.config.surveys import SkyFiles, SurveyCatalogues
+from hpclss.consistency.repeats import originals
 from hpclss.core import Array
 from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.errors import error_context, nearest
@@ -16,6 +17,7 @@ from hpclss.formats.catalogues import open_catalogue
 from hpclss.formats.catalogues.columns import StoredColumns
 from hpclss.formats.expressions import evaluate, names_in
 from hpclss.formats.files import matching_files
+from hpclss.measure.repeats import check_repeats
 from hpclss.pipeline.file_tasks import file_status
 from hpclss.pipeline.suites.surveys.base import Mock, Outline, distances_of
 from hpclss.runner.keys import key_of
@@ -26,6 +28,7 @@ from hpclss.survey.window import Constraint
 _FKP = "WEIGHT_FKP"
 _DENSITIES = ("NX", "NZ", "NBAR")
 _BOSS_WEIGHT = "WEIGHT_SYSTOT * (WEIGHT_CP + WEIGHT_NOZ - 1)"
+_ROWS_EXAMINED = 300_000  # the most galaxies that are read whole before any work
 _BYTES_A_ROW = 200  # as read, as cut, and as positions
 
 
@@ -120,7 +123,10 @@ class FileSurvey:
             columns = _choose_columns(file, layout, self.settings.fkp_power, are_randoms)
             table = file.sample(list(columns.indices.values()))
         with error_context(f"{path} (a sample of its rows)"):
-            return columns, self._to_points(table, columns, layout, file.sample_is_fair), file.rows
+            sample = self._to_points(table, columns, layout, file.sample_is_fair)
+        if not are_randoms and file.rows <= _ROWS_EXAMINED:
+            self._read(path, cap, are_randoms)
+        return columns, sample, file.rows
 
     def _layout(self, cap: int, are_randoms: bool) -> SkyFiles:
         settings = self.settings.caps[self.caps[cap]]
@@ -139,6 +145,8 @@ class FileSurvey:
             points = self._to_points(table, columns, layout, spans_catalogue=True)
             if not len(points):
                 raise ValueError(f"none of its {len(table)} redshifts is in z_range, {list(self.settings.z_range)}")
+            if not layout.allow_repeats:
+                check_repeats(points.positions, lambda: (None, False))
         return points
 
     def _to_points(self, table: Array, columns: _Columns, layout: SkyFiles, spans_catalogue: bool) -> Points:
@@ -166,12 +174,20 @@ def share_tables(first: Sequence[SkyFiles], second: Sequence[SkyFiles]) -> bool:
     return bool(one & other)
 
 
-def _check_named_once(paths: Sequence[Path]) -> None:
+def _check_named_once(layouts: Sequence[SkyFiles], files: Sequence[Sequence[Path]]) -> None:
+    """Refuse a table that is twice among the `files` of the `layouts`. One file may hold several tables."""
     seen = set()
-    for path in paths:
-        if path.resolve() in seen:
-            raise ValueError(f"{path} is named twice; do two patterns overlap, or match both galaxies and randoms?")
-        seen.add(path.resolve())
+    for layout, paths in zip(layouts, files, strict=True):
+        for path in paths:
+            if (path.resolve(), layout.dataset) in seen:
+                raise ValueError(f"{path} is named twice; do two patterns overlap, or match both galaxies and randoms?")
+            seen.add((path.resolve(), layout.dataset))
+
+
+def _check_no_copies(paths: Sequence[Path]) -> None:
+    for path, original in originals(map(str, paths)).items():
+        if path != original:
+            raise ValueError(f"{path} is a duplicate of {original}. Does a pattern match backup copies?")
 
 
 def _deal(paths: Sequence[Path], mocks: int) -> list[tuple[Path, ...]]:
@@ -187,7 +203,8 @@ def outline_files(suite: Suite) -> Outline:
     assert settings and suite.cosmology
     galaxies = [files_of(cap.galaxies) for cap in settings.caps.values()]
     randoms = [files_of(cap.randoms) for cap in settings.caps.values()]
-    _check_named_once([path for paths in galaxies + randoms for path in paths])
+    layouts = [cap.galaxies for cap in settings.caps.values()] + [cap.randoms for cap in settings.caps.values()]
+    _check_named_once(layouts, galaxies + randoms)
     count = len(galaxies[0])
     if any(len(paths) != count for paths in galaxies):
         counts = ", ".join(f"{name} has {len(paths)}" for name, paths in zip(settings.caps, galaxies, strict=True))
@@ -221,4 +238,5 @@ def outline_files(suite: Suite) -> Outline:
             )
         samples.append(sample)
         rows = max(rows, galaxy_rows + random_rows)
+    _check_no_copies([*(path for paths in galaxies for path in paths), *shared_files])
     return Outline(survey, mocks, shared_files, samples, _BYTES_A_ROW * rows)
