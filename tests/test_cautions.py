@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import toy_survey
 import yaml
-from launch import HPCLSS, run
+from launch import HPCLSS, call, run
 from toy_survey import K, analysis, poles
 
 import hpclss
-from hpclss.inference import sampling, unit_cube
+from hpclss.inference import diagnostics, sampling, unit_cube
 from hpclss.inference.diagnostics import cautions_of
 from hpclss.report.data_figures import decorrelated_residuals, envelope_figure
 
@@ -29,6 +29,17 @@ def write(folder, data, **settings):
     settings = analysis(output="out", **settings)
     settings["tracers"]["LRG"] |= {"data": {"file": "data.txt"}, "covariance": {"file": "covariance.txt"}}
     (folder / "analysis.yaml").write_text(yaml.safe_dump(settings))
+
+
+def fit(folder, data, *overrides, **settings):
+    """Fit by the command line, and return its exit status and the stored result. Any cautions must be printed last."""
+    write(folder, data, **settings)
+    process = call("fit", "analysis.yaml", *(f"--set={each}" for each in overrides), cwd=folder)
+    assert process.returncode in (0, 3), process.stderr
+    result = hpclss.load(folder / "out")
+    ending = process.stdout.splitlines()[-len(result.cautions) :]
+    assert all(any(caution.message in line for line in ending) for caution in result.cautions)
+    return process.returncode, result
 
 
 def test_a_misfit_is_stored_and_exits_3_every_time(tmp_path):
@@ -53,15 +64,16 @@ def test_a_misfit_is_stored_and_exits_3_every_time(tmp_path):
     ("override", "name"),
     [("cosmology.vary.ln10As={uniform: [2, 3.02]}", "ln10As"), ("model.nuisance.b1={uniform: [2.1, 4]}", "LRG.b1")],
 )
-def test_a_best_fit_on_a_bound_is_not_trusted(override, name):
-    result = hpclss.run(analysis(poles(ln10As=3.1)), [override])
-    assert (result.trusted, kinds(result)[0]) == (False, "held_by_prior")
+def test_a_best_fit_on_a_bound_is_not_trusted(tmp_path, override, name):
+    status, result = fit(tmp_path, poles(ln10As=3.1), override)
+    assert (status, result.trusted, kinds(result)[0]) == (3, False, "held_by_prior")
     assert name in result.cautions[0].message
 
 
 @pytest.fixture(scope="module")
-def good():
-    return hpclss.run(analysis(poles() + NOISE, theory_error={"envelope": "calibrated"}), ["sampler.live_points=400"])
+def good(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("good")
+    return fit(folder, poles() + NOISE, "sampler.live_points=400", theory_error={"envelope": "calibrated"})[1]
 
 
 def test_a_good_fit_has_no_caution(good):
@@ -95,21 +107,26 @@ def test_runs_that_disagree_are_cautioned(good):
     assert (caution.kind, "R − 1" in caution.message) == ("convergence", True)
 
 
+def test_the_command_line_prints_r_minus_1(tmp_path, monkeypatch):
+    monkeypatch.setattr(diagnostics, "_LARGEST_SCATTER", 0.0)  # sound runs never disagree by more than the real limit
+    status, result = fit(tmp_path, poles())
+    assert (status, kinds(result), "R − 1 = " in result.cautions[0].message) == (0, ["convergence"], True)
+
+
 @pytest.mark.multinest
-def test_a_failed_evidence_check_and_a_noisy_integral_are_cautioned(monkeypatch):
+def test_a_failed_evidence_check_and_a_noisy_integral_are_cautioned(tmp_path, monkeypatch):
     monkeypatch.setattr(sampling, "importance_evidence", lambda *_: (-1000.0, 0.01))
     monkeypatch.setattr(unit_cube, "_DRAWS", (1,))
     monkeypatch.setattr(sampling, "_MOST_ATTEMPTS", 1)
-    result = hpclss.run(analysis(), ["sampler.runs=1"])
+    _, result = fit(tmp_path, poles(), "sampler.runs=1")
     assert {"evidence", "pseudo_marginal"} <= set(kinds(result))
     assert (result.summary["log_evidence"], result.summary["evidence_confirmed"]) == (-1000, False)
 
 
-def test_a_calibration_that_is_noisier_than_it_says_is_cautioned():
-    settings = analysis(theory_error={"envelope": "calibrated"})
-    mean = {"array": np.c_[K, (poles() + NOISE / 2).T], "columns": ["k", "P0", "P2"], "mocks": 25}
-    settings["tracers"]["LRG"]["calibration"] = mean
-    assert "calibration" in kinds(hpclss.run(settings))
+def test_a_calibration_that_is_noisier_than_it_says_is_cautioned(tmp_path):
+    np.savetxt(tmp_path / "mean.txt", np.c_[K, (poles() + NOISE / 2).T], header="k P0 P2")
+    calibration = "tracers.LRG.calibration={file: mean.txt, mocks: 25}"
+    assert "calibration" in kinds(fit(tmp_path, poles(), calibration, theory_error={"envelope": "calibrated"})[1])
 
 
 def test_the_report_shows_all_of_chi2_and_of_the_error(good):

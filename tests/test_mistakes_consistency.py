@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -226,7 +227,7 @@ def test_external_data_given_twice():
     refused(["effective redshifts"], tracer(), external={"old": old, "new": old | {"sigma": [0.5, 0.5, 0.5]}})
 
 
-@pytest.mark.parametrize("theory_error", [None, {"envelope": "calibrated"}])
+@pytest.mark.parametrize("theory_error", [None, {"envelope": "calibrated"}, {"envelope": "inferred"}])
 @pytest.mark.parametrize(
     ("poles", "bins", "columns", "cause"),
     [
@@ -320,19 +321,47 @@ def test_errors_far_smaller_than_the_noise_of_the_mocks():
 def test_the_shot_noise_of_another_tracer():
     sparse = tracer(covariance=matrix(spectrum(nbar=5e-5)[1]))
     refused(["covariance.txt", "another tracer's"], sparse)
-    assert "shot_noise" in kinds(sparse, model={"priors": "boss_maxf"})
+    refused(["covariance.txt", "another tracer's"], sparse, model={"priors": "boss_maxf"})
     assert kinds(sparse | {"nbar": None}) == ["shot_noise"]
     refused(["nbar is 2000", "1/nbar"], tracer(nbar=2000))
 
 
-def test_a_density_far_above_that_of_the_covariance():
+def test_a_density_far_from_that_of_the_covariance():
     poles, covariance = spectrum(nbar=2e-4)
     settings = tracer(covariance=matrix(covariance))
     refused(["covariance.txt", "is nbar too high"], settings | {"nbar": 2e-3})
     assert "shot_noise" in kinds(settings | {"nbar": 8e-4})
     assert kinds(settings | {"nbar": 4e-4}) == kinds(settings | {"nbar": 1e-4}) == []
+    refused(["covariance.txt", "is nbar too low"], settings | {"nbar": 2e-5})
+    assert kinds(settings | {"nbar": 6e-5}) == ["shot_noise"]
     suites = {"many": tables("many", draws(1000, 0, poles, covariance))}
     refused(["suite 'many'", "is nbar too high"], tracer(nbar=2e-3, covariance={"suite": "many"}), suites=suites)
+
+
+def test_a_forecast_without_shot_noise_is_not_refused():
+    assert kinds(tracer(covariance=matrix(spectrum(nbar=1e3)[1]))) == ["shot_noise"]
+
+
+@pytest.mark.parametrize(("nbar", "cause"), [(2e-3, "is nbar too high"), (2e-5, "is nbar too low"), (2e-4, None)])
+def test_the_scatter_of_the_data_judges_the_density_of_a_gaussian_covariance(nbar, cause):
+    suites = {"boxes": tables("boxes", draws(25, 0, *spectrum(nbar=2e-4)))}
+    settings = tracer(data={"suite": "boxes"}, covariance={"gaussian": {"volume": 8e9}}, nbar=nbar, range=[0.02, 0.3])
+    result = call("check", write(settings, suites=suites))
+    assert result.returncode == 0
+    assert cause in result.stdout if cause else "Caution" not in result.stdout
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_box_with_the_covariance_of_another_bias(seed):
+    """The two tracers have one ratio of noise to power, so the variances alone are those of another volume."""
+    poles, covariance = spectrum(b1=1.0, nbar=1.5e-3)
+    boxes = {"box": tables("box", draws(1, seed), box_size=2000)}
+
+    def with_mocks(mocks):
+        return tracer(data={"suite": "box"}, covariance=matrix(np.cov(mocks.reshape(1000, -1).T), mocks=1000))
+
+    assert kinds(with_mocks(draws(1000, 10 + seed)), suites=boxes) == []
+    refused(["covariance.txt", "another tracer's"], with_mocks(draws(1000, 0, poles, 9 * covariance)), suites=boxes)
 
 
 @pytest.mark.parametrize("header", ["", "shotnoise = 1000"])
@@ -353,13 +382,49 @@ def _verdict(analysis, *options):
 
 @pytest.mark.parametrize(("name", "nbar"), [("LRG", 1.002e-3), ("ELG", 2.836e-3), ("QSO", 1.268e-4)])
 def test_a_wrong_density_or_noise_left_in_the_desi_mocks(data, name, nbar):
-    _, output = _verdict("desi_abacus", f"tracers.{name}.nbar={10 * nbar}", "model.priors=physical")
-    assert "is nbar too high" in output
+    others = [f"tracers.{other}=null" for other in ("LRG", "ELG", "QSO") if other != name]
+    for factor, cause in [(10, "is nbar too high"), (0.1, "is nbar too low")]:
+        changes = f"tracers.{name}.nbar={factor * nbar}", f"tracers.{name}.range.1=0.2"
+        status, output = _verdict("desi_abacus", *others, *changes)
+        assert (status, cause in output) == (2, True), output
     values = np.loadtxt(next(data.glob(f"desi_abacus/*{name}_mean*")))
     values[:, 1] += 1 / nbar
     np.savetxt("noisy.txt", values)
     status, output = _verdict("desi_abacus", f"tracers.{name}.data.file={Path('noisy.txt').resolve()}")
     assert (status, "shot noise left in" in output) == (2, True), output
+
+
+@pytest.mark.parametrize(("name", "other"), list(permutations(["LRG", "ELG", "QSO"], 2)))
+def test_the_covariance_of_another_desi_tracer(data, name, other):
+    file = next(data.glob(f"desi_abacus/*{other}_covariance*"))
+    covariance = f"tracers.{name}.covariance={{file: {file}, mocks: 1000, scale: {25 if other == 'LRG' else 1}}}"
+    status, output = _verdict("desi_abacus", covariance, "tracers.*.range.1=0.2")
+    assert (status, f"tracers.{name}" in output, "another tracer's" in output) == (2, True, True), output
+
+
+def test_two_blocks_of_a_joint_file_exchanged(data):
+    status, output = _verdict("desi_hexadecapole", "tracers.LRG.covariance.block=2", "tracers.ELG.covariance.block=1")
+    assert (status, "Mono+Quad+Hex.txt" in output, "another tracer's" in output) == (2, True, True), output
+
+
+def test_a_window_that_is_missing_or_needless(data):
+    assert "Caution" not in _verdict("boss_dr12")[1]
+    assert _verdict("boss_dr12", "tracers.*.window=null")[1].count("there is no 'window'") == 4
+    window = f"{{multipoles: {data}/boss_dr12/ngc_z1/window.dat, r_span: [0.01, 1000]}}"
+    assert "is 'window' needed" in _verdict("boss_dr12_bispectrum", f"tracers.NGC_z1.observables.P.window={window}")[1]
+
+
+@pytest.mark.parametrize(
+    ("column", "factor", "status", "cause"),
+    [("B0", H**-6, 2, "Mpc⁶"), ("B2", 1, 2, "another multipole"), ("B0", -1, 2, "sign"), ("B0", H**6, 0, "h⁶")],
+)
+def test_a_bispectrum_that_cannot_be_the_monopole(data, column, factor, status, cause):
+    values = np.loadtxt(data / "boss_pqb/multipoles/boss_bk_ngc_z1.dat")
+    np.savetxt("bk.txt", np.c_[values[:, :3], factor * values[:, 3 + (column == "B2")]])
+    others = [f"tracers.{patch}=null" for patch in ("SGC_z1", "NGC_z3", "SGC_z3")]
+    file = f"tracers.NGC_z1.observables.B.data.file={Path('bk.txt').resolve()}"
+    found, output = _verdict("boss_dr12_bispectrum", *others, file)
+    assert (found, "bk.txt" in output, cause in output) == (status, True, True), output
 
 
 @pytest.mark.parametrize("patch", ["NGC_z1", "SGC_z1", "NGC_z3", "SGC_z3"])
@@ -405,7 +470,18 @@ def test_too_few_mocks():
     assert kinds(with_mocks(1000)) == []
 
 
-@pytest.mark.parametrize("seed", range(40))
+def test_84_mocks_for_76_values():
+    bins = 0.005 * (np.arange(2, 40)[:, None] + [0, 1])
+    poles = kaiser_multipoles(power_at(LINEAR, bins.mean(axis=1)), 2.0, LINEAR.f)
+    covariance = power_covariance((0, 2), bins, (0, 2, 4), poles + np.array([[2000], [0], [0]]), 8e9)
+    settings = tracer(data=table("fine.txt", poles[:2], bins), range=[0.01, 0.2])
+    words = ["84 mocks for 76 fitted values", "mocks, or wider or fewer bins with", "under 5"]
+    refused(words, settings | {"covariance": matrix(covariance, mocks=84)})
+    result = call("check", write(settings | {"covariance": matrix(covariance, mocks=200)}))
+    assert (result.returncode, "would bring that under 1.3" in result.stdout) == (0, True)
+
+
+@pytest.mark.parametrize("seed", [*range(40), 55, 75, 85, 129, 145, 149, 207])  # the last have strong fingers of God
 def test_correct_data_of_any_tracer_volume_and_cosmology_are_accepted(seed):
     random = np.random.default_rng(seed)
     z = float(random.uniform(0, 3))
@@ -419,9 +495,8 @@ def test_correct_data_of_any_tracer_volume_and_cosmology_are_accepted(seed):
     settings = tracer(z=z, nbar=nbar if seed % 2 else None, data=data, covariance=matrix(sample, mocks=100))
     accepted = inputs(settings)
     assert accepted.data.poles.shape == (2, 18)
-    assert not [
-        each for each in accepted.cautions if "covariance is that" in each.message or "too high" in each.message
-    ]
+    doubts = {caution.kind for caution in accepted.cautions if "give the tracer's nbar" not in caution.message}
+    assert doubts.isdisjoint({"shot_noise", "covariance_shape", "window"})
 
 
 def test_every_shipped_analysis_is_accepted(data):
@@ -471,6 +546,7 @@ def test_every_other_public_data_set_is_accepted_with_plancks_cosmology(data):
             edges = np.c_[middles[:-1], middles[1:]]
         errors = matrix(covariance) if np.ndim(covariance) else {"gaussian": {"volume": covariance, "b1": 2}}
         settings = tracer(z=z, nbar=nbar, data=table("d.txt", values[:, 1:].T, edges, columns[1:]), covariance=errors)
-        assert kinds(settings) == [], (z, columns, count)
+        lacks_its_window = width == 0.01  # eBOSS
+        assert set(kinds(settings)) <= ({"window"} if lacks_its_window else set()), (z, columns, count)
         count += 1
     assert count > 50

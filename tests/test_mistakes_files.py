@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from launch import call
 
+import hpclss
 from hpclss import InputError
 from hpclss.config.load import load_analysis
 from hpclss.covariance.cross_blocks import are_correlated
@@ -278,6 +279,11 @@ def test_centres_stay_where_they_are():
     np.savetxt("mean.txt", np.c_[K + 0.004, POLES.T])
     table = fitted(settings())[0]
     np.testing.assert_allclose(table[:, 1:3], BINS[2:10] + 0.004)
+    fine = np.arange(0.0045, 0.12, 0.005)
+    np.savetxt("fine.txt", np.c_[fine, np.interp(fine, K, POLES[0]), np.interp(fine, K, POLES[1])])
+    source = TABLE | {"file": "fine.txt", "bin_width": 0.005}
+    table = fitted(settings(data=source, covariance={"gaussian": {"volume": VOLUME}}))[0]
+    np.testing.assert_allclose(table[:, 1:3].mean(axis=1), fine[4:20])
     shifted = BINS + 0.003
     np.savetxt("mean.txt", np.c_[0.75 * np.diff(shifted**4) / np.diff(shifted**3), POLES.T])
     refused(settings(), "mean.txt", "columns of their edges")
@@ -294,6 +300,14 @@ def test_the_mean_wavenumbers_of_any_box_keep_their_bins(box):
             np.testing.assert_allclose(bins_around(means[:count], edges[0], "k")[:, 0], edges[:count])
 
 
+def measured(file, **layout):
+    """The bins and the multipoles that `hpclss measure` reads in one file."""
+    suites = {"S": {"spectra": {"files": str(file), **layout}}}
+    result = command("measure", {"output": "out", "cosmology": COSMOLOGY, "suites": suites})
+    assert result.returncode == 0, result.stderr
+    return read_measurement(Path("out/suites/S/mean.txt"), Layout())
+
+
 def test_pair_counts_are_merged_before_they_are_divided():
     randoms = np.array([[0.0, 4], [8, 4], [1, 9], [7, 3]])
 
@@ -301,7 +315,7 @@ def test_pair_counts_are_merged_before_they_are_divided():
         return {"mode": "smu", "edges": (np.arange(5.0), np.array([0, 0.5, 1])), "wcounts": counts, "wnorm": 1}
 
     np.save("xi.npy", {"name": "natural", "D1D2": counter(randoms + 2), "R1R2": counter(randoms)})
-    xi0 = read_measurement(Path("xi.npy"), Layout(bin_width=2)).poles[0]
+    xi0 = measured("xi.npy", bin_width=2).poles[0]
     np.testing.assert_allclose(xi0, [(4 / 8 + 4 / 8) / 2, (4 / 8 + 4 / 12) / 2])
 
 
@@ -347,8 +361,9 @@ def test_each_tracer_takes_its_block_and_their_cross_block(mocks):
     shared = 0.4 * noise[0] + 0.9 * noise[1]
     joint = np.cov(np.c_[noise[0], shared].T)
     np.savetxt("joint.txt", joint)
-    cross = check_inputs(load_analysis(both))["A"].cross_covariances["B"]
-    np.testing.assert_allclose(cross, joint[: 2 * COUNT, 2 * COUNT :][np.ix_(FITTED, FITTED)])
+    fitted(both)
+    rows = np.r_[FITTED, 2 * COUNT + FITTED]
+    np.testing.assert_allclose(np.loadtxt("out/tracers/A/joint_covariance.txt"), joint[np.ix_(rows, rows)])
     np.testing.assert_allclose(fitted(alone)[1], np.cov(shared.T)[np.ix_(FITTED, FITTED)])
     refused(settings(covariance={"file": "joint.txt"}), "joint.txt", "wrong size")
     refused(settings(covariance={"file": "joint.txt", "block": 3}), "no block 3")
@@ -439,6 +454,17 @@ def test_tables_as_users_have_them():
     refused(settings(), "mean.txt", "line 4")
 
 
+def test_columns_may_name_only_the_leading_ones():
+    clean = fitted(settings())[0]
+    np.savetxt("mean.txt", np.c_[K, POLES.T, ERRORS.T, MODES])
+    np.testing.assert_array_equal(fitted(settings())[0], clean)
+
+
+def test_a_column_of_errors_is_not_taken_for_the_data():
+    np.savetxt("mean.txt", np.c_[K, ERRORS[0], P0, ERRORS[1], POLES[1]])
+    refused(settings(data=TABLE | {"columns": ["k", "P0", "_", "P2"]}), "mean.txt", "errors as the data")
+
+
 def test_columns_of_errors_give_a_diagonal_covariance():
     np.savetxt("errors.txt", np.c_[K, POLES.T, ERRORS.T], header="k P0 P2 P0_err sigma_P2")
     covariance = fitted(settings(data={"file": "errors.txt"}, covariance={"errors": True}))[1]
@@ -462,24 +488,29 @@ def test_the_files_of_lsstypes_give_the_control(data):
         np.testing.assert_allclose(covariance, control[1])
     refused(analysis("data72", "cov72_other_bins"), "cov72_other_bins.h5", "no bin from 0.18 to 0.185")
     refused(analysis("like_bao", "like_bao", "like_bao"), "like_bao.h5", "baorecon/qpar")
+    bao = {"file": str(data / "formats/lsstypes/like_bao.h5"), "observable": "bao"}
+    with_bao = fitted(analysis(*["like_bao"] * 3), f"--set=tracers.A.observables={{BAO: {{data: {bao}}}}}")
+    np.testing.assert_allclose(with_bao[1], control[1])
+    np.testing.assert_allclose(np.diag(np.loadtxt("out/tracers/A/joint_covariance.txt"))[-2:], 0.01**2)
     refused(analysis("ragged", "cov240"), "ragged.h5", "0.15 to 0.155")
     assert len(fitted(analysis("ragged", "cov240"), "--set", "tracers.A.range.1=0.15")[0]) == 26
 
 
 def test_the_files_of_pycorr_and_pypower_are_read(data):
     for name in ("pycorr/landy_szalay.npy", "lsstypes/counts.h5"):
-        xi0 = read_measurement(data / "formats" / name, Layout(bin_width=4)).poles[0]
+        xi0 = measured(data / "formats" / name, bin_width=4).poles[0]
         np.testing.assert_allclose(xi0[[0, 1, 2, 7]], [3.927, 3.032, 1.690, 0.0448], rtol=1e-3)
     for name, edges in [("pycorr", np.geomspace(5, 40, 11)), ("pypower", np.geomspace(0.01, 0.3, 21))]:
-        bins = read_measurement(data / f"formats/{name}/log_bins.txt", Layout()).bins
+        bins = measured(data / f"formats/{name}/log_bins.txt").bins
         np.testing.assert_allclose(bins, np.c_[edges[:-1], edges[1:]])
     assert read_measurement(data / "formats/pypower/Pk_AbacusSummit_base_c000_ph000.npy", Layout()).volume == 8e9
     files = {
         "data": {"file": data / "formats/lsstypes/data120.h5"},
         "covariance": {"file": data / "formats/lsstypes/cov120.h5"},
     }
-    analysis = load_analysis(settings(**files, window={"matrix": data / "formats/pypower/window.npy"}))
-    matrix = check_inputs(analysis)["A"].window.matrix
+    analysis = settings(**files, window={"matrix": data / "formats/pypower/window.npy"})
+    assert command("check", json.dumps(analysis, default=str)).returncode == 0
+    matrix = check_inputs(load_analysis(analysis))["A"].window.matrix
     np.testing.assert_allclose(matrix.sum(axis=-1).mean(axis=1), [[1, 0, 0], [0.1, 1, 0]])
 
 
@@ -535,16 +566,31 @@ def test_arrays_give_external_data():
         np.testing.assert_equal(vars(vector), vars(results["file"][1]) | {"observable": [name] * 2})
 
 
+NAMED = np.rec.fromarrays([K, POLES[1], POLES[0]], names="k,P2,P0")
+
+
+class DataFrame:
+    """What pandas and polars have in common."""
+
+    columns = NAMED.dtype.names
+
+    def __array__(self, dtype=None, copy=None):
+        return np.c_[K, POLES[::-1].T]
+
+
 @pytest.mark.parametrize(
     ("tracer", "cause"),
     [
         ({"data": {"array": np.array([K, *POLES]), "columns": ["k", "P0", "P2"]}}, "transposed"),
         ({"data": {"array": np.c_[K, POLES.T]}}, "name its 3 columns"),
         ({"data": TABLE | {"array": POLES}}, "exactly one of"),
+        ({"data": {"array": NAMED, "columns": ["k", "P0", "P2"]}}, "names the columns k, P2, P0"),
+        ({"data": {"array": DataFrame(), "columns": ["k", "P0", "P2"]}}, "names the columns k, P2, P0"),
+        ({"covariance": {"array": np.linalg.cholesky(COVARIANCE + np.outer(ERRORS, ERRORS) / 9)}}, "not symmetric"),
         ({"data": {"array": "mean.txt"}}, "expected an array of numbers"),
         ({"covariance": {"array": ERRORS.ravel()}}, r"shape \(24,\): a covariance must be square"),
     ],
 )
 def test_a_wrong_array_is_named(tracer, cause):
     with pytest.raises(InputError, match=cause):
-        check_inputs(load_analysis(settings(**tracer)))
+        hpclss.run(settings(**tracer))

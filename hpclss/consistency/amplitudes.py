@@ -19,6 +19,7 @@ _MOST_POWER = 2.0  # over linear theory's: σ8 = 1.15, where the usual is 0.81
 _NOTABLE_POWER = 1.6
 _LEAST_POWER = 0.2
 _BOOSTS = (0.03, 300.0)  # the monopole over the linear spectrum of matter
+_DAMPING_LENGTHS = np.linspace(1, 8, 29)  # Mpc/h
 _BETAS = np.geomspace(1e-3, 30, 200)  # f / b1
 _KAISER = np.hstack([kaiser_multipoles(np.ones(1), 1.0, beta) for beta in _BETAS])
 
@@ -230,6 +231,21 @@ def fit_constant(observed: Observed, linear: LinearSpectrum) -> tuple[float, flo
     return constant, ((abs(constant) - 3 * error) / clustering if boost > 0 else 0.0)
 
 
+def _is_damping(observed: Observed, linear: LinearSpectrum) -> bool:
+    """Say whether fingers of God explain a monopole's fall about as well as a negative constant does."""
+    k = observed.data.k
+    errors = observed.errors[0]
+    shape = power_at(linear, k)
+
+    def chi2(*columns: Array) -> float:
+        design = np.column_stack(columns) / errors[:, None]
+        values = observed.data.poles[0] / errors
+        return float(np.sum((values - design @ np.linalg.pinv(design) @ values) ** 2))
+
+    damped = min(chi2(shape * np.exp(-((k * length) ** 2))) for length in _DAMPING_LENGTHS)
+    return damped < chi2(shape, np.ones(len(k))) + SIGNIFICANT**2
+
+
 def check_shot_noise(
     observed: Observed, references: Sequence[LinearSpectrum], flattest: LinearSpectrum, nbar: float | None
 ) -> list[Caution]:
@@ -248,7 +264,9 @@ def check_shot_noise(
     matches = nbar is not None and 0.7 < abs(constant) * nbar < 1.6
     if matches and excess > 1.5 and fit_constant(cut, flattest)[0] / constant > 0.5:
         raise ValueError(f"{message}: {cause}")
-    return [Caution("shot_noise", f"{message}: {cause}")] if excess > (0.7 if matches else 1.5) else []
+    if excess <= (0.7 if matches else 1.5) or (constant < 0 and any(_is_damping(cut, each) for each in references)):
+        return []
+    return [Caution("shot_noise", f"{message}: {cause}")]
 
 
 def check_same_tracer(

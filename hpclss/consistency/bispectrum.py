@@ -5,6 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from hpclss.cautions import Caution
+from hpclss.consistency.amplitudes import SIGNIFICANT
 from hpclss.core import Array, LinearSpectrum, Measurement
 from hpclss.covariance.bispectrum import bispectrum_covariance, kaiser_power
 from hpclss.formats.binning import rows_inside, take
@@ -15,6 +17,8 @@ _TREE_LEVEL_K = 0.085  # h/Mpc
 _FEWEST_BINS = 8
 _MODEL_ERROR = 0.1  # of each bin, for the rough linear spectrum and the discreteness of a box
 _AMPLITUDES = (0.1, 10.0)  # of the monopole, over the tree level's at the b1 of the power spectrum
+_WEAK = 0.4  # of the tree level without b2 and bG2; BOSS has 1.4, and haloes with b1 = 1 have 0.5
+_IMPOSSIBLE = 3.0  # χ² for each bin, with every freedom that the tree level has; BOSS has 0.9
 _DECISIVE = 25.0  # Δχ²
 _SHAPE_MISFIT = 0.7  # rms of ln(variance / Gaussian one), which is 0.1 for BOSS
 
@@ -89,16 +93,46 @@ def check_amplitude(large: LargeTriangles) -> None:
         )
 
 
-def _least_chi2(large: LargeTriangles, poisson: bool) -> float:
-    """Return the χ² of the best tree level at `b1`, with a free amplitude, b2 and bG2, and noise near Poisson's."""
+def check_strength(large: LargeTriangles) -> list[Caution]:
+    """Refuse a monopole that is negative, and give a caution for a weak one, which a low b2 could also explain."""
+    if not large.b1:
+        return []
+    expected = large.tree_level(bool(large.data.poisson), b1=large.b1)
+    weights = np.linalg.solve(large.covariance + np.diag((_MODEL_ERROR * expected) ** 2), expected)
+    amplitude = weights @ large.data.poles[0] / (weights @ expected)
+    error = (weights @ expected) ** -0.5
+    evidence = f"its monopole is {amplitude:.2f} ± {error:.2f} times the tree level's"
+    if amplitude + SIGNIFICANT * error < -2 * _WEAK:
+        raise ValueError(f"{evidence}: is its sign wrong?")
+    message = f"{evidence}: is it multiplied by h⁶ once too often, or is too much Poisson noise taken off?"
+    return [Caution("amplitude", message)] if amplitude + 3 * error < _WEAK else []
+
+
+def _least_chi2(large: LargeTriangles, poisson: bool, freedom: float = 1.0) -> float:
+    """Return the χ² of the best tree level at `b1`, with a free amplitude, b2 and bG2, and noise near Poisson's.
+
+    Args:
+        freedom: Widens the range of the noise, and frees its constant part.
+    """
     assert large.b1
     base = large.tree_level(False, b1=large.b1)
     noise = large.tree_level(True, b1=large.b1) - base
     quadratic = [large.tree_level(False, b1=large.b1, **{name: 1.0}) - base for name in ("b2", "bG2")]
-    allowed = [0.3 * base, 3 * quadratic[0], 3 * quadratic[1], 0.15 * noise]
+    allowed = [0.3 * base, 3 * quadratic[0], 3 * quadratic[1], 0.15 * freedom * noise]
+    allowed.append(np.full(len(base), (freedom - 1) * large.shot_noise**2))
     covariance = large.covariance + np.diag((_MODEL_ERROR * base) ** 2) + sum(np.outer(each, each) for each in allowed)
     residual = large.data.poles[0] - base - (noise if poisson else 0)
     return float(residual @ np.linalg.solve(covariance, residual))
+
+
+def check_shape(large: LargeTriangles) -> None:
+    """Refuse a monopole that no tree level describes, whatever its quadratic biases and its noise."""
+    size = len(large.covariance)
+    if large.b1 and (chi2 := _least_chi2(large, bool(large.data.poisson), freedom=10)) > _IMPOSSIBLE * size + _DECISIVE:
+        raise ValueError(
+            f"the nearest tree level leaves χ² = {chi2:.0f} for its {size} largest triangles: is it another multipole, "
+            "is B in Mpc⁶, or is the covariance for a larger volume?"
+        )
 
 
 def check_poisson(large: LargeTriangles) -> None:

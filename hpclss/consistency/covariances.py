@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hpclss.cautions import Caution
-from hpclss.consistency.amplitudes import Observed, fit_amplitudes
+from hpclss.consistency.amplitudes import SIGNIFICANT, Observed, fit_amplitudes
 from hpclss.consistency.linear import bias_from_monopole, power_at
 from hpclss.core import Array, LinearSpectrum, Measurement
 from hpclss.covariance.gaussian import correlation_covariance, cross_covariance, kaiser_multipoles, power_covariance
@@ -18,6 +18,11 @@ _USUAL_VOLUMES = (3e7, 1e13)  # (Mpc/h)³, from a small box to the mean of a tho
 _LARGEST_VOLUME = 1e15  # a million boxes of 1 Gpc/h
 _MOST_SCATTER = 3.0
 _FEWEST_DEVIATIONS = 100  # from which a scatter is known well enough, even in the correlated bins of ξ
+_LINEAR_K = 0.1  # h/Mpc
+_SAME_CORRELATION = 0.1  # of P0 with P2; the AbacusSummit tracers agree with their EZmocks to 0.01
+_UNMIXED = 0.04  # the correlation of neighbouring bins on linear scales, which is 0 in a box
+_MIXED = 0.12
+_USUAL_MOCKS = 1000  # for the noise of a covariance that does not say
 _MOST_INFLATION = 5.0
 _NOTABLE_INFLATION = 1.3
 
@@ -49,6 +54,14 @@ def check_layout(covariance: Array, data: Measurement) -> None:
             "the variances jump up and down from row to row: is it in k-major order, with the multipoles of a bin "
             "together? It must hold every bin of the first multipole, then of the next"
         )
+
+
+def check_not_errors(data: Measurement, covariance: Array) -> None:
+    """Refuse data whose first multipole is its own column of standard deviations."""
+    values = data.poles[0]
+    errors = np.sqrt(np.diag(covariance))[: len(values)]
+    if len(values) >= 2 * _FEWEST_BINS and np.allclose(values, errors, rtol=0.1):
+        raise ValueError("each value equals its standard deviation: do the 'columns' name the errors as the data?")
 
 
 def check_multipole_variances(covariance: Array, data: Measurement) -> None:
@@ -181,6 +194,66 @@ def check_noise_level(observed: Observed, linear: LinearSpectrum, match: Gaussia
     if free is None or 2 * free.misfit > match.misfit:
         return []
     return [Caution("covariance_shape", "its variances have another shot noise than the data: is it another tracer's?")]
+
+
+def _mean_correlation(covariance: Array, offset: int) -> float:
+    """Return the mean correlation of each value with the one `offset` rows further on."""
+    errors = np.sqrt(np.diag(covariance))
+    return float(np.diag(covariance / np.outer(errors, errors), offset).mean())
+
+
+def check_anisotropy(observed: Observed, linear: LinearSpectrum, shot_noise: float | None, mocks: int) -> None:
+    """Refuse a covariance from `mocks` boxes whose tracer has another f / b1 than that of the data, which are of a box.
+
+    In a box, the correlation of P0 with P2 follows from their ratio and the `shot_noise`, whatever the volume. A window
+    changes it, so a covariance that correlates neighbouring bins is not judged. An unknown noise can only lower it.
+    """
+    large = observed.between(0.02, _LINEAR_K)
+    data, size = large.data, len(large.data.scale)
+    if data.ells != (0, 2) or size < _FEWEST_BINS:
+        return
+    sampling = 1 / np.sqrt(mocks * size)
+    found = _mean_correlation(large.covariance, size)
+    mixing = _mean_correlation(large.monopole().covariance, 1)
+    if not found or abs(mixing) > _UNMIXED + 2 * sampling:
+        return
+
+    def implied(factors: Array) -> float:
+        power = np.outer(factors, power_at(linear, data.k)) + np.array([[shot_noise or 0], [0]])
+        return _mean_correlation(power_covariance(data.ells, data.bins, data.ells, power, 1.0), size)
+
+    factors, covariance = fit_amplitudes(large, linear)
+    expected = implied(factors)
+    step = np.array([0, np.sign(found - expected) * np.sqrt(covariance[1, 1])])
+    error = np.hypot(implied(factors + step) - expected, sampling)
+    difference = abs(found - expected) if shot_noise else found - expected
+    if difference > _SAME_CORRELATION + SIGNIFICANT * error:
+        raise ValueError(
+            f"it correlates P0 with P2 by {found:.2f} on large scales, where these data imply "
+            f"{'' if shot_noise else 'at most '}{expected:.2f}: is it another tracer's?"
+        )
+
+
+def check_mixing(observed: Observed, mocks: int | None, has_window: bool) -> list[Caution]:
+    """Give a caution if the covariance contradicts whether the model `has_window`.
+
+    A window correlates neighbouring bins, and an estimator that removes it anticorrelates them. This is never refused,
+    since the mean of boxes is often fitted with a survey's errors.
+    """
+    large = observed.monopole().between(0.02, _LINEAR_K)
+    size = len(large.data.scale)
+    if size < _FEWEST_BINS:
+        return []
+    neighbours = _mean_correlation(large.covariance, 1)
+    distant = max(0, _mean_correlation(large.covariance, size // 2))
+    notable = _MIXED + SIGNIFICANT / np.sqrt((mocks or _USUAL_MOCKS) * size)
+    evidence = f"it correlates neighbouring bins by {neighbours:.2f} on large scales"
+    if has_window and neighbours < -notable:
+        return [Caution("window", f"{evidence}, as an estimator that removes the window does: is 'window' needed?")]
+    if not has_window and neighbours - distant > notable:
+        remedy = "Give the survey's, or else the data's 'box_size'"
+        return [Caution("window", f"{evidence}, as a survey's window does, but there is no 'window'. {remedy}")]
+    return []
 
 
 def check_scatter(members: Array, covariance: Array) -> None:

@@ -13,10 +13,10 @@ from hpclss.consistency.linear import power_at
 from hpclss.core import Array, LinearSpectrum
 from hpclss.covariance.gaussian import power_covariance
 
-_SCALES = (0.02, 0.3)  # h/Mpc
+SCALES = (0.02, 0.3)  # h/Mpc, on which the noise is measured
 _FEWEST_BINS = 8
 _COUPLED = (0.03, 0.08)  # h/Mpc; bins this far apart are correlated by nonlinearity, and hardly by a window
-_LARGEST_MISFIT = 0.25  # the rms of ln(variance) about the Gaussian form; 40 mocks alone give 0.23
+_LARGEST_MISFIT = 0.25  # the rms of ln(variance) about the Gaussian form, unless few mocks explain more
 _TRIALS = np.sinh(np.linspace(-0.75, 6, 1351))  # N over the monopole in the last bin
 _DATA_DRAWS = 16
 _LINEAR_K = 0.12  # h/Mpc
@@ -37,6 +37,8 @@ class NoiseLevel:
         mimicked: The most that nonlinear clustering is likely to add to it.
         damped: The power that the data's last bin lacks along the line of sight, against linear theory. Mocks with
             weaker fingers of God have it, and so seem noisier.
+        nonlinear: The power that the last bin's monopole has over linear theory. A covariance of linear theory lacks
+            it, and so seems quieter.
     """
 
     value: float
@@ -44,6 +46,11 @@ class NoiseLevel:
     least: float
     mimicked: float
     damped: float
+    nonlinear: float
+
+    def agrees_with(self, other: "NoiseLevel") -> bool:
+        """Say whether two measurements of one covariance, on different scales, give the same noise."""
+        return bool(abs(self.value - other.value) < SIGNIFICANT * np.hypot(self.error, other.error))
 
 
 def _gaussian_parts(observed: Observed) -> Array:
@@ -74,12 +81,14 @@ def _fit_noise(observed: Observed, poles: Array, variances: Array) -> tuple[floa
     return _TRIALS[best] * poles[0, -1], error * poles[0, -1], np.sqrt(scatter[best])
 
 
-def unexpected_noise(observed: Observed, linear: LinearSpectrum, expected: float) -> NoiseLevel | None:
-    """Return the noise that the covariance of an auto spectrum shows.
+def unexpected_noise(
+    observed: Observed, linear: LinearSpectrum, expected: float, mocks: int | None
+) -> NoiseLevel | None:
+    """Return the noise that the covariance of an auto spectrum shows. It is from so many `mocks`, or else exact.
 
     It is None if that is near the `expected` one, (Mpc/h)³, or if the variances are not of the Gaussian form.
     """
-    cut = observed.between(*_SCALES)
+    cut = observed.between(*SCALES)
     k = cut.data.k
     if len(k) < _FEWEST_BINS or k[-1] < 2 * k[0]:
         return None
@@ -91,7 +100,8 @@ def unexpected_noise(observed: Observed, linear: LinearSpectrum, expected: float
         return None
     variances = _gaussian_parts(cut)
     value, error, misfit = _fit_noise(cut, smooth, variances)
-    if misfit > _LARGEST_MISFIT or expected / 2 < value < _NOTABLE * expected:
+    sampling = np.sqrt(2 / (mocks - 1)) if mocks else 0.0
+    if misfit > max(_LARGEST_MISFIT, 1.3 * sampling) or expected / 2 < value < _NOTABLE * expected:
         return None
 
     # The data's own noise moves the answer too.
@@ -108,20 +118,41 @@ def unexpected_noise(observed: Observed, linear: LinearSpectrum, expected: float
     is_diagonal = not np.triu(cut.monopole().covariance, 1).any()
     mimicked = _MIMICKED[is_diagonal] * smooth[0, -1]
     damped = max(0, (kaiser - smooth)[:, -1].sum())
-    return NoiseLevel(*map(float, (value, error, least, mimicked, damped)))
+    nonlinear = max(0, (smooth - kaiser)[0, -1])
+    return NoiseLevel(*map(float, (value, error, least, mimicked, damped, nonlinear)))
 
 
-def check_not_understated(level: NoiseLevel, stated: float, sets_priors: bool) -> list[Caution]:
-    """Refuse a `stated` shot noise, (Mpc/h)³, far below the covariance's. Unless it `sets_priors`, only caution."""
-    message = (
-        f"its variances are those of a shot noise of {level.value:.0f} ± {level.error:.0f} (Mpc/h)³, or nbar = "
-        f"{1 / max(level.value, 1e-9):.2g}, where the tracer's is {stated:.0f}: is nbar too high, is the covariance "
-        "another tracer's, or is P in Mpc³?"
+def _against(level: NoiseLevel, stated: float) -> str:
+    density = f", or nbar = {1 / level.value:.2g}" if level.value > level.error else ""
+    return (
+        f"its variances are those of a shot noise of {level.value:.0f} ± {level.error:.0f} (Mpc/h)³{density}, where "
+        f"the tracer's is {stated:.0f}"
     )
-    certain = level.least - SIGNIFICANT * level.error - level.damped
-    if sets_priors and certain > max(_IMPOSSIBLE * stated, 3 * level.mimicked):
-        raise ValueError(f"{message} The priors on the noise scale with 1/nbar")
-    if level.least - 3 * level.error > max(_NOTABLE * stated, level.mimicked):
+
+
+def check_not_understated(level: NoiseLevel, stated: float, may_refuse: bool) -> list[Caution]:
+    """Refuse a `stated` shot noise, (Mpc/h)³, far below the covariance's. Unless it `may_refuse`, only caution."""
+    message = f"{_against(level, stated)}: is nbar too high, is the covariance another tracer's, or is P in Mpc³?"
+    least = level.least - level.damped
+    if may_refuse and least - SIGNIFICANT * level.error > max(_IMPOSSIBLE * stated, 3 * level.mimicked):
+        raise ValueError(message)
+    if least - 3 * level.error > max(_NOTABLE * stated, level.mimicked):
+        return [Caution("shot_noise", message)]
+    return []
+
+
+def check_not_overstated(level: NoiseLevel, stated: float, may_refuse: bool, from_mocks: bool) -> list[Caution]:
+    """Refuse a `stated` shot noise, (Mpc/h)³, far above the covariance's. Unless it `may_refuse`, only caution.
+
+    A covariance that shows no noise at all gives only a caution too, since a forecast may leave it out on purpose.
+    One that is `from_mocks` is no such forecast, and so need only show some.
+    """
+    message = f"{_against(level, stated)}: is nbar too low, or is the covariance another tracer's?"
+    most = max(level.value, 0) + level.nonlinear
+    has_noise = level.value - SIGNIFICANT * level.error > (0 if from_mocks else level.mimicked)
+    if may_refuse and has_noise and _IMPOSSIBLE * (most + SIGNIFICANT * level.error) < stated:
+        raise ValueError(message)
+    if _NOTABLE * max(most + 3 * level.error, level.mimicked) < stated:
         return [Caution("shot_noise", message)]
     return []
 
@@ -146,12 +177,13 @@ def check_taken_off(
     """
     if level.value + 3 * level.error > stated / 2:
         return []
-    cut = observed.monopole().between(0.03, _SCALES[1])
+    cut = observed.monopole().between(0.03, SCALES[1])
     if fit_constant(cut, linear)[0] < stated / 2:
         return []
     message = (
         f"the covariance is that of this monopole plus {level.value:.0f} ± {level.error:.0f} (Mpc/h)³, and not plus "
-        f"its shot noise of {stated:.0f}: is the shot noise left in, or left out of the covariance?"
+        f"its shot noise of {stated:.0f}: is the shot noise left in, is it left out of the covariance, or is that "
+        "another tracer's?"
     )
     needs_none = level.value < 2 * level.error + level.mimicked / 10
     if from_mocks and needs_none and level.value + SIGNIFICANT * level.error < stated / 2:

@@ -19,7 +19,7 @@ class InputArray:
     Attributes:
         values: The numbers, as float64.
         sha256: The hash of the shape, the names and the numbers.
-        names: The names of the last axis, where the array had named fields.
+        names: The names of the last axis, where the array had named fields or columns.
     """
 
     values: Array = field(compare=False, repr=False)
@@ -42,6 +42,12 @@ class InputArray:
 Origin = Path | InputArray  # where numbers are read from
 
 
+def _column_labels(table: Any) -> tuple[str, ...]:
+    """Return the names of a data frame's columns, if they are words."""
+    labels = tuple(getattr(table, "columns", ()))
+    return labels if all(isinstance(label, str) for label in labels) else ()
+
+
 def copy_array(array: Any) -> InputArray:
     """Copy an array or nested lists. Masked values become NaN, and complex ones their real parts."""
     if isinstance(array, InputArray):
@@ -53,6 +59,7 @@ def copy_array(array: Any) -> InputArray:
         raise ValueError("expected an array of numbers whose rows have one length") from None
     if numbers.dtype.kind not in "fiuc" or not numbers.ndim or not numbers.size:
         raise ValueError(f"expected an array of numbers, not {array!r:.60}")
+    names = names or _column_labels(array)
     values = np.array(np.ma.filled(numbers.real.astype(float), np.nan), order="C")
     values.flags.writeable = False
     digest = hashlib.sha256(repr((values.shape, names)).encode())

@@ -18,7 +18,7 @@ from hpclss.config.analysis import Analysis
 from hpclss.config.suites import mock_family
 from hpclss.config.tracers import TracerObservable
 from hpclss.consistency.covariances import check_mock_count
-from hpclss.core import Array
+from hpclss.core import Array, Measurement
 from hpclss.covariance.checks import checked_covariance
 from hpclss.covariance.cross_blocks import are_correlated
 from hpclss.covariance.sample import sample_covariance
@@ -27,7 +27,7 @@ from hpclss.formats.exported import value_names
 from hpclss.formats.matrix import read_covariance
 from hpclss.pipeline.inputs.covariance_files import agreed_mocks, fitted_rows_of, order_of
 from hpclss.pipeline.inputs.gaussian import joint_gaussian_covariance
-from hpclss.pipeline.inputs.sources import Cut, Sources, cut_members
+from hpclss.pipeline.inputs.sources import Cut, Sources, cut_members, cut_of
 from hpclss.pipeline.outputs import input_hash
 from hpclss.pipeline.suites.surveys.tracers import survey_covariance
 
@@ -227,6 +227,24 @@ def _of_group(
     names = _row_names(group, cuts)
     counts = {each.name: mocks for each in group}
     return JointCovariance(names, np.eye(len(names)) if matrix is None else matrix, counts, matrix is not None)
+
+
+def covariance_up_to(
+    limit: float, name: str, analysis: Analysis, cuts: Mapping[str, Cut], sources: Mapping[str, Sources]
+) -> tuple[Measurement, Array] | None:
+    """Return an observable's data and unscaled covariance as if it were fitted up to the wavenumber `limit`.
+
+    It is None if the data or the covariance do not reach so far.
+    """
+    observable = analysis.observables[name]
+    wider = replace(observable, ranges=dict.fromkeys(observable.ranges, (observable.range[0], limit)))
+    try:
+        cut = cut_of(wider, cuts[name].whole)
+        data = cut.of(cut.whole)
+        matrix = _of_group([wider], analysis, {**cuts, name: cut}, sources).matrix
+    except ValueError:
+        return None
+    return (data, matrix) if np.isfinite(matrix).all() and np.diag(matrix).min() > 0 else None
 
 
 def _checked(joint: JointCovariance, observables: Mapping[str, TracerObservable]) -> JointCovariance:

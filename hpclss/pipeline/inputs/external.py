@@ -10,6 +10,7 @@ import numpy as np
 from hpclss.config.analysis import Analysis
 from hpclss.config.desi import DESI_FIDUCIAL
 from hpclss.config.fitting import External
+from hpclss.consistency import published
 from hpclss.core import Array
 from hpclss.cosmology.derived import TODAY
 from hpclss.cosmology.parameters import ALTERNATIVES
@@ -26,7 +27,7 @@ from hpclss.observables.compressed import Entry, Quantities, quantities
 from hpclss.observables.supernovae import supernovae
 from hpclss.pipeline.inputs.likelihood_files import check_fiducial, is_lsstypes
 from hpclss.pipeline.outputs import input_hash
-from hpclss.theory.quantities import AT_REDSHIFT
+from hpclss.theory.quantities import AT_REDSHIFT, DISTANCES
 
 _ANGLES = {"theta_star": 1, "theta_star_rad": 100}  # what turns each into 100 θ*
 _FINEST_ANGLE = 3e-5  # a relative error below cosmic variance, and below the agreement of Boltzmann codes
@@ -101,6 +102,23 @@ def _check_value(name: str, z: float | None, value: float, error: float) -> None
         raise ValueError(f"{name} = {value:g} is impossible. Are 'quantities' in the order of the values?")
 
 
+def _check_plausible(
+    source: External, analysis: Analysis, entries: list[Entry], values: Array, covariance: Array
+) -> None:
+    """Refuse values that cannot be the quantities that they are named as, and a matrix that is not their covariance."""
+    fiducial = analysis.cosmology.fiducial
+    with error_context(str(source.file or "its values")):
+        for (name, z), value, error in zip(entries, values, np.sqrt(np.diag(covariance)), strict=True):
+            prior = analysis.cosmology.vary.get(name)
+            if z and name in DISTANCES:
+                published.check_distance(name, z, value, error, fiducial)
+            elif not (prior and prior.span[0] <= value <= prior.span[1]):
+                published.check_parameter(name, value, error, fiducial)
+    with error_context(str(source.covariance) if isinstance(source.covariance, Origin) else "its covariance"):
+        published.check_not_normalised(covariance)
+        published.check_distance_errors(entries, values, covariance)
+
+
 def _read_quantities(data_set: str, source: External, analysis: Analysis) -> tuple[Quantities, DataVector]:
     entries, values, own_covariance = _listed(source)
     covariance = _covariance(source, own_covariance, len(values))
@@ -109,6 +127,7 @@ def _read_quantities(data_set: str, source: External, analysis: Analysis) -> tup
     covariance = checked_covariance(covariance)
     for (name, z), value, variance in zip(entries, values, np.diag(covariance), strict=True):
         _check_value(name, z, value, np.sqrt(variance))
+    _check_plausible(source, analysis, entries, values, covariance)
     fiducial = source.fiducial or analysis.cosmology.fiducial
     if source.file and is_lsstypes(source.file):
         fiducial = source.fiducial or DESI_FIDUCIAL
@@ -124,6 +143,8 @@ def _read_supernovae(data_set: str, source: External, _contents: object) -> tupl
     diagram = read_supernovae(source.supernovae, source.covariance).beyond(source.z_min)
     if len(diagram.z) < 2:
         raise ValueError(f"z_min: fewer than two supernovae lie beyond {source.z_min:g}")
+    with error_context(str(source.covariance)):
+        published.check_not_normalised(diagram.covariance)
     return supernovae(data_set, replace(diagram, covariance=checked_covariance(diagram.covariance)))
 
 

@@ -14,7 +14,7 @@ from hpclss.core import Array, Measurement, Record
 from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.errors import error_context
 from hpclss.pipeline.inputs.box_modes import box_side, checked_side
-from hpclss.pipeline.inputs.covariances import JointCovariance, unscaled_covariances
+from hpclss.pipeline.inputs.covariances import JointCovariance, covariance_up_to, unscaled_covariances
 from hpclss.pipeline.inputs.likelihood_files import check_likelihood_files
 from hpclss.pipeline.inputs.sources import Cut, Sources, cut_members, cut_of
 from hpclss.pipeline.inputs.synthetic import synthesise
@@ -224,7 +224,10 @@ def _joint_inputs(
             calibration or data[name],
         )
         volume = scaling.described / scaling.factor if scaling.described else None
-        review = Review(observable, analysis, cut, data[name], mocks[name], calibration, joint, scaling.factor, volume)
+        up_to = partial(covariance_up_to, name=name, analysis=analysis, cuts=cuts, sources=sources)
+        review = Review(
+            observable, analysis, cut, data[name], mocks[name], calibration, joint, scaling.factor, volume, up_to
+        )
         review.run(of_mean)
         if window and not geometry:
             review.check_window(window)

@@ -6,16 +6,14 @@ import numpy as np
 
 from hpclss.cautions import Caution
 from hpclss.consistency import bispectrum, covariances
-from hpclss.consistency.linear import bias_from_monopole, distances, power_at
+from hpclss.consistency.linear import bias_from_monopole, power_at
+from hpclss.consistency.published import check_distance
 from hpclss.core import BAO_QUANTITIES, Array, Measurement
-from hpclss.cosmology.linear import HUBBLE_DISTANCE
 from hpclss.covariance.gaussian import mode_counts
 from hpclss.pipeline.review.observable import Review
 
 _LINEAR_SCALES = 0.1  # h/Mpc
 _SAME_VOLUME = 8.0  # the factor within which the variances of one tracer's statistics must imply one volume
-_SOUND_HORIZON = 100.0  # Mpc/h, roughly
-_BAO_FACTOR = 1.4  # within which a distance must be the fiducial one
 _BAO_ERRORS = (1e-5, 0.5)  # relative
 _USUAL_MOCKS = 1000  # for the noise of a covariance that does not say
 _CORRELATION_MARGIN = 0.02
@@ -64,9 +62,11 @@ def _check_bispectrum(review: Review, spectrum: Review | None) -> None:
                 _require_same_volume(bispectrum.implied_volume(large), spectrum)
             bispectrum.check_variances(large)
     if not review.made_here(review.data):
-        with review.about("data", review.data.source):
+        with review.about("data", review.data.source) as cautions:
             bispectrum.check_amplitude(large)
             bispectrum.check_poisson(large)
+            cautions += bispectrum.check_strength(large)
+            bispectrum.check_shape(large)
 
 
 def _check_combination(review: Review, spectrum: Review | None) -> None:
@@ -86,18 +86,12 @@ def _check_combination(review: Review, spectrum: Review | None) -> None:
 def _check_bao(review: Review) -> None:
     """Refuse BAO parameters or errors that cannot be what they are named, and two distances that are swapped."""
     data, z = review.fitted, review.observable.z
-    along, across = distances(review.expected.cosmology, z) * [1, z] * HUBBLE_DISTANCE / _SOUND_HORIZON
-    usual = {"DH_over_rd": along, "DM_over_rd": across, "DM_over_DH": across / along}
-    usual["DV_over_rd"] = np.cbrt(z * across**2 * along)
     errors = np.sqrt(np.diag(review.covariance))
     for index, value, error in zip(data.ells, data.poles[:, 0], errors, strict=True):
         name = BAO_QUANTITIES[index]
         with review.about("data", review.data.source):
-            if z and not 1 / _BAO_FACTOR < value / usual.get(name, 1.0) < _BAO_FACTOR:
-                raise ValueError(
-                    f"{name} is {value:.4g}, where about {usual.get(name, 1.0):.3g} is expected: are the 'columns' the "
-                    "right quantities, in the right order?"
-                )
+            if z:
+                check_distance(name, z, value, 0.0, review.expected.cosmology)
         with review.about("covariance", review.observable.covariance):
             if not _BAO_ERRORS[0] < error / value < _BAO_ERRORS[1]:
                 raise ValueError(f"it gives {name} an error of {error:.3g}: are its rows where 'order' says?")

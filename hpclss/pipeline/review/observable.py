@@ -1,9 +1,9 @@
 """Check one observable's inputs against each other, in an order that names the likeliest cause."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import get_args
 
 import numpy as np
@@ -30,6 +30,8 @@ from hpclss.theory.priors import with_named_priors
 # The largest factors between the monopoles of the data and of mocks.
 _TUNED_MOCKS = 1.3  # which stand for the data in a calibration
 _ROUGH_MOCKS = 1.7  # which give a covariance, or which hpclss makes for data from elsewhere
+_NOISE_LIMITS = (noise.SCALES[1], 0.25, 0.2)  # h/Mpc; the first that the inputs reach is used
+_FEWEST_FOR_NOISE = 10  # mocks
 _SMALL_SURVEY = 1e8  # (Mpc/h)³, for the errors that mocks of unknown volume will give
 
 
@@ -62,6 +64,7 @@ class Review:
         joint: The covariance of all the observables that share one with it, scaled.
         rescaling: The factor that `scale` and `volume` have put on it.
         volume: What it is the covariance of after that, (Mpc/h)³, where known.
+        up_to: Gives the data and their unscaled covariance up to any wavenumber, or None if they end before it.
     """
 
     observable: TracerObservable
@@ -73,6 +76,7 @@ class Review:
     joint: JointCovariance
     rescaling: float
     volume: float | None
+    up_to: Callable[[float], tuple[Measurement, Array] | None]
     cautions: list[Caution] = field(default_factory=list)
 
     def run(self, calibration_covariance: Array) -> None:
@@ -83,6 +87,9 @@ class Review:
             if selection:
                 self._check_declared(role, selection)
         self._check_covariance_settings()
+        if self.data.known and self.joint.known:
+            with self.about("data", self.data.source):
+                covariances.check_not_errors(self.fitted, self.covariance / self.rescaling)
         observed = self.observed()
         if observed is None:
             return
@@ -92,13 +99,20 @@ class Review:
         desi = self.analysis.tracers[self.observable.tracer].desi
         is_desis = desi and desi == self.observable.covariance.file  # its systematics are unlike any Gaussian error
         is_analytic = self.observable.covariance.gaussian or self.observable.covariance.survey
-        if not self.mocks and not is_analytic and not is_desis:
-            self._check_matrix(observed)
+        is_file = not self.mocks and not is_analytic and not is_desis
+        match = self._check_matrix(observed) if is_file else None
         self._check_measurement("data", self.data, observed)
         if self.mocks and self.mocks.known:
             self._check_covariance_mocks(self.mocks, observed)
-        if not is_analytic and not is_desis and (not self.mocks or self.mocks.known):
-            self._check_noise(observed)
+        if is_analytic:
+            self._check_noise_of_scatter(observed)
+        elif is_file or (self.mocks and self.mocks.known):
+            is_judged = self._check_noise(observed)
+            if match and not is_judged:
+                with self.about("covariance", self.observable.covariance) as cautions:
+                    cautions += covariances.check_noise_level(self._unscaled(observed), self.expected.linear, match)
+        if is_file:
+            self._check_geometry(observed)
         if not self.mocks or self.mocks.known:
             with self.about("covariance", self.observable.covariance):
                 covariances.check_scatter(
@@ -222,26 +236,89 @@ class Review:
                     observed, self.expected, shot_noise, self._measured_here(selection)
                 )
 
-    def _check_noise(self, observed: Observed) -> None:
-        """Compare the shot noise that a covariance from a file or from mocks shows with the tracer's."""
-        if observed.data.observable not in ("multipoles", "Pgg") or (self.mocks and self.made_here(self.mocks)):
-            return
-        level = noise.unexpected_noise(observed, self.expected.linear, self.shot_noise or USUAL_SHOT_NOISE)
+    def _noise_level(self, observed: Observed) -> noise.NoiseLevel | None:
+        """Return any unexpected shot noise that the covariance shows. Bins beyond the fitted ones may sharpen it."""
+        measure = partial(
+            noise.unexpected_noise,
+            linear=self.expected.linear,
+            expected=self.shot_noise or USUAL_SHOT_NOISE,
+            mocks=self.joint.mocks,
+        )
+        level = measure(observed)
         if level is None:
-            return
-        scaled_by_noise = with_named_priors(self.analysis.model).priors in COMMON_PRIORS
-        nbar = self.observable.nbar
-        with self.about("covariance", self.observable.covariance) as cautions:
+            return None
+        for limit in (each for each in _NOISE_LIMITS if each > self.observable.range[1]):
+            if unfitted := self.up_to(limit):
+                data, matrix = unfitted
+                wider = plausibility.first_multipoles(self.data.whole, data, self.rescaling * matrix)
+                sharper = measure(wider) if wider else None
+                return sharper if sharper and sharper.agrees_with(level) else level
+        return level
+
+    def _check_noise(self, observed: Observed) -> bool:
+        """Compare the shot noise that a covariance from a file or from mocks shows with the tracer's.
+
+        Returns:
+            Whether it could be measured, and is not near the tracer's.
+        """
+        if observed.data.observable not in ("multipoles", "Pgg") or (self.mocks and self.made_here(self.mocks)):
+            return False
+        level = self._noise_level(observed)
+        if level is None:
+            return False
+        source = self.observable.covariance
+        has_nbar = bool(self.observable.nbar)
+        from_mocks = bool(self.joint.mocks)
+        with self.about("covariance", source) as cautions:
             if self.shot_noise:
-                cautions += noise.check_not_understated(level, self.shot_noise, scaled_by_noise and bool(nbar))
-            elif scaled_by_noise:
+                cautions += noise.check_not_understated(level, self.shot_noise, has_nbar)
+            elif with_named_priors(self.analysis.model).priors in COMMON_PRIORS:
                 cautions += noise.check_density_is_needless(level, USUAL_SHOT_NOISE)
-        already_doubted = any(caution.kind == "shot_noise" for caution in self.cautions)
         if self.shot_noise and not self._measured_here(self.data):
             with self.about("data", self.data.source) as cautions:
-                from_mocks = bool(self.joint.mocks)
                 doubts = noise.check_taken_off(observed, self.expected.linear, level, self.shot_noise, from_mocks)
-                cautions += [] if already_doubted else doubts
+                cautions += [] if self._doubts_noise else doubts
+        if self.shot_noise and not self._doubts_noise:
+            with self.about("covariance", source) as cautions:
+                cautions += noise.check_not_overstated(level, self.shot_noise, has_nbar, from_mocks)
+        return True
+
+    @property
+    def _doubts_noise(self) -> bool:
+        return any(caution.kind == "shot_noise" for caution in self.cautions)
+
+    def _check_noise_of_scatter(self, observed: Observed) -> None:
+        """Compare the tracer's nbar with the scatter of the data's own mocks, where the covariance is made from it.
+
+        This only gives a caution, since mocks with fixed amplitudes scatter otherwise.
+        """
+        members, nbar = self.data.members, self.observable.nbar
+        is_auto = observed.data.observable in ("multipoles", "Pgg")
+        if not nbar or not is_auto or self.data.whole.shot_noise or len(members) < _FEWEST_FOR_NOISE:
+            return
+        variances = np.var([each.poles[self._judged] for each in members], axis=0, ddof=1) / len(members)
+        scatter = plausibility.first_multipoles(self.data.whole, self.fitted, np.diag(variances))
+        if not scatter or not variances.all():
+            return
+        if level := noise.unexpected_noise(scatter, self.expected.linear, 1 / nbar, len(members)):
+            with self.about("data", self.data.source) as cautions:
+                cautions += noise.check_not_understated(level, 1 / nbar, may_refuse=False)
+                cautions += noise.check_not_overstated(level, 1 / nbar, may_refuse=False, from_mocks=True)
+
+    def _check_geometry(self, observed: Observed) -> None:
+        """Compare the correlations in a file's covariance with those that the data's box or window implies."""
+        suite = declared.suite_of(self.analysis, self.data.source)
+        if observed.data.observable != "multipoles" or self.observable.data.synthetic or (suite and suite.on_sky):
+            return
+        has_window = bool(self.observable.window)
+        has_modes = self.data.whole.modes is not None
+        in_a_box = not has_window and (self.data.volume or self.observable.data.box_size)
+        with self.about("covariance", self.observable.covariance) as cautions:
+            if not in_a_box:
+                cautions += covariances.check_mixing(observed, self.joint.mocks, has_window)
+            if self.joint.mocks and (in_a_box or (has_modes and not has_window)):
+                noisiest = replace(observed, covariance=observed.covariance / min(1, self.rescaling))
+                covariances.check_anisotropy(noisiest, self.expected.linear, self.shot_noise, self.joint.mocks)
 
     def check_window(self, window: Bands) -> None:
         """Check the scale of a window from a file, unless that file holds the data too."""
@@ -253,17 +330,19 @@ class Review:
             prefix = f"{self.observable.key}.window: {file}"
             self.cautions.extend(replace(each, message=f"{prefix}: {each.message}") for each in cautions)
 
-    def _check_matrix(self, observed: Observed) -> None:
-        """Compare a covariance from a file with the Gaussian one."""
-        unscaled = replace(observed, covariance=observed.covariance / self.rescaling)
+    def _unscaled(self, observed: Observed) -> Observed:
+        return replace(observed, covariance=observed.covariance / self.rescaling)
+
+    def _check_matrix(self, observed: Observed) -> covariances.GaussianMatch | None:
+        """Compare a covariance from a file with the Gaussian one, and return their match."""
         with self.about("covariance", self.observable.covariance) as cautions:
-            match = covariances.match_gaussian(unscaled, self.expected.linear, self.shot_noise)
+            match = covariances.match_gaussian(self._unscaled(observed), self.expected.linear, self.shot_noise)
             covariances.check_multipole_variances(self.covariance, self.fitted)
             if match:
                 cautions += covariances.check_match(match, self.fitted, 1 / self.rescaling)
-                cautions += covariances.check_noise_level(unscaled, self.expected.linear, match)
             if match and self.data.volume and self.rescaling == 1:
                 cautions += plausibility.check_implied_volume(match, self.data.volume, self.data.count)
+        return match
 
     def _check_covariance_mocks(self, mocks: Selection, observed: Observed) -> None:
         """Compare the mocks' mean with the data. Their small scales and their shot noise are free to differ."""

@@ -14,6 +14,7 @@ from hpclss.config.tracers import TracerObservable
 from hpclss.consistency import amplitudes, covariances, lengths
 from hpclss.consistency.amplitudes import Observed
 from hpclss.consistency.linear import rough_spectrum
+from hpclss.consistency.published import PLANCK
 from hpclss.core import Array, LinearSpectrum, Measurement, TwoPoint
 from hpclss.cosmology.parameters import CosmologyParameters
 from hpclss.formats.binning import rows_of, take
@@ -25,8 +26,6 @@ from hpclss.theory.basis import Sample
 from hpclss.theory.priors import nuisance_rules
 from hpclss.theory.settings import SHAPEFIT_PRIORS
 
-# Data may be of the universe that we live in, however far from it the fiducial cosmology is.
-_PLANCK = CosmologyParameters(h=0.6736, omega_b=0.02237, omega_cdm=0.12, ln10As=3.044, n_s=0.9649, m_nu=0.06)
 _H_MARGIN = 1.2  # the truth may be this far from the fiducial, whatever the priors; it also covers distorted distances
 _LOW_H = 0.55  # always allowed, since the square of a high fiducial h is an ordinary one
 _DENSITY_MARGIN = 1.4
@@ -56,13 +55,13 @@ class Expectation:
     @property
     def references(self) -> list[LinearSpectrum]:
         """The spectra with which amplitudes are compared."""
-        return [self.linear, _spectrum(_PLANCK, self.tracer.z)]
+        return [self.linear, _spectrum(PLANCK, self.tracer.z)]
 
     def span(self, name: str, margin: float) -> tuple[float, float]:
         """Return the range that holds a parameter's prior, Planck's value, and a `margin` around the best guess."""
         centre = getattr(self.cosmology, name)
         prior = self.analysis.cosmology.vary.get(name)
-        values = [centre / margin, centre * margin, getattr(_PLANCK, name), *(prior.span if prior else ())]
+        values = [centre / margin, centre * margin, getattr(PLANCK, name), *(prior.span if prior else ())]
         return min(values), max(values)
 
     @property
