@@ -12,6 +12,7 @@ import hpclss
 from hpclss.cli import app
 from tools import harness, pages
 from tools.dev import write_reference
+from tools.validation import mistakes
 
 ROOT = Path(__file__).parents[1]
 VALIDATIONS = [path for path in sorted((ROOT / "tools/validation").glob("*.py")) if "__main__" in path.read_text()]
@@ -27,6 +28,13 @@ def blocks(page, language):
 
 def test_the_parameter_reference_is_current():
     assert write_reference.render() == text_of("parameters.md")
+
+
+def test_the_table_of_mistakes_is_current_and_its_tests_exist():
+    assert mistakes.render() in text_of("consistency.md")
+    for case in mistakes.all_cases():
+        for file, name in (test.partition("[")[0].split("::") for test in case.tests):
+            assert f"def {name}(" in (ROOT / file).read_text()
 
 
 def test_the_api_reference_has_every_public_name():
@@ -57,10 +65,11 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize("script", VALIDATIONS, ids=lambda script: script.stem)
 def test_each_validation_has_its_sections(script, monkeypatch):
-    marked = set(re.findall(rf"<!-- measured: ({script.stem}(?:\.\w+)?) -->", text_of("validation.md")))
+    text = text_of("validation.md") + text_of("consistency.md")
+    marked = set(re.findall(rf"<!-- measured: ({script.stem}(?:\.\w+)?) -->", text))
     assert marked
     if "main(__doc__" not in re.sub(r"\s", "", script.read_text()):
-        assert "add_record_option(parser)" in script.read_text()
+        assert "add_record_option(parser" in script.read_text()
         return
     recorded = set()
 

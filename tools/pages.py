@@ -1,4 +1,4 @@
-"""How a script writes what it measured into the manual's speed or validation page.
+"""How a script writes what it measured into a page of the manual.
 
 A section lies between `<!-- measured: NAME -->` and `<!-- end -->`. Its heading and its method stand above it, and are
 written by hand. A script that has no `--record` of its own can have its printed output recorded:
