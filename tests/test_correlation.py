@@ -46,11 +46,36 @@ def test_many_edges_in_one_step_of_the_table():
     assert xi.poles == pytest.approx(poles, rel=1e-6)
 
 
-def test_pairs_on_an_edge_go_to_the_upper_bin():
-    lattice = np.indices((20, 20, 20)).reshape(3, -1).T * 10.0
-    xi = measure_correlation(lattice, BOX, [0, 10, 20, 30], ells=(2,), exact=True)
+@pytest.mark.parametrize("seed", range(8))
+def test_single_precision_counts_match_every_pair(seed):
+    rng = np.random.default_rng(seed)
+    points = (rng.uniform(0, BOX, (1500, 3)) - BOX / 2 * (seed % 3 == 0)).astype(np.float32)
+    edges = [np.arange(0, 91, 5.0), np.arange(2.5, 60, 5), np.geomspace(3, 99.9, 25), np.linspace(7, 80, 12)][seed // 2]
+    weights = rng.uniform(0.5, 2, len(points)) if seed % 2 else np.ones(len(points))
+    xi = measure_correlation(points, BOX, edges, los="xyz"[seed % 3], weights=weights if seed % 2 else None)
+    pairs, poles = every_pair(points.astype(float), weights / weights.mean(), edges, seed % 3)
+    # A pair within 10⁻⁵ Mpc/h of an edge may cross it, which is nothing beside the Poisson error.
+    assert np.abs(xi.modes - pairs).max() < 13
+    assert (np.abs(xi.poles - poles) * np.sqrt(pairs / 2) / [[1], [5**0.5], [3]]).max() < 0.05
+    exact = measure_correlation(points, BOX, edges, weights=weights, exact=True)
+    assert exact.modes == pytest.approx(pairs, rel=1e-8)
+
+
+def test_single_precision_sums_stay_accurate_in_a_crowded_bin():
+    points = np.random.default_rng(4).normal(BOX / 2, 1, (20_000, 3)).astype(np.float32)
+    weights = np.where(np.arange(len(points)) % 2, 0.3, 1.7)
+    single, double = (measure_correlation(points, BOX, [0, 30], weights=weights, exact=flag) for flag in (False, True))
+    assert single.modes == pytest.approx(weights.sum() ** 2 - np.square(weights).sum(), rel=2e-6)
+    assert single.poles == pytest.approx(double.poles, abs=1e-5 * double.poles[0, 0])
+
+
+@pytest.mark.parametrize("precision", [np.float32, np.float64])
+@pytest.mark.parametrize("edges", [[0, 10, 20, 30], [0.37, 10, 20, 30]])
+def test_pairs_on_an_edge_go_to_the_upper_bin(precision, edges):
+    lattice = (np.indices((20, 20, 20)).reshape(3, -1).T * 10.0).astype(precision)
+    xi = measure_correlation(lattice, BOX, edges, ells=(2,), exact=precision is np.float64)
     assert (xi.modes / len(lattice)).tolist() == [0, 26, 66]
-    assert xi.poles == pytest.approx(np.zeros((1, 3)), abs=1e-10)
+    assert xi.poles == pytest.approx(np.zeros((1, 3)), abs=1e-10 if precision is np.float64 else 1e-5)
 
 
 @pytest.fixture(scope="module")

@@ -37,8 +37,8 @@ _REACH = 0.92  # k_max / k_Nyquist: more than a spectrum allows, since the taper
 _LARGEST_MESH = 800  # under 2 GB
 _ATTEMPTS = 3  # meshes at most, each with twice the nodes of the last
 _ERROR_SLOPE = 0.7  # the error falls about as k_max to this power; it only decides whether to try again
-_NODE_COST = 3.0  # the time of a mesh node, in pairs
-_POINT_COST = 15.0  # the time to assign a point, in pairs
+_NODE_COST = 4.0  # the time of a mesh node, in pairs
+_POINT_COST = 20.0  # the time to assign a point, in pairs
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,8 @@ def measure_correlation(
         ells: Any of 0, 2 and 4.
         los: The axis of the line of sight.
         weights: Shape (n,).
-        exact: Count every pair. By default the wide bins come from a mesh, within 0.15σ rms of that count.
+        exact: Count every pair, in double precision. By default pairs are counted in the precision of `positions`, and
+            the wide bins may come from a mesh, within 0.15σ rms of the exact count.
         threads: By default, one for each core that this process may use. The result does not depend on it.
 
     Returns:
@@ -125,7 +126,8 @@ def measure_correlation(
     poles /= distinct
     pairs = random_pairs * (1 + poles[0])
     if counted:
-        moments = count_pairs(catalogue, box_size, edges[: counted + 1], axis, threads)
+        precision = np.float64 if exact else catalogue.positions.dtype.type
+        moments = count_pairs(catalogue, box_size, edges[: counted + 1], axis, precision, threads)
         pairs[:counted] = moments[0]
         poles[:, :counted] = project_moments(moments, (0, 2, 4)) / random_pairs[:counted] - [[1], [0], [0]]
     mean_s = np.pi * np.diff(edges**4) / shell_volumes(bins)

@@ -1,100 +1,83 @@
-"""Exact pair counts in a periodic box, with moments of μ.
+"""Pair counts in a periodic box, with moments of μ.
 
 Points are sorted into columns along the line of sight, called z here. A point's neighbours in another column are then
-one run of memory, cut to the chord that the search sphere makes through that column.
+one run of memory, cut to the chord that the search sphere makes through that column. The runs' separations are gathered
+in batches. A table of equal steps in s² gives each its bin, and so no square root is taken.
 """
-
-from math import ceil
 
 import numpy as np
 
 from hpclss.core import Array, Catalogue
-from hpclss.measure.catalogue import total_weight
-from hpclss.measure.simd import DISTANCES, add_product, aligned_zeros, put_distances
+from hpclss.measure.columns import sort_into_columns
+from hpclss.measure.simd import DISTANCES, MOMENTS, PAIRS, add_moments, aligned_zeros, put_distances, put_products
 from hpclss.measure.threads import thread_map
 from hpclss.numerics.jit import kernel
 
-_RUN = 32  # neighbours in a typical run: longer ones waste distances, shorter ones the loop's start
-_LAYERS = 64  # cuts of a column within the largest separation, at most
-_BATCH = 512  # pairs binned at a time, within the first-level cache
-_LOOKUP = 8192  # steps in s² of the table that finds a pair's bin
-_COPIES = 8  # of the sums, so that successive pairs in one bin do not wait for each other
+_STEPS = 8192  # of the table, where the bins' edges fall anywhere within them
+_MOST_STEPS = 60_000  # of a table in which every edge starts a step; a step's number has 16 bits
+_BATCH = 1024  # pairs binned at a time, within the first-level cache
+_TALLIED = 64  # pairs in a typical entry of the tally before it moves to double precision, so that rounding stays small
 _ROW = _BATCH + DISTANCES  # a run is rounded up to whole vectors, and the next one overwrites its surplus
-_MU2, _WEIGHT = _ROW, 2 * _ROW  # where these follow s² in a flat batch; constant offsets let its loops vectorise
-_BIN = 4 * _COPIES  # numbers in the sums of one bin
+_ALONG_Z, _WEIGHT = _ROW, 2 * _ROW  # where these follow s² in a flat batch
+_BIN = MOMENTS * PAIRS  # numbers in the tally of one bin
+_Search = tuple[float, int, float]  # the box's side, a column's layers within it, and the largest separation
 
 
-def count_pairs(catalogue: Catalogue, box_size: float, edges: Array, axis: int, threads: int) -> Array:
+def count_pairs(catalogue: Catalogue, box_size: float, edges: Array, axis: int, precision: type, threads: int) -> Array:
     """Sum w_i w_j (1, μ², μ⁴) over the ordered pairs i ≠ j in each bin [lo, hi) of separation, with shape (3, bins).
 
-    Separations are in double precision, the last edge is under half the box, and weights are scaled to a mean of one.
+    Separations are floats of that `precision`. The last edge is under half the box, and weights are scaled to a mean
+    of one.
     """
-    count = len(catalogue.positions)
-    s_max = edges[-1]
-    column_width = np.sqrt(_RUN * box_size**3 / count / s_max)
-    columns = ceil(box_size / column_width)
-    layers = ceil(min(_LAYERS * box_size / s_max, max(2 * count / columns**2, 2)))  # cuts of a column, within the box
-    points, weights, starts = _sort_into_columns(catalogue, box_size, axis, s_max, columns, layers)
-
-    # The table has offsets into the sums. Before the bins is one for closer pairs, and after them one for wider pairs
-    # and one for the steps that hold an edge.
-    edges_squared = edges**2
-    edge_steps = (edges_squared * (_LOOKUP / edges_squared[-1])).astype(int)
-    lookup = (_BIN * np.searchsorted(edge_steps, np.arange(_LOOKUP + 2))).astype(np.uint32)
-    lookup[edge_steps] = _BIN * (len(edges) + 1)
-    longest = np.diff(starts[..., [0, -1]]).max()
+    columns = sort_into_columns(catalogue, box_size, axis, edges[-1], precision)
+    search = (float(box_size), columns.layers, float(edges[-1]))
+    bins, per_step, edges_squared = _tabulate_bins(edges, precision)
+    table = (_BIN * bins).astype(np.uint32)
+    longest = np.diff(columns.starts[..., [0, -1]]).max()
 
     def count_slab(x_column: int) -> Array:
-        sums = aligned_zeros((len(edges) + 2, _COPIES, 4), np.float64)
-        batch = aligned_zeros((3 * _ROW,), np.float64)
-        scratch = batch, np.empty(_BATCH, np.uint32), np.empty(longest, np.uint32), np.empty(longest, np.uint32)
-        _count_slab(points, weights, starts, x_column, box_size, layers, edges_squared, lookup, *scratch, sums)
+        sums = np.zeros((len(edges) + 2, PAIRS, MOMENTS))
+        _count_slab(
+            columns.points,
+            columns.weights,
+            columns.starts,
+            x_column,
+            search,
+            table,
+            per_step,
+            edges_squared,
+            chords=np.empty((2, longest), np.uint32),
+            runs=np.empty((longest, 3), np.int64),
+            batch=aligned_zeros((3 * _ROW,), precision),
+            steps=aligned_zeros((_BATCH,), np.uint16),
+            tally=aligned_zeros(sums.shape, precision),
+            sums=sums,
+        )
         return sums.sum(axis=1)
 
-    return 2 * np.sum(thread_map(count_slab, range(columns), threads), axis=0)[1:-2, :3].T
+    slabs = thread_map(count_slab, range(len(columns.starts)), threads)
+    second, fourth, zeroth, _ = 2 * np.sum(slabs, axis=0)[1:-2].T
+    return np.array([zeroth, second, fourth])
 
 
-def _sort_into_columns(
-    catalogue: Catalogue, box_size: float, axis: int, s_max: float, columns: int, layers: int
-) -> tuple[Array, Array | None, Array]:
-    """Sort by column and layer, with copies of the points that lie within `s_max` of either end of a column.
+def _tabulate_bins(edges: Array, precision: type) -> tuple[Array, float, Array | None]:
+    """Return the bin of each step in s², the steps in a unit of s², and the edges' squares if any step holds an edge.
 
-    Returns:
-        Coordinates of shape (3, n), their weights, and the index at which each (x column, y column, layer) starts.
-        The layers of copies come first and last, in equal numbers.
+    Before the bins is one for closer pairs. After them is one for wider pairs, and one for the steps that hold an edge.
+    Where the edges are multiples of one length, steps of its square hold none.
     """
-    wrapped = np.ascontiguousarray(np.roll(catalogue.positions.T, 2 - axis, axis=0), float)
-    wrapped -= box_size * np.floor(wrapped / box_size)
-    x, y, z = (
-        (coordinate * (cells / box_size)).astype(int).clip(0, cells - 1)
-        for coordinate, cells in zip(wrapped, (columns, columns, layers), strict=True)
-    )
-    margin = int(s_max / box_size * layers) + 1
-    depth = layers + 2 * margin + 1  # one empty layer more, whose start is the column's end
-    cells = (x * columns + y) * depth + z + margin
-    low, high = np.flatnonzero(z < margin), np.flatnonzero(z >= layers - margin)
-    source = np.concatenate([np.arange(len(cells)), low, high])
-    image = np.repeat([0, 1, -1], [len(cells), len(low), len(high)])
-    cells = cells[source] + layers * image
-    counts = np.bincount(cells, minlength=columns**2 * depth)
-    starts = np.cumsum(counts) - counts
-    order = np.zeros(len(cells) + DISTANCES, int)  # with room for the surplus of the last run
-    _sort_by_counting(cells, starts.copy(), order)
-    source = source[order]
-    points = wrapped.take(source, axis=1)
-    points[2] += box_size * image[order]
-    starts = starts.reshape(columns, columns, depth)
-    if catalogue.weights is None:
-        return points, None, starts
-    return points, catalogue.weights[source].astype(float) * (len(x) / total_weight(catalogue)), starts
-
-
-@kernel
-def _sort_by_counting(cells: Array, cursors: Array, order: Array) -> None:
-    """Fill in the `order` that sorts `cells`, given where each cell starts in it."""
-    for index in range(len(cells)):
-        order[cursors[cells[index]]] = index
-        cursors[cells[index]] += 1
+    for unit in np.diff(edges).min() / np.array([1, 2]):
+        multiples = np.round(edges / unit)
+        if np.allclose(edges / unit, multiples, rtol=1e-13, atol=0) and multiples[-1] ** 2 <= _MOST_STEPS:
+            bins = np.searchsorted(multiples**2, np.arange(multiples[-1] ** 2 + 1), side="right")
+            upwards = 1 + 2 * float(np.finfo(precision).eps)  # a pair on an edge goes up, whatever the rounding
+            return bins, precision((multiples[-1] / edges[-1]) ** 2 * upwards), None
+    per_step = precision(_STEPS / edges[-1] ** 2)
+    edges_squared: Array = (edges**2).astype(precision)
+    edge_steps = (edges_squared * per_step).astype(int)
+    bins = np.searchsorted(edge_steps, np.arange(_STEPS + 2))
+    bins[edge_steps] = len(edges) + 1
+    return bins, per_step, edges_squared
 
 
 @kernel
@@ -103,98 +86,138 @@ def _count_slab(
     weights: Array | None,
     starts: Array,
     x_column: int,
-    box_size: float,
-    layers: int,
-    edges_squared: Array,
-    lookup: Array,
+    search: _Search,
+    table: Array,
+    per_step: float,
+    edges_squared: Array | None,
+    chords: Array,
+    runs: Array,
     batch: Array,
     steps: Array,
-    lowest: Array,
-    highest: Array,
+    tally: Array,
     sums: Array,
 ) -> None:
-    """Add the pairs between the columns at `x_column` and half of their neighbours, so that each is met once.
+    """Add to `sums` the pairs between the columns at `x_column` and half of their neighbours, so that each is met once.
 
-    `batch` and `steps` are working space for pairs, and `lowest` and `highest` for the points of one column.
+    `chords` and `runs` are working space for the points of one column, and `batch`, `steps` and `tally` for pairs.
     """
+    box_size, _, s_max = search
     columns = len(starts)
-    last_layer = starts.shape[2] - 1
-    margin = (last_layer - layers) // 2
+    margin = (starts.shape[2] - 1 - search[1]) // 2
     width = box_size / columns
-    per_layer = layers / box_size
-    reach_squared = edges_squared[-1] * (1 + 1e-9)  # so that rounding loses no pair at the last edge
-    span = int(np.sqrt(reach_squared) / width) + 1
+    span = int(s_max / width) + 1
     count = points.shape[1]
     filled = 0
+    tallied = 0
     for y_column in range(columns):
         own = starts[x_column, y_column, margin]
-        members = starts[x_column, y_column, margin + layers] - own
+        members = starts[x_column, y_column, -1 - margin] - own
         for dx in range(span + 1):
             x_image, x_other = divmod(x_column + dx, columns)
+            x_shift = points.dtype.type(x_image * box_size)
             for dy in range(-span if dx else 0, span + 1):
                 y_image, y_other = divmod(y_column + dy, columns)
+                y_shift = points.dtype.type(y_image * box_size)
                 other = starts[x_other, y_other]
-                for member in range(members):  # the layers that each point's chord spans
-                    i = np.uint64(own + member)
-                    gap_x = max(abs(points[0, i] - (x_column + dx + 0.5) * width) - width / 2, 0.0)
-                    gap_y = max(abs(points[1, i] - (y_column + dy + 0.5) * width) - width / 2, 0.0)
-                    chord_squared = reach_squared - gap_x**2 - gap_y**2
-                    chord = np.sqrt(max(chord_squared, 0.0))
-                    top = np.int32(min((points[2, i] + chord) * per_layer + margin + 1, last_layer))
-                    lowest[member] = np.int32((points[2, i] - chord) * per_layer + margin)
-                    highest[member] = top if chord_squared >= 0 else 0
+                middle = (x_column + dx + 0.5) * width, (y_column + dy + 0.5) * width
+                _find_chords(points, own, members, middle, width, search, margin, chords)
+                unfinished = np.uint64(0)
                 for member in range(members):
-                    i = np.uint64(own + member)
-                    centre = points[0, i] - x_image * box_size, points[1, i] - y_image * box_size, points[2, i]
-                    first = other[lowest[member]] if dx or dy else own + member + 1
-                    stop = other[highest[member]]
-                    while first < stop:
-                        length = min(stop - first, _BATCH - filled)
-                        for j in range(first, first + length, DISTANCES):
-                            slot = filled + j - first
-                            put_distances(batch, (_MU2 + slot, slot), points, (j, count + j, 2 * count + j), centre)
+                    first = other[chords[0, member]] if dx or dy else own + member + 1
+                    stop = other[chords[1, member]]
+                    unfinished = _queue(runs, unfinished, own + member, first, stop)
+                while unfinished:  # a vector from each run in turn, so that no branch depends on a run's length
+                    queued, unfinished = unfinished, np.uint64(0)
+                    for run in range(queued):
+                        i, j, stop = np.uint64(runs[run, 0]), runs[run, 1], runs[run, 2]
+                        centre = points[0, i] - x_shift, points[1, i] - y_shift, points[2, i]
+                        put_distances(batch, (_ALONG_Z + filled, filled), points, (j, count + j, 2 * count + j), centre)
                         if weights is not None:
-                            for step in range(length):
-                                product = weights[i] * weights[np.uint64(first + step)]
-                                batch[np.uint64(_WEIGHT + filled + step)] = product
-                        first += length
+                            put_products(batch, _WEIGHT + filled, weights, j, weights[i])
+                        length = min(stop - j, _BATCH - filled, DISTANCES)
+                        unfinished = _queue(runs, unfinished, i, j + length, stop)
                         filled += length
                         if filled == _BATCH:
-                            _bin_batch(batch, weights, edges_squared, lookup, steps, sums)
+                            _bin_batch(batch, weights, table, per_step, edges_squared, steps, tally)
                             filled = 0
+                            tallied += _BATCH
+                            if tallied >= _TALLIED * PAIRS * len(tally):
+                                _empty_tally(tally.reshape(-1), sums.reshape(-1))
+                                tallied = 0
     for slot in range(filled, _BATCH):
-        batch[slot] = 2 * reach_squared  # into the bin that is thrown away
-    _bin_batch(batch, weights, edges_squared, lookup, steps, sums)
+        batch[slot] = 2 * s_max**2  # into the bin that is thrown away
+    _bin_batch(batch, weights, table, per_step, edges_squared, steps, tally)
+    _empty_tally(tally.reshape(-1), sums.reshape(-1))
+
+
+@kernel
+def _queue(runs: Array, queued: np.uint64, point: int, first: int, stop: int) -> np.uint64:
+    """Put a point's run of neighbours after those `queued`, and return their number, not counting an empty one."""
+    runs[queued, 0] = point
+    runs[queued, 1] = first
+    runs[queued, 2] = stop
+    return queued + np.uint64(first < stop)
+
+
+@kernel
+def _find_chords(
+    points: Array,
+    own: int,
+    members: int,
+    middle: tuple[float, float],
+    width: float,
+    search: _Search,
+    margin: int,
+    chords: Array,
+) -> None:
+    """Write the first layer and the one past the last that each member's sphere cuts in the column about `middle`."""
+    box_size, layers, s_max = search
+    per_layer = layers / box_size
+    reach_squared = s_max**2 * (1 + 1e-9)  # so that rounding loses no pair at the last edge
+    for member in range(members):
+        i = np.uint64(own + member)
+        gap_x = max(abs(points[0, i] - middle[0]) - width / 2, 0.0)
+        gap_y = max(abs(points[1, i] - middle[1]) - width / 2, 0.0)
+        chord_squared = reach_squared - gap_x**2 - gap_y**2
+        chord = np.sqrt(max(chord_squared, 0.0))
+        top = np.int32(min((points[2, i] + chord) * per_layer + margin + 1, layers + 2 * margin))
+        chords[0, member] = np.int32((points[2, i] - chord) * per_layer + margin)
+        chords[1, member] = top if chord_squared >= 0 else 0
 
 
 @kernel
 def _bin_batch(
-    batch: Array, weights: Array | None, edges_squared: Array, lookup: Array, steps: Array, sums: Array
+    batch: Array,
+    weights: Array | None,
+    table: Array,
+    per_step: float,
+    edges_squared: Array | None,
+    steps: Array,
+    tally: Array,
 ) -> None:
-    """Add a full batch of s², their parts along z, and any weights to `sums`."""
-    per_step = _LOOKUP / edges_squared[-1]
-    for pair in range(_BATCH):  # vectorised, which the additions below cannot be
-        steps[pair] = np.int32(min(batch[pair] * per_step, _LOOKUP + 1.0))
-        batch[_MU2 + pair] /= batch[pair] + 1e-300  # μ², taken as 0 for coincident points
-    on_edge = _BIN * (len(edges_squared) + 1)
-    for group in range(_BATCH // _COPIES):
-        highest = 0
-        for copy in range(_COPIES):  # without a branch, so that it is unrolled
-            pair = group * _COPIES + copy
-            offset = int(lookup[steps[pair]])
-            highest = max(highest, offset)
-            _add_pair(batch, weights, pair, offset + 4 * copy, sums)
-        if highest == on_edge:
-            for pair in range(group * _COPIES, (group + 1) * _COPIES):
-                if lookup[steps[pair]] == on_edge:
-                    _add_pair(batch, weights, pair, _BIN * _edges_reached(batch[pair], edges_squared), sums)
+    """Add a full batch of s², their parts along z, and any weights to the `tally`."""
+    last_step = batch.dtype.type(len(table) - 1)
+    for pair in range(_BATCH):
+        steps[pair] = np.int32(min(batch[pair] * per_step, last_step))
+    for first in range(0, _BATCH, PAIRS):
+        if weights is None:
+            highest = add_moments(tally, table, steps, batch, (first, _ALONG_Z + first))
+        else:
+            highest = add_moments(tally, table, steps, batch, (first, _ALONG_Z + first, _WEIGHT + first))
+        if edges_squared is not None and highest == _BIN * (len(tally) - 1):
+            for lane in range(PAIRS):  # move each pair whose step holds an edge to its own bin
+                if table[steps[first + lane]] == highest:
+                    own_bin = _edges_reached(batch[first + lane], edges_squared)
+                    for moment in range(MOMENTS):
+                        tally[own_bin, lane, moment] += tally[-1, lane, moment]
+                        tally[-1, lane, moment] = 0
 
 
 @kernel
-def _add_pair(batch: Array, weights: Array | None, pair: int, offset: int, sums: Array) -> None:
-    mu2 = batch[np.uint64(_MU2 + pair)]
-    weight = 1.0 if weights is None else batch[np.uint64(_WEIGHT + pair)]
-    add_product(sums, offset, (1.0, mu2, mu2**2, 0.0), (weight,))
+def _empty_tally(tally: Array, sums: Array) -> None:
+    for index in range(len(tally)):
+        sums[index] += tally[index]
+        tally[index] = 0
 
 
 @kernel
