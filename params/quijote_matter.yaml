@@ -20,6 +20,7 @@ tracers:
       columns: [k, Pmm, _]
       bin_width: 0.006283185307
       box_size: 1000
+      mocks: 100
     covariance: {gaussian: {volume: 1.0e+11}}
     range: [0.01, 0.30]
 

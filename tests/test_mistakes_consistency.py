@@ -311,6 +311,31 @@ def test_a_file_with_the_covariance_of_a_larger_box():
     refused(["covariance.txt", "another volume"], tracer(data={"suite": "small"}), suites={"small": suite})
 
 
+def test_the_box_size_of_a_file_counts_as_that_of_a_suite():
+    data = table("data.txt", POLES) | {"box_size": 600}
+    suites = {"many": generated(box_size=300)}
+    refused(["A.covariance", "volume: 2.16e+08"], tracer(data=data, covariance={"suite": "many"}), suites=suites)
+    refused(["covariance.txt", "another volume"], tracer(data=data | {"mocks": 1}))
+    mean = data | {"box_size": 2000, "mocks": 25}
+    assert kinds(tracer(data=mean, covariance=matrix(COVARIANCE, scale=0.04))) == []
+    assert kinds(tracer(data=mean, covariance=matrix(COVARIANCE / 25, scale=0.04))) == ["volume"]
+
+
+@pytest.mark.parametrize(("of_data", "of_mocks"), [(8, 0), (7, 11), (4, 6)])
+def test_covariance_mocks_may_have_other_fingers_of_god(of_data, of_mocks):
+    mu, weights = np.polynomial.legendre.leggauss(20)
+    projections = np.polynomial.legendre.legvander(mu, 4)[:, ::2] * np.outer(weights, [0.5, 2.5, 4.5])
+
+    def multipoles(sigma):
+        kaiser = np.outer(power_at(LINEAR, K), (3.3 + LINEAR.f * mu**2) ** 2)
+        return (kaiser / (1 + np.outer(K, sigma * mu) ** 2 / 2) ** 2 @ projections).T
+
+    covariance = power_covariance((0, 2), BINS, (0, 2, 4), multipoles(of_mocks) + np.array([[500], [0], [0]]), 1e11)
+    data = table("data.txt", multipoles(of_data)[:2]) | {"box_size": 4640}
+    settings = tracer(data=data, covariance=matrix(covariance, mocks=1000), nbar=2e-3)
+    assert call("check", write(settings)).returncode == 0
+
+
 def test_errors_far_smaller_than_the_noise_of_the_mocks():
     settings = tracer(data={"suite": "ten"}, covariance=matrix(COVARIANCE, scale=0.01))
     refused(["covariance.txt", "scatter"], settings, suites={"ten": tables("ten", draws(10))})

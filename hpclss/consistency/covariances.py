@@ -196,10 +196,10 @@ def check_noise_level(observed: Observed, linear: LinearSpectrum, match: Gaussia
     return [Caution("covariance_shape", "its variances have another shot noise than the data: is it another tracer's?")]
 
 
-def _mean_correlation(covariance: Array, offset: int) -> float:
-    """Return the mean correlation of each value with the one `offset` rows further on."""
+def _correlations(covariance: Array, offset: int) -> Array:
+    """Return the correlation of each value with the one `offset` rows further on."""
     errors = np.sqrt(np.diag(covariance))
-    return float(np.diag(covariance / np.outer(errors, errors), offset).mean())
+    return np.diag(covariance / np.outer(errors, errors), offset)
 
 
 def check_anisotropy(observed: Observed, linear: LinearSpectrum, shot_noise: float | None, mocks: int) -> None:
@@ -213,24 +213,28 @@ def check_anisotropy(observed: Observed, linear: LinearSpectrum, shot_noise: flo
     if data.ells != (0, 2) or size < _FEWEST_BINS:
         return
     sampling = 1 / np.sqrt(mocks * size)
-    found = _mean_correlation(large.covariance, size)
-    mixing = _mean_correlation(large.monopole().covariance, 1)
-    if not found or abs(mixing) > _UNMIXED + 2 * sampling:
+    found = _correlations(large.covariance, size)
+    mixing = _correlations(large.monopole().covariance, 1).mean()
+    if not found.any() or abs(mixing) > _UNMIXED + 2 * sampling:
         return
 
-    def implied(factors: Array) -> float:
-        power = np.outer(factors, power_at(linear, data.k)) + np.array([[shot_noise or 0], [0]])
-        return _mean_correlation(power_covariance(data.ells, data.bins, data.ells, power, 1.0), size)
+    def implied(poles: Array) -> Array:
+        power = poles + np.array([[shot_noise or 0], [0]])
+        return _correlations(power_covariance(data.ells, data.bins, data.ells, power, 1.0), size)
 
-    factors, covariance = fit_amplitudes(large, linear)
-    expected = implied(factors)
-    step = np.array([0, np.sign(found - expected) * np.sqrt(covariance[1, 1])])
-    error = np.hypot(implied(factors + step) - expected, sampling)
-    difference = abs(found - expected) if shot_noise else found - expected
-    if difference > _SAME_CORRELATION + SIGNIFICANT * error:
+    shape = power_at(linear, data.k)
+    smooth = shape * [np.polyval(np.polyfit(data.k**2, pole / shape, 1, w=data.k), data.k**2) for pole in data.poles]
+    expected = implied(smooth)
+    sign = np.sign(np.mean(found - expected)) if shot_noise else 1
+    excess = sign * (found - expected)
+    step = np.outer([0, sign * np.sqrt(fit_amplitudes(large, linear)[1][1, 1])], shape)
+    error = np.hypot(np.mean(implied(smooth + step) - expected), sampling)
+    is_on_all_scales = excess[: size // 2].mean() > 0.75 * excess.mean()  # as other fingers of God would not be
+    if is_on_all_scales and excess.mean() > _SAME_CORRELATION + SIGNIFICANT * error:
+        bound = "" if shot_noise else "at most "
         raise ValueError(
-            f"it correlates P0 with P2 by {found:.2f} on large scales, where these data imply "
-            f"{'' if shot_noise else 'at most '}{expected:.2f}: is it another tracer's?"
+            f"it correlates P0 with P2 by {found.mean():.2f} on large scales, where these data imply "
+            f"{bound}{expected.mean():.2f}: is it another tracer's?"
         )
 
 
@@ -244,8 +248,8 @@ def check_mixing(observed: Observed, mocks: int | None, has_window: bool) -> lis
     size = len(large.data.scale)
     if size < _FEWEST_BINS:
         return []
-    neighbours = _mean_correlation(large.covariance, 1)
-    distant = max(0, _mean_correlation(large.covariance, size // 2))
+    neighbours = _correlations(large.covariance, 1).mean()
+    distant = max(0, _correlations(large.covariance, size // 2).mean())
     notable = _MIXED + SIGNIFICANT / np.sqrt((mocks or _USUAL_MOCKS) * size)
     evidence = f"it correlates neighbouring bins by {neighbours:.2f} on large scales"
     if has_window and neighbours < -notable:

@@ -185,7 +185,7 @@ def check_taken_off(
         f"its shot noise of {stated:.0f}: is the shot noise left in, is it left out of the covariance, or is that "
         "another tracer's?"
     )
-    needs_none = level.value < 2 * level.error + level.mimicked / 10
+    needs_none = -stated / 2 < level.value < 2 * level.error + level.mimicked / 10
     if from_mocks and needs_none and level.value + SIGNIFICANT * level.error < stated / 2:
         raise ValueError(message)
     return [Caution("shot_noise", message)]

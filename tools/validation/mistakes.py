@@ -196,6 +196,7 @@ CASES = {
             consistency=[
                 "volumes_in_other_units",
                 "a_file_with_the_covariance_of_a_larger_box",
+                "the_box_size_of_a_file_counts_as_that_of_a_suite",
                 "errors_far_smaller_than_the_noise_of_the_mocks",
             ],
         ),

@@ -101,7 +101,9 @@ def _selection(source: DataSource | CovarianceSource, cut: Cut | None, sources: 
     if cut:
         members = cut_members(cut, source, sources)
     if source.suite is None:
-        return Selection(source, whole, members, True, source.mocks or whole.mocks, whole.volume)
+        side = source.box_size if isinstance(source, DataSource) and source.origin else None
+        volume = whole.volume or (side**3 if side else None)
+        return Selection(source, whole, members, True, source.mocks or whole.mocks, volume)
     count = sum(member.mocks or 1 for member in members) * sources.count(source) // len(members)
     volume = sources.volume(source) or whole.volume
     return Selection(source, whole, members, source.suite in sources.measured, count, volume)

@@ -146,7 +146,7 @@ def check_volume_units(source: CovarianceSource, data: Measurement, boxes: Seque
         "mock_volume": source.mock_volume,
     }
     stated = [(key, volume) for key, volume in settings.items() if volume]
-    stated += [("the volume of a suite's box_size", volume) for volume in boxes if volume]
+    stated += [("the volume of a box_size", volume) for volume in boxes if volume]
     if data.observable == "bao":
         data = replace(data, bins=np.array([[0, _BAO_WAVENUMBER]]))
     small = [(key, volume) for key, volume in stated if volume < smallest_volume(data)]

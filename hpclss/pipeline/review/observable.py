@@ -312,7 +312,7 @@ class Review:
             return
         has_window = bool(self.observable.window)
         has_modes = self.data.whole.modes is not None
-        in_a_box = not has_window and (self.data.volume or self.observable.data.box_size)
+        in_a_box = not has_window and self.data.volume
         with self.about("covariance", self.observable.covariance) as cautions:
             if not in_a_box:
                 cautions += covariances.check_mixing(observed, self.joint.mocks, has_window)
@@ -340,8 +340,8 @@ class Review:
             covariances.check_multipole_variances(self.covariance, self.fitted)
             if match:
                 cautions += covariances.check_match(match, self.fitted, 1 / self.rescaling)
-            if match and self.data.volume and self.rescaling == 1:
-                cautions += plausibility.check_implied_volume(match, self.data.volume, self.data.count)
+            if match and self.data.volume and (self.rescaling == 1 or not self.volume):
+                cautions += plausibility.check_implied_volume(match, self.rescaling, self.data.volume, self.data.count)
         return match
 
     def _check_covariance_mocks(self, mocks: Selection, observed: Observed) -> None:

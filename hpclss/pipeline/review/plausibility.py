@@ -122,19 +122,25 @@ def check_measurement(
     return cautions + amplitudes.check_amplitude(observed, expected.references, h, 2 in expected.tracer.ells)
 
 
-def check_implied_volume(match: covariances.GaussianMatch, box: float, count: int | None) -> list[Caution]:
+def check_implied_volume(
+    match: covariances.GaussianMatch, rescaling: float, box: float, count: int | None
+) -> list[Caution]:
     """Refuse a covariance far too small for data that are the mean of `count` boxes of volume `box`, (Mpc/h)³.
 
     Where `count` is unknown the data may be a mean of any number, and one too large may be a survey's on purpose.
+    One that has a `rescaling` may be a forecast's, and gives at most a caution.
     """
+    volume = match.volume / rescaling
     message = (
-        f"its variances are the Gaussian ones of about {match.volume:.2g} (Mpc/h)³, and the data are "
+        f"its variances are the Gaussian ones of about {volume:.2g} (Mpc/h)³, and the data are "
         f"{f'{count} boxes' if count and count > 1 else 'of a box'} of {box:.3g}: is it for another volume, or are "
         "it and the data in different units?"
     )
-    if count and match.volume > _MOST_PRECISE * count * box and match.misfit < 0.5:
+    too_small = count and volume > _MOST_PRECISE * count * box and match.misfit < 0.5
+    if too_small and rescaling == 1:
         raise ValueError(message)
-    return [Caution("volume", message)] if match.volume < box / _MOST_PRECISE else []
+    too_large = rescaling == 1 and volume < box / _MOST_PRECISE
+    return [Caution("volume", message)] if too_small or too_large else []
 
 
 def stored_calibration(analysis: Analysis, name: str, data: Measurement) -> Measurement | None:
