@@ -124,6 +124,18 @@ class Result:
         names = [name for name in self.varying if not tracer_of(name) or own_name(name) in shape]
         return names or self.sampled
 
+    def effective_dof(self, of_conversion: bool = False) -> float:
+        """Return the degrees of freedom that the χ² of the fit to the data, or of its conversion, should be near.
+
+        A parameter with a normal prior takes less than a whole one: it gives back its posterior variance over its prior
+        variance (Raveri & Hu 2019, arXiv:1806.04649).
+        """
+        widths = {name: prior.normal[1] for name, prior in self.priors.items() if prior.normal}
+        if self.summary["conversion"]:  # which has the cosmology, and leaves the tracers' parameters to the first fit
+            widths = {name: width for name, width in widths.items() if bool(tracer_of(name)) != of_conversion}
+        figures = self.summary["conversion"] if of_conversion else self.summary
+        return figures["dof"] + sum(min(self.parameters[name]["std"] / width, 1) ** 2 for name, width in widths.items())
+
     def correlation(self, names: Sequence[str]) -> Array:
         """Return the posterior's correlation matrix of `names`."""
         return correlation_of(np.atleast_2d(np.cov([self.samples[name] for name in names], aweights=self.weights)))

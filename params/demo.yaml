@@ -17,30 +17,30 @@ suites:
   elg: {generate: {count: 150, seed: 2, b1: 1.25}, box_size: 1000, bin_width: 0.015, k_max: 0.24}
   qso: {generate: {count: 150, seed: 3, b1: 2.15}, box_size: 1000, bin_width: 0.015, k_max: 0.24}
 
-# The last mock is the data. The others give the covariance and calibrate the theoretical error.
+# The first mock is the data. The others give the covariance and calibrate the theoretical error.
 tracers:
   LRG:
     z: 0.8
     nbar: 5.0e-4
-    data: {suite: lrg, select: 150}
-    calibration: {suite: lrg, select: 1-149}
-    covariance: {suite: lrg, select: 1-149}
+    data: {suite: lrg, select: 1}
+    calibration: {suite: lrg, select: 2-150}
+    covariance: {suite: lrg, select: 2-150}
     ells: [0, 2]
     range: [0.015, 0.24]
   ELG:
     z: 1.1
     nbar: 1.0e-3
-    data: {suite: elg, select: 150}
-    calibration: {suite: elg, select: 1-149}
-    covariance: {suite: elg, select: 1-149}
+    data: {suite: elg, select: 1}
+    calibration: {suite: elg, select: 2-150}
+    covariance: {suite: elg, select: 2-150}
     ells: [0, 2]
     range: [0.015, 0.24]
   QSO:
     z: 1.4
     nbar: 1.3e-4
-    data: {suite: qso, select: 150}
-    calibration: {suite: qso, select: 1-149}
-    covariance: {suite: qso, select: 1-149}
+    data: {suite: qso, select: 1}
+    calibration: {suite: qso, select: 2-150}
+    covariance: {suite: qso, select: 2-150}
     ells: [0, 2]
     range: [0.015, 0.24]
 

@@ -98,6 +98,20 @@ def test_one_bad_tracer_is_not_hidden_by_many_good_ones(good):
     assert changed(good, chi2=3020, dof=2800, tracers=tracers) == ["high_chi2", "misfit"]
 
 
+def test_parameters_that_only_their_priors_fix_take_no_degree_of_freedom(good):
+    names = [f"extra.c{number}" for number in range(60)]
+
+    def cautions(posterior_width):
+        estimate = good.parameters["ln10As"] | {"mean": 0.0, "best_fit": 0.0, "std": posterior_width}
+        priors = json.loads(good.posterior["priors"]) | {name: {"normal": [0, 2]} for name in names}
+        summary = good.summary | {"chi2": 100, "dof": 30, "tracers": {}}
+        summary["parameters"] = good.parameters | dict.fromkeys(names, estimate)
+        result = replace(good, summary=summary, posterior=good.posterior | {"priors": json.dumps(priors)})
+        return [caution.kind for caution in cautions_of(result)]
+
+    assert (cautions(2.0), cautions(0.02)) == ([], ["misfit"])
+
+
 def test_runs_that_disagree_are_cautioned(good):
     means = {
         name: column + np.array([0, 0.3]) * good.parameters[name]["std"]

@@ -27,7 +27,7 @@ def test_load_gives_everything_that_was_stored(folder):
         np.testing.assert_array_equal(result.weights, file["weights"])
         np.testing.assert_allclose(result.predict()["LRG"].ravel(), file["tracers/LRG/best_fit"], rtol=1e-4, atol=1)
     assert result.to_getdist().mean("LRG_b1") == pytest.approx(result.summary["parameters"]["LRG.b1"]["mean"])
-    assert {"high_chi2", "projection", "convergence"} <= {caution.kind for caution in result.cautions}
+    assert {"near_bound", "projection", "convergence"} <= {caution.kind for caution in result.cautions}
 
 
 def test_a_scan_holds_the_summaries_of_its_fits():

@@ -37,13 +37,13 @@ class Finding:
     kind: str | None = None
 
 
-def _goodness(title: str, figures: Record) -> Finding:
-    chi2, dof = figures["chi2"], figures["dof"]
-    if dof <= 0:
+def _goodness(title: str, figures: Record, dof: float) -> Finding:
+    chi2 = figures["chi2"]
+    if dof < 1:
         return Finding(title, f"χ² = {chi2:.1f} with no degree of freedom, so the fit cannot be tested.")
     probability = chdtrc(dof, chi2)
     shown = "> 0.99" if probability > 0.99 else f"= {probability:.2g}"
-    text = f"χ² = {chi2:.1f} for {dof} degrees of freedom (p {shown})."
+    text = f"χ² = {chi2:.1f} for {dof:.0f} effective degrees of freedom (p {shown})."
     if probability < _IMPOSSIBLE:
         return Finding(title, f"{text} The model does not describe the data: check the inputs and the range.", "misfit")
     if probability < _UNLIKELY:
@@ -53,9 +53,9 @@ def _goodness(title: str, figures: Record) -> Finding:
     return Finding(title, text)
 
 
-def _diluted_misfits(figures: Record) -> Iterator[Finding]:
+def _diluted_misfits(figures: Record, dof: float) -> Iterator[Finding]:
     """Yield each data set that is not fitted, where the others' χ² hides that in the total."""
-    if figures["dof"] > 0 and chdtrc(figures["dof"], figures["chi2"]) < _IMPOSSIBLE:
+    if dof >= 1 and chdtrc(dof, figures["chi2"]) < _IMPOSSIBLE:
         return
     for name, own in figures["tracers"].items():
         if chdtrc(own["n_data"], own["chi2"]) < _IMPOSSIBLE:
@@ -167,7 +167,8 @@ def findings(result: Result) -> list[Finding]:
     checks = []
     for title, figures in (("Goodness of fit", result.summary), ("Conversion", result.summary["conversion"])):
         if figures:
-            checks += [_goodness(title, figures), *_diluted_misfits(figures), *_sampler_faults(figures)]
+            dof = result.effective_dof(of_conversion=figures is not result.summary)
+            checks += [_goodness(title, figures, dof), *_diluted_misfits(figures, dof), *_sampler_faults(figures)]
     checks += [_projection(result), _bounds(result), *_prior_tension(result), _convergence(result)]
     if errors := result.summary["theory_error"]:
         checks += _theory_error(errors)

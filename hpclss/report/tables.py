@@ -52,8 +52,10 @@ def caution_lines(cautions: Sequence[Caution]) -> str:
     )
 
 
-def _quality(figures: Record) -> list[str]:
+def _quality(figures: Record, effective: float) -> list[str]:
     goodness = f"chi2 {figures['chi2']:.2f} for {figures['n_data']} data and {figures['dof']} degrees of freedom"
+    if round(effective) != figures["dof"]:
+        goodness += f" ({effective:.0f} effective)"
     if figures["log_evidence"] is None:
         return [goodness]
     return [
@@ -73,9 +75,10 @@ def describe(result: Result) -> str:
     truth = "truth" if _truth_is_fiducial(result.settings) else "fiducial"
     rows = [["parameter", "mean", "std", "best fit", "mean-best/std", truth, f"mean-{truth}/std"]]
     rows += [_row(name, figures, summary["fiducial"].get(name)) for name, figures in summary["parameters"].items()]
-    lines = [table(rows), "", *_quality(summary)]
+    lines = [table(rows), "", *_quality(summary, result.effective_dof())]
     if summary["conversion"]:
-        lines += [f"conversion: {line}" for line in _quality(summary["conversion"])]
+        quality = _quality(summary["conversion"], result.effective_dof(of_conversion=True))
+        lines += [f"conversion: {line}" for line in quality]
     lines.append(
         f"{summary['sampler']}: {summary['effective_samples']:.0f} effective samples;"
         f" emulator chi2 {summary['emulator_chi2']:.2g}"
