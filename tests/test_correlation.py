@@ -4,8 +4,10 @@ import pytest
 from scipy.special import eval_legendre
 
 from hpclss import InputError, LinearSpectrum
+from hpclss.core import Catalogue
 from hpclss.covariance.gaussian import correlation_covariance
 from hpclss.measure.correlation import measure_correlation, plan_correlation
+from hpclss.measure.pairs import count_pairs
 from hpclss.mocks import Recipe, generate
 
 BOX = 200.0
@@ -67,6 +69,27 @@ def test_single_precision_sums_stay_accurate_in_a_crowded_bin():
     single, double = (measure_correlation(points, BOX, [0, 30], weights=weights, exact=flag) for flag in (False, True))
     assert single.modes == pytest.approx(weights.sum() ** 2 - np.square(weights).sum(), rel=2e-6)
     assert single.poles == pytest.approx(double.poles, abs=1e-5 * double.poles[0, 0])
+
+
+def test_single_precision_sums_stay_accurate_with_a_clump_in_one_of_many_bins():
+    points = np.random.default_rng(4).normal(BOX / 2, 1e-3, (4000, 3)).astype(np.float32)
+    weights = np.where(np.arange(len(points)) % 2, 0.3, 1.0)
+    edges = np.linspace(0, 90, 3001)
+    single, double = (
+        count_pairs(Catalogue(points, weights=weights), BOX, edges, 2, precision, 1)
+        for precision in (np.float32, np.float64)
+    )
+    assert single[:, 0] == pytest.approx(double[:, 0], rel=1e-4)
+
+
+@pytest.mark.parametrize("unit", [1e-28, 1e-20, 3e24])
+def test_lengths_whose_squares_are_beyond_single_precision(unit):
+    points = np.random.default_rng(5).uniform(0, BOX, (300, 3))
+    edges = np.array([0, 20, 40, 60.0])
+    scaled = Catalogue((unit * points).astype(np.float32))
+    counts = count_pairs(scaled, unit * BOX, unit * edges, 2, np.float32, 1)
+    assert counts[0].tolist() == every_pair(points, np.ones(len(points)), edges, 2)[0].tolist()
+    assert counts == pytest.approx(count_pairs(Catalogue(points), BOX, edges, 2, np.float64, 1), rel=1e-5)
 
 
 @pytest.mark.parametrize("precision", [np.float32, np.float64])

@@ -17,6 +17,8 @@ _STEPS = 8192  # of the table, where the bins' edges fall anywhere within them
 _MOST_STEPS = 60_000  # of a table in which every edge starts a step; a step's number has 16 bits
 _BATCH = 1024  # pairs binned at a time, within the first-level cache
 _TALLIED = 64  # pairs in a typical entry of the tally before it moves to double precision, so that rounding stays small
+_MOST_FILLED = 256  # bins that are taken to share those pairs, since a clump may put them all in one
+_SINGLE_LENGTHS = (1e-9, 1e15)  # of the largest separation; beyond these its square needs double precision
 _ROW = _BATCH + DISTANCES  # a run is rounded up to whole vectors, and the next one overwrites its surplus
 _ALONG_Z, _WEIGHT = _ROW, 2 * _ROW  # where these follow s² in a flat batch
 _BIN = MOMENTS * PAIRS  # numbers in the tally of one bin
@@ -26,9 +28,11 @@ _Search = tuple[float, int, float]  # the box's side, a column's layers within i
 def count_pairs(catalogue: Catalogue, box_size: float, edges: Array, axis: int, precision: type, threads: int) -> Array:
     """Sum w_i w_j (1, μ², μ⁴) over the ordered pairs i ≠ j in each bin [lo, hi) of separation, with shape (3, bins).
 
-    Separations are floats of that `precision`. The last edge is under half the box, and weights are scaled to a mean
-    of one.
+    Separations are floats of that `precision`, if it can hold their squares. The last edge is under half the box, and
+    weights are scaled to a mean of one.
     """
+    if not _SINGLE_LENGTHS[0] < edges[-1] < _SINGLE_LENGTHS[1]:
+        precision = np.float64
     columns = sort_into_columns(catalogue, box_size, axis, edges[-1], precision)
     search = (float(box_size), columns.layers, float(edges[-1]))
     bins, per_step, edges_squared = _tabulate_bins(edges, precision)
@@ -141,7 +145,7 @@ def _count_slab(
                             _bin_batch(batch, weights, table, per_step, edges_squared, steps, tally)
                             filled = 0
                             tallied += _BATCH
-                            if tallied >= _TALLIED * PAIRS * len(tally):
+                            if tallied >= _TALLIED * PAIRS * min(len(tally), _MOST_FILLED):
                                 _empty_tally(tally.reshape(-1), sums.reshape(-1))
                                 tallied = 0
     for slot in range(filled, _BATCH):

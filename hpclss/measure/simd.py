@@ -14,7 +14,6 @@ from hpclss.core import Array
 
 _CACHE_LINE = 64  # bytes
 _OFFSET = ir.IntType(64)
-_TINY = 1e-37  # added to s², so that μ is 0 for coincident points
 DISTANCES = 32  # that `put_distances` works out at once
 PAIRS = 8  # that `add_moments` bins at once
 MOMENTS = 4  # numbers that it adds for a pair: w μ², w μ⁴ and w, and the last again to fill a vector
@@ -126,7 +125,8 @@ def _add_moments(typing_context: Any, sums: Any, table: Any, steps: Any, batch: 
         squares, along_z, *weights = (
             builder.load(_address(context, builder, batch, arguments[3], place, ones), align=4) for place in places
         )
-        mu2 = builder.fdiv(along_z, builder.fadd(squares, vector([_TINY] * PAIRS)))
+        tiny = float(np.finfo(batch.dtype.name).tiny)  # so that μ is 0 for coincident points
+        mu2 = builder.fdiv(along_z, builder.fadd(squares, vector([tiny] * PAIRS)))
         weight = weights[0] if weights else ones
         second = builder.fmul(weight, mu2)
         fourth = builder.fmul(second, mu2)
