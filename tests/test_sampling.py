@@ -1,6 +1,7 @@
 """Sampler runs that are stopped, resumed and checked, on a Gaussian whose evidence is known."""
 
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -72,6 +73,24 @@ def test_a_run_stopped_at_every_checkpoint_is_the_undisturbed_run(tmp_path, monk
     np.testing.assert_array_equal(resumed.z, undisturbed.z)
     assert name == "emcee" or len(np.unique(resumed.z, axis=0)) == len(resumed.z)  # as one seed throughout would not
     assert not list(tmp_path.glob("work/checkpoints/*"))
+
+
+@pytest.mark.multinest
+def test_a_run_resumes_within_and_between_its_further_descents(tmp_path, monkeypatch, pilot):
+    with monkeypatch.context() as one_descent:
+        one_descent.setattr(multinest, "wanted_samples", lambda *_: 1)
+        first = sample(tmp_path / "first", pilot)
+    monkeypatch.setattr(multinest, "wanted_samples", lambda *_: 2.5 * first.effective_samples)
+    undisturbed = sample(tmp_path / "undisturbed", pilot)
+    assert undisturbed.effective_samples >= 2.5 * first.effective_samples
+    monkeypatch.setattr(sampling, "check_stop", stop)
+    resumed = None
+    while resumed is None:
+        with suppress(StopRequested):
+            resumed = sample(tmp_path, pilot)
+    np.testing.assert_array_equal(resumed.z, undisturbed.z)
+    np.testing.assert_array_equal(resumed.weights, undisturbed.weights)
+    assert resumed.log_evidence == undisturbed.log_evidence
 
 
 @pytest.mark.multinest
