@@ -336,6 +336,30 @@ def test_covariance_mocks_may_have_other_fingers_of_god(of_data, of_mocks):
     assert call("check", write(settings)).returncode == 0
 
 
+def averaged_over_axes(b1, nbar, volume=8e9):
+    """The Gaussian covariance of P0 and P2 that are each the mean over the lines of sight x, y and z of one box."""
+    directions = np.random.default_rng(0).normal(size=(3, 4000))
+    mu_squared = directions**2 / np.sum(directions**2, axis=0)
+    kaiser = b1 + LINEAR.f * mu_squared
+    cross = np.einsum("k,am,bm->kabm", power_at(LINEAR, K), kaiser, kaiser) + 1 / nbar
+    weights = np.array([np.ones_like(mu_squared), 2.5 * (3 * mu_squared - 1)]) / 3
+    modes = volume * np.diff(BINS**3)[:, 0] / (6 * np.pi**2)
+    blocks = 2 * np.einsum("iam,jbm,kabm->ijk", weights, weights, cross**2) / directions.shape[1] / modes
+    return np.block([[np.diag(block) for block in row] for row in blocks])
+
+
+@pytest.mark.parametrize(("b1", "nbar"), [(2.0, 5e-4), (2.0, 5e-5), (1.0, 3e-3)])
+def test_a_covariance_of_three_lines_of_sight_is_not_taken_for_swapped_multipoles(b1, nbar):
+    poles, single = spectrum(b1, nbar)
+    data = table("data.txt", poles) | {"box_size": 2000}
+    (caution,) = inputs(
+        tracer(data=data, nbar=nbar, covariance=matrix(averaged_over_axes(b1, nbar), mocks=1000))
+    ).cautions
+    assert "three lines of sight" in caution.message
+    swapped = np.roll(single, len(K), axis=(0, 1))
+    refused(["swapped"], tracer(data=data, nbar=nbar, covariance=matrix(swapped, mocks=1000)))
+
+
 def test_errors_far_smaller_than_the_noise_of_the_mocks():
     settings = tracer(data={"suite": "ten"}, covariance=matrix(COVARIANCE, scale=0.01))
     refused(["covariance.txt", "scatter"], settings, suites={"ten": tables("ten", draws(10))})

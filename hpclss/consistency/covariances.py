@@ -22,7 +22,10 @@ _LINEAR_K = 0.1  # h/Mpc
 _SAME_CORRELATION = 0.1  # of P0 with P2; the AbacusSummit tracers agree with their EZmocks to 0.01
 _UNMIXED = 0.04  # the correlation of neighbouring bins on linear scales, which is 0 in a box
 _MIXED = 0.12
-_USUAL_MOCKS = 1000  # for the noise of a covariance that does not say
+_MOST_AVERAGED = 2.5  # the variance of P2 over that of P0, where one line of sight gives 5 to 8
+_LEAST_AVERAGED = 0.3  # the same in units of (P2 / P0)², which is above what swapped multipoles give
+_AVERAGED_CORRELATION = 0.6  # of P0 with P2, at least; one line of sight needs f / b1 > 0.7 for that
+USUAL_MOCKS = 1000  # for the noise of a covariance that does not say
 _MOST_INFLATION = 5.0
 _NOTABLE_INFLATION = 1.3
 
@@ -202,6 +205,22 @@ def _correlations(covariance: Array, offset: int) -> Array:
     return np.diag(covariance / np.outer(errors, errors), offset)
 
 
+def is_averaged_over_axes(observed: Observed) -> bool:
+    """Say whether a covariance is of boxes whose multipoles were each averaged over three lines of sight.
+
+    That cancels most of the quadrupole's variance, and what is left follows the monopole (Smith et al. 2021,
+    arXiv:2007.11417).
+    """
+    large = observed.between(0, _LINEAR_K)
+    size = len(large.data.scale)
+    if large.data.observable != "multipoles" or large.data.ells != (0, 2) or not size:
+        return False
+    ratio = np.median(large.errors[1] / large.errors[0]) ** 2
+    monopole, quadrupole = large.data.poles @ large.data.k**2
+    is_precise = ratio < _MOST_AVERAGED and ratio * monopole**2 > _LEAST_AVERAGED * quadrupole**2
+    return bool(is_precise and _correlations(large.covariance, size).mean() > _AVERAGED_CORRELATION)
+
+
 def check_anisotropy(observed: Observed, linear: LinearSpectrum, shot_noise: float | None, mocks: int) -> None:
     """Refuse a covariance from `mocks` boxes whose tracer has another f / b1 than that of the data, which are of a box.
 
@@ -210,7 +229,7 @@ def check_anisotropy(observed: Observed, linear: LinearSpectrum, shot_noise: flo
     """
     large = observed.between(0.02, _LINEAR_K)
     data, size = large.data, len(large.data.scale)
-    if data.ells != (0, 2) or size < _FEWEST_BINS:
+    if data.ells != (0, 2) or size < _FEWEST_BINS or is_averaged_over_axes(observed):
         return
     sampling = 1 / np.sqrt(mocks * size)
     found = _correlations(large.covariance, size)
@@ -250,7 +269,7 @@ def check_mixing(observed: Observed, mocks: int | None, has_window: bool) -> lis
         return []
     neighbours = _correlations(large.covariance, 1).mean()
     distant = max(0, _correlations(large.covariance, size // 2).mean())
-    notable = _MIXED + SIGNIFICANT / np.sqrt((mocks or _USUAL_MOCKS) * size)
+    notable = _MIXED + SIGNIFICANT / np.sqrt((mocks or USUAL_MOCKS) * size)
     evidence = f"it correlates neighbouring bins by {neighbours:.2f} on large scales"
     if has_window and neighbours < -notable:
         return [Caution("window", f"{evidence}, as an estimator that removes the window does: is 'window' needed?")]

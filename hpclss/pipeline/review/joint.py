@@ -15,7 +15,6 @@ from hpclss.pipeline.review.observable import Review
 _LINEAR_SCALES = 0.1  # h/Mpc
 _SAME_VOLUME = 8.0  # the factor within which the variances of one tracer's statistics must imply one volume
 _BAO_ERRORS = (1e-5, 0.5)  # relative
-_USUAL_MOCKS = 1000  # for the noise of a covariance that does not say
 _CORRELATION_MARGIN = 0.02
 _CROSS_EXCESS = 1.35  # over the geometric mean of two monopoles, whose windows and redshifts may differ from its own
 
@@ -144,7 +143,7 @@ def _check_cross_blocks(review: Review, first: Review | None, second: Review | N
     (direct, *through_cross), bins = zip(
         *(_correlation(*pair) for pair in ((first, second), (first, review), (second, review))), strict=True
     )
-    noise = 4 / np.sqrt((review.joint.mocks or _USUAL_MOCKS) * max(1, min(bins)))
+    noise = 4 / np.sqrt((review.joint.mocks or covariances.USUAL_MOCKS) * max(1, min(bins)))
     if min(bins) > 3 and direct > min(through_cross) + noise + _CORRELATION_MARGIN:
         with review.about("covariance", review.observable.covariance):
             raise ValueError(

@@ -336,8 +336,14 @@ class Review:
     def _check_matrix(self, observed: Observed) -> covariances.GaussianMatch | None:
         """Compare a covariance from a file with the Gaussian one, and return their match."""
         with self.about("covariance", self.observable.covariance) as cautions:
-            match = covariances.match_gaussian(self._unscaled(observed), self.expected.linear, self.shot_noise)
-            covariances.check_multipole_variances(self.covariance, self.fitted)
+            is_averaged = covariances.is_averaged_over_axes(observed)
+            gaussian_part = self._unscaled(observed.monopole() if is_averaged else observed)
+            match = covariances.match_gaussian(gaussian_part, self.expected.linear, self.shot_noise)
+            if is_averaged:
+                message = "its quadrupole is as precise as a mean over three lines of sight: are the data such a mean?"
+                cautions.append(Caution("covariance_shape", message))
+            else:
+                covariances.check_multipole_variances(self.covariance, self.fitted)
             if match:
                 cautions += covariances.check_match(match, self.fitted, 1 / self.rescaling)
             if match and self.data.volume and (self.rescaling == 1 or not self.volume):
