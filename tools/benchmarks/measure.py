@@ -3,8 +3,9 @@
     python -m tools.benchmarks.measure PEER_PYTHON [--only WORD] [--record]
 
 PEER_PYTHON is an interpreter with `abacusutils` and `Corrfunc` from PyPI, whose build needs GSL. Each side runs in a
-process of its own, case by case in turn. Times are the best CPU time after compilation, and memory is the rise of the
-peak resident size (on Linux). With HPCLSS_DATA set, the N-body catalogue there is compared too.
+process of its own, and they take turns, so that both meet the same load on a shared machine. Times are the best CPU
+time after compilation, and memory is the rise of the peak resident size (on Linux). With HPCLSS_DATA set, the N-body
+catalogue there is compared too.
 """
 
 import argparse
@@ -28,6 +29,7 @@ METHOD = (
     "1100 Mpc/h, and there Corrfunc works in double precision. Times are the processor's on one core, and memory is "
     "the rise of the resident size."
 )
+TURN, TURNS = 1.0, 25.0  # seconds of one side's turn, and of all the turns on one case
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
@@ -76,7 +78,7 @@ def serve() -> None:
         function, points = globals()[name], np.load(path)
         function(points[:2000].copy(), *arguments)
         times, memory = [], 0.0
-        while len(times) < 15 and sum(times) < 6:
+        while len(times) < 15 and sum(times) < TURN:
             given = points.copy()
             Path("/proc/self/clear_refs").write_text("5")
             before, start = resident("VmRSS"), time.process_time()
@@ -103,6 +105,15 @@ class Side:
 
     def close(self) -> None:
         self.process.communicate(pickle.dumps(None))
+
+
+def in_turns(*jobs: tuple[Side, str], path: Path, box: float) -> list[tuple[np.ndarray, float, float]]:
+    """For each side and its function, the result, the best time and the most memory."""
+    turns, start = [], time.monotonic()
+    while time.monotonic() - start < TURNS:
+        turns.append([side.run(function, path, box) for side, function in jobs])
+    outcomes = (zip(*of_side, strict=True) for of_side in zip(*turns, strict=True))
+    return [(results[0], min(seconds), max(memory)) for results, seconds, memory in outcomes]
 
 
 def cases(linear: object) -> Iterator[tuple[str, object, float, float]]:
@@ -169,16 +180,14 @@ def main() -> None:
                 continue
             np.save(path, points := make())
             if name.startswith("P"):
-                (mine, *cost), (theirs, *peer_cost) = (
-                    ours.run("hpclss_power", path, box),
-                    peer.run("abacus_power", path, box),
+                (mine, *cost), (theirs, *peer_cost) = in_turns(
+                    (ours, "hpclss_power"), (peer, "abacus_power"), path=path, box=box
                 )
                 difference = np.abs(mine - theirs)[:, 1:] / mine[0, 1:]  # abacusutils counts k = 0 in its first bin
                 agreement = f"within {difference.max():.3%} of P0 + shot noise"
             else:
-                (mine, *cost), (theirs, *peer_cost) = (
-                    ours.run("hpclss_xi", path, box),
-                    peer.run("corrfunc_pairs", path, box),
+                (mine, *cost), (theirs, *peer_cost) = in_turns(
+                    (ours, "hpclss_xi"), (peer, "corrfunc_pairs"), path=path, box=box
                 )
                 exact, exact_seconds, _ = ours.run("hpclss_xi", path, box, True)
                 noise, bins = box**3 / len(points), bin_bounds(S_EDGES)
