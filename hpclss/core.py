@@ -120,3 +120,8 @@ class Catalogue:
     velocities: Array | None = None
     weights: Array | None = None
     velocity_to_distance: float | None = None
+
+
+def correlation_of(covariance: Array) -> Array:
+    """Return the correlation matrix of a covariance."""
+    return covariance / np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))

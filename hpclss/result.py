@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hpclss.cautions import UNTRUSTWORTHY, Caution
-from hpclss.core import Array, Record
+from hpclss.core import Array, Record, correlation_of
 from hpclss.errors import InputError
 from hpclss.names import identifiers, label
 from hpclss.parameters import Prior, own_name, tracer_of
@@ -29,11 +29,6 @@ POSTERIOR, SUMMARY, THEORY_ERROR = "posterior.h5", "summary.json", "theory_error
 def to_json(contents: Record) -> bytes:
     """Return one of our JSON files, which all state the version of their format."""
     return json.dumps(contents | {"format_version": FORMAT_VERSION}, indent=1).encode()
-
-
-def correlation_of(covariance: Array) -> Array:
-    """Return the correlation matrix of a covariance."""
-    return covariance / np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

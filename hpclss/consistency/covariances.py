@@ -7,7 +7,7 @@ import numpy as np
 from hpclss.cautions import Caution
 from hpclss.consistency.amplitudes import SIGNIFICANT, Observed, fit_amplitudes
 from hpclss.consistency.linear import bias_from_monopole, power_at
-from hpclss.core import Array, LinearSpectrum, Measurement
+from hpclss.core import Array, LinearSpectrum, Measurement, correlation_of
 from hpclss.covariance.gaussian import correlation_covariance, cross_covariance, kaiser_multipoles, power_covariance
 from hpclss.data import hartlap_factor, percival_factor
 
@@ -201,8 +201,7 @@ def check_noise_level(observed: Observed, linear: LinearSpectrum, match: Gaussia
 
 def _correlations(covariance: Array, offset: int) -> Array:
     """Return the correlation of each value with the one `offset` rows further on."""
-    errors = np.sqrt(np.diag(covariance))
-    return np.diag(covariance / np.outer(errors, errors), offset)
+    return np.diag(correlation_of(covariance), offset)
 
 
 def is_averaged_over_axes(observed: Observed) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from hpclss.cautions import Caution
 from hpclss.consistency.amplitudes import SIGNIFICANT, Observed, fit_amplitudes, fit_constant
 from hpclss.consistency.linear import power_at
-from hpclss.core import Array, LinearSpectrum
+from hpclss.core import Array, LinearSpectrum, correlation_of
 from hpclss.covariance.gaussian import power_covariance
 
 SCALES = (0.02, 0.3)  # h/Mpc, on which the noise is measured
@@ -59,7 +59,7 @@ def _gaussian_parts(observed: Observed) -> Array:
     separations = np.abs(k[:, None] - k)
     coupled = (separations > _COUPLED[0]) & (separations < _COUPLED[1])
     errors = observed.errors
-    correlation = observed.covariance / np.outer(errors, errors)
+    correlation = correlation_of(observed.covariance)
     own_blocks = np.einsum("aiaj->aij", correlation.reshape(2 * errors.shape))
     shared = (own_blocks * coupled).sum(axis=-1) / coupled.sum(axis=-1).clip(min=1)
     return errors**2 * (1 - shared.clip(max=0.9))

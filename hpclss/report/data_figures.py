@@ -8,11 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from matplotlib.transforms import Bbox
 
-from hpclss.core import Array, Record
+from hpclss.core import Array, Record, correlation_of
 from hpclss.report.drawing import DASH_DOTTED, DASHED, DOTTED, Drawing, Style, dots, text_width
 from hpclss.report.panel import Panel, Scale, linear_scale, log_scale, named_scale, scale_around
 from hpclss.report.style import COLOURS, TRIANGLE, WAVENUMBER, grid
-from hpclss.result import correlation_of
 
 _CORRELATIONS = Scale(-1, 1, {-1: "−1", 0: "0", 1: "1"})
 _DASHES = {"envelope": (), "statistical": DASHED, "total": DOTTED, "floor": DASH_DOTTED}
